@@ -1,0 +1,1 @@
+"""Proves GPU kernels correct for every size and thread, or shows a counterexample."""

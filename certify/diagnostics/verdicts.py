@@ -1,0 +1,87 @@
+"""What the prover concludes about a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from certify.spec.span import NOWHERE, Span
+
+Verdict = Literal["proved", "refuted", "unknown"]
+Triple = tuple[int, int, int]
+
+PROPERTIES = (
+    "launch", "bounds", "alignment", "bijection", "ensures", "race", "barrier", "init", "termination", "hazard",
+    "assertion",
+)  # fmt: skip
+"""In the order of a report. The last two are reported only for manual schedules and for kernels that can trap."""
+
+
+@dataclass(frozen=True, slots=True)
+class Thread:
+    block: Triple
+    thread: Triple
+
+
+@dataclass(frozen=True, slots=True)
+class Witness:
+    """A launch that shows a fault, and where the fault shows."""
+
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    threads: tuple[Thread, ...] = ()
+    buffer: str | None = None
+    index: tuple[int, ...] | None = None
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    """The cells and float scalars that matter, such as `{"ids[0]": "131072"}`."""
+    computed: str | None = None
+    expected: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """A second place that a finding involves, such as the other access of a race or the instruction that wrapped."""
+
+    message: str
+    span: Span = NOWHERE
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A fault (it has a witness), what stands in the way of a proof, or a warning."""
+
+    message: str
+    span: Span = NOWHERE
+    witness: Witness | None = None
+    notes: tuple[Note, ...] = ()
+    hint: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class PropertyResult:
+    name: str
+    verdict: Verdict
+    method: str
+    """What decided: `intervals`, `z3`, `dataflow` or `simulator`. Empty where nothing did."""
+    findings: tuple[Finding, ...] = ()
+    qualifier: str = ""
+    """Words that stand beside the verdict, such as `over the reals`."""
+
+
+@dataclass(frozen=True, slots=True)
+class KernelResult:
+    name: str
+    file: str
+    properties: tuple[PropertyResult, ...]
+    assumptions: tuple[str, ...] = ()
+    warnings: tuple[Finding, ...] = ()
+    seconds: float = 0.0
+
+    @property
+    def verdict(self) -> Verdict:
+        return worst(p.verdict for p in self.properties)
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    seen = set(verdicts)
+    return "refuted" if "refuted" in seen else "unknown" if "unknown" in seen else "proved"

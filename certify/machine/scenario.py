@@ -1,0 +1,45 @@
+"""What the prover asks the simulator to replay, and what comes back. It needs no NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from certify.diagnostics.verdicts import Finding, Triple
+
+
+@dataclass(frozen=True, slots=True)
+class Scenario:
+    """One launch that the contract allows, of which only some blocks need run."""
+
+    sizes: Mapping[str, int]
+    """A value for each of `Contract.size_names`."""
+    blocks: tuple[Triple, ...] | None = None
+    """None runs the whole grid."""
+    scalars: Mapping[str, int] = field(default_factory=dict)
+    """Bit patterns for float parameters. Those left out are drawn from the seed."""
+    cells: Mapping[str, Mapping[int, int]] = field(default_factory=dict)
+    """By buffer and element offset, an integer cell's value or a float cell's bits. The rest come from the seed."""
+    settled: tuple[tuple[str, int], ...] = ()
+    """Cells, by buffer and element offset, that no block outside `blocks` can write."""
+    seed: int = 0
+    steps: int = 2_000_000
+    """The most statements to execute, each over all its lanes. A count, not a time, so that results repeat."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    property: str
+    finding: Finding
+    wrapped: bool = False
+    """A wrapped 32-bit value caused it, and the finding names the instruction."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    faults: tuple[Fault, ...]
+    """The first fault of each property, in the order seen. Each is one that a GPU may really show."""
+    doubts: tuple[Fault, ...] = ()
+    """What looks like a fault but rests on something not modelled: a fence, or an inexact result."""
+    finished: bool = True
+    """Every thread ran to its exit."""

@@ -1,0 +1,1 @@
+"""Turns the core IR into code for a GPU. Private."""

@@ -1,0 +1,93 @@
+"""What a kernel is launched with and what it promises."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from certify.spec.expr import Expr, Number
+from certify.spec.span import NOWHERE, Span
+from certify.spec.types import Type
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    """An integer or float argument. An integer one is also a size, and ranges over its type."""
+
+    name: str
+    type: Type
+    span: Span = NOWHERE
+
+
+@dataclass(frozen=True, slots=True)
+class Cells:
+    """The cells of a buffer whose indices, under these names, meet a condition."""
+
+    names: tuple[str, ...]
+    condition: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    name: str
+    direction: Literal["in", "out", "inout"]
+    type: Type
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...] | None = None
+    """In elements, for a view; the gaps of a view are not part of it. None is dense and row-major."""
+    align: int = 256
+    values: tuple[Expr, Expr] | None = None
+    """The half-open range of an integer buffer's cells at launch."""
+    distinct: bool = False
+    """No two cells hold the same value at launch."""
+    zeroed: bool = False
+    """Every bit of an `inout` buffer is 0 at launch."""
+    rewrite: bool = False
+    written: Cells | None = None
+    """The part of an `out` buffer that is written. The rest is left alone."""
+    present: Expr | None = None
+    """A condition on the sizes. Where it fails, the pointer is null and the buffer has no cells."""
+    span: Span = NOWHERE
+
+
+@dataclass(frozen=True, slots=True)
+class Formula:
+    """`buffer[names] = value`, for every written cell (every cell of an `inout` buffer) that meets `where`."""
+
+    buffer: str
+    names: tuple[str, ...]
+    value: Expr
+    real: bool = False
+    """It holds over the reals: it was written with `~=`, or has a float reduction."""
+    where: Expr | None = None
+    span: Span = NOWHERE
+
+
+@dataclass(frozen=True, slots=True)
+class Contract:
+    grid: tuple[Expr, Expr, Expr]
+    block: tuple[Expr, Expr, Expr]
+    params: tuple[Buffer | Scalar, ...]
+    """In argument order."""
+    sizes: tuple[str, ...] = ()
+    """Sizes that are no argument of the kernel. They are integers with no range but what `requires` gives."""
+    requires: tuple[Expr, ...] = ()
+    ensures: tuple[Formula, ...] = ()
+    shared: Expr = Number(0)  # noqa: RUF009
+    """Dynamic shared bytes."""
+    large_shared: bool = False
+    """The host opts in to more than 48 KiB of shared memory."""
+    span: Span = NOWHERE
+
+    @property
+    def buffers(self) -> dict[str, Buffer]:
+        return {p.name: p for p in self.params if isinstance(p, Buffer)}
+
+    @property
+    def scalars(self) -> dict[str, Scalar]:
+        return {p.name: p for p in self.params if isinstance(p, Scalar)}
+
+    @property
+    def size_names(self) -> tuple[str, ...]:
+        """Every integer that a launch chooses."""
+        return (*self.sizes, *(s.name for s in self.scalars.values() if s.type.is_integer))

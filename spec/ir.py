@@ -1,0 +1,318 @@
+"""The core IR, which every front end produces and the simulator, the prover and the emitters read.
+
+Values are bit-vectors of 1, 8, 16, 32 or 64 bits in mutable registers, which start undefined. Control flow is
+structured: a jump leaves an enclosing block or repeats an enclosing loop, which can express every reducible graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from certify.spec.contract import Contract
+from certify.spec.expr import Expr
+from certify.spec.ops import Op
+from certify.spec.span import NOWHERE, Span
+from certify.spec.targets import DEFAULT_TARGET
+from certify.spec.types import Type
+
+Space = Literal["global", "shared", "local", "const", "generic"]
+
+
+@dataclass(frozen=True, slots=True)
+class Reg:
+    """A register. Two that differ in any field hold separate values."""
+
+    name: str
+    bits: int
+    slots: tuple[int, ...] = ()
+    """The machine registers that the author placed it in, if any. Only `hazard` cares that they overlap."""
+
+
+@dataclass(frozen=True, slots=True)
+class Const:
+    value: int
+    """Taken modulo 2 ** bits."""
+    bits: int
+
+
+@dataclass(frozen=True, slots=True)
+class Special:
+    """`tid`, `ntid`, `ctaid` or `nctaid` with `.x`, `.y` or `.z`, or `laneid`."""
+
+    name: str
+    bits: int = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Param:
+    """A scalar parameter's value, a buffer's address, or an array's address within its space."""
+
+    name: str
+    bits: int
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """The generic address at which a space other than the global one starts."""
+
+    space: Space
+    bits: int = 64
+
+
+Operand = Reg | Const | Special | Param | Window
+
+
+@dataclass(frozen=True, slots=True)
+class Guard:
+    reg: Reg
+    negated: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class _Statement:
+    span: Span = NOWHERE
+    guard: Guard | None = None
+    """A thread for which this fails skips the statement."""
+    waits: frozenset[str] = frozenset()
+    """In a manual schedule, the scoreboards waited for first, whatever the guard."""
+    signal: str = ""
+    """In a manual schedule, the scoreboard of a memory access, which is in flight until that is waited for."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Assign(_Statement):
+    dst: Reg
+    op: Op
+    args: tuple[Operand, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Load(_Statement):
+    """One access of `len(dsts) * type.size` bytes. A wider register is filled by the sign of `type`."""
+
+    dsts: tuple[Reg, ...]
+    type: Type
+    space: Space
+    address: Operand
+    offset: int = 0
+    readonly: bool = False
+    """Through the non-coherent cache, as `ld.global.nc`."""
+    cache: str = ""
+    """A PTX cache operator such as `cs`. It has no effect on meaning."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Store(_Statement):
+    """One access of `len(values) * type.size` bytes. A wider value is cut to `type`."""
+
+    values: tuple[Operand, ...]
+    type: Type
+    space: Space
+    address: Operand
+    offset: int = 0
+    cache: str = ""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Atomic(_Statement):
+    """Replaces a cell by `meanings.atomic` of it and `args`, and gives its old value."""
+
+    dst: Reg | None
+    kind: Literal["add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"]
+    args: tuple[Operand, ...]
+    type: Type
+    space: Space
+    address: Operand
+    offset: int = 0
+    scope: Literal["block", "device"] = "device"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Barrier(_Statement):
+    """A barrier for the whole block, which may also combine one predicate of each thread into `dst`."""
+
+    reduce: Literal["", "and", "or", "popc"] = ""
+    dst: Reg | None = None
+    predicate: Operand | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class WarpBarrier(_Statement):
+    mask: Operand
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Shuffle(_Statement):
+    """Reads `value` in the lane that `meanings.shuffle_source` gives; `valid` is whether that was in range."""
+
+    dst: Reg
+    mode: Literal["up", "down", "bfly", "idx"]
+    value: Operand
+    lane: Operand
+    clamp: Operand
+    mask: Operand
+    valid: Reg | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Vote(_Statement):
+    """Combines a predicate over the lanes of `mask` that have not exited."""
+
+    dst: Reg
+    mode: Literal["all", "any", "uni", "ballot"]
+    predicate: Operand
+    mask: Operand
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ActiveMask(_Statement):
+    """Some set of the lanes that execute this statement, which holds the thread's own and is the same in each."""
+
+    dst: Reg
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Fence(_Statement):
+    """A memory fence, or the ordering half of an acquire or release. What it orders is not modelled."""
+
+    scope: Literal["block", "device"] = "device"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Block(_Statement):
+    """A jump to `label` goes to the end of the body. With a guard, this is an `if`."""
+
+    label: str
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Invariant:
+    """The author's claim about the head of a loop. Its names are sizes, or `operands` read as integers of a type."""
+
+    condition: Expr
+    operands: tuple[tuple[str, Operand, Type], ...]
+    span: Span = NOWHERE
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Loop(_Statement):
+    """A jump to `label` goes to the start of the body. Reaching the end of the body leaves the loop."""
+
+    label: str
+    body: tuple[Statement, ...]
+    invariants: tuple[Invariant, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Jump(_Statement):
+    label: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Exit(_Statement):
+    pass
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Trap(_Statement):
+    """A failed assertion, which aborts the launch."""
+
+    message: str = ""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Unmodelled(_Statement):
+    """An instruction whose meaning is not known. A `pure` one does nothing but set `dsts` from `args`."""
+
+    what: str
+    dsts: tuple[Reg, ...] = ()
+    args: tuple[Operand, ...] = ()
+    pure: bool = False
+
+
+Access = Load | Store | Atomic
+Collective = Barrier | WarpBarrier | Shuffle | Vote
+Statement = Assign | Access | Collective | ActiveMask | Fence | Block | Loop | Jump | Exit | Trap | Unmodelled
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    """Memory that the kernel declares: shared by a block, local to a thread, or a variable of its module."""
+
+    name: str
+    space: Space
+    size: int | None
+    """In bytes. None is the launch's dynamic shared memory, which one array at most stands for."""
+    align: int = 16
+    type: Type | None = None
+    """The element type, where it is known, so that findings can count in elements."""
+    data: bytes | None = None
+    """The contents of a global or constant array. Without it they are arbitrary, but defined."""
+    span: Span = NOWHERE
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Kernel:
+    name: str
+    contract: Contract
+    body: tuple[Statement, ...]
+    arrays: tuple[Array, ...] = ()
+    target: str = DEFAULT_TARGET
+    manual: bool = False
+    """The author's waits are all there are."""
+    max_threads: int | None = None
+    required_block: tuple[int, int, int] | None = None
+    registers: int | None = None
+    """Machine registers a thread, where that is known."""
+    assumptions: tuple[str, ...] = ()
+    """The conventions that the front end relied on."""
+    span: Span = NOWHERE
+
+
+def walk(body: Iterable[Statement]) -> Iterator[Statement]:
+    """Every statement in program order, blocks and loops before their bodies."""
+    for statement in body:
+        yield statement
+        if isinstance(statement, Block | Loop):
+            yield from walk(statement.body)
+
+
+def reads(statement: Statement) -> tuple[Operand, ...]:
+    """The operands of a statement, without its guard and its body."""
+    match statement:
+        case Assign() | Unmodelled():
+            return statement.args
+        case Load():
+            return (statement.address,)
+        case Store():
+            return (statement.address, *statement.values)
+        case Atomic():
+            return (statement.address, *statement.args)
+        case Barrier():
+            return (statement.predicate,) if statement.predicate else ()
+        case WarpBarrier():
+            return (statement.mask,)
+        case Shuffle():
+            return (statement.value, statement.lane, statement.clamp, statement.mask)
+        case Vote():
+            return (statement.predicate, statement.mask)
+        case _:
+            return ()
+
+
+def writes(statement: Statement) -> tuple[Reg, ...]:
+    """The registers that a statement sets, without its body."""
+    match statement:
+        case Assign() | Vote() | ActiveMask():
+            return (statement.dst,)
+        case Load() | Unmodelled():
+            return statement.dsts
+        case Atomic() | Barrier():
+            return (statement.dst,) if statement.dst else ()
+        case Shuffle():
+            return (statement.dst, statement.valid) if statement.valid else (statement.dst,)
+        case _:
+            return ()
