@@ -1,0 +1,176 @@
+"""Checks a contract as it was written, in any syntax, and gives back the typed contract."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from certify.diagnostics.errors import InputError
+from certify.front.inference import FUNCTIONS, Inference, Term, buffer_named, check_new, constant, is_storable
+from certify.front.source import find_type, suggest
+from certify.spec.contract import Buffer, Cells, Contract, Formula, Scalar
+from certify.spec.evaluate import evaluate
+from certify.spec.expr import Call, Element, Expr, Name, Number, Reduce, walk
+from certify.spec.types import PRED
+
+__all__ = ["Term", "check_condition", "check_contract", "fix_sizes"]
+
+_DIRECTIONS = {
+    "values": ("in", "inout"),
+    "distinct": ("in", "inout"),
+    "zeroed": ("inout",),
+    "rewrite": ("out",),
+    "written": ("out",),
+}
+
+
+def check_contract(raw: Contract, terms: Sequence[Term] = ()) -> Contract:
+    """Types every expression, with the terms inlined. Raises InputError at the first thing that is wrong."""
+    _check_declarations(raw, terms)
+    blank = Inference("", raw.size_names, {p.name: p for p in raw.params}, {t.name: t for t in terms})
+
+    def triple(place: str, axes: tuple[Expr, Expr, Expr]) -> tuple[Expr, Expr, Expr]:
+        x, y, z = map(_clause(blank, place).integer, axes)
+        return x, y, z
+
+    checked = replace(
+        raw,
+        params=tuple(_check_buffer(p, blank) if isinstance(p, Buffer) else p for p in raw.params),
+        grid=triple("`grid`", raw.grid),
+        block=triple("`block`", raw.block),
+        shared=_amount(raw.shared, _clause(blank, "`shared`")),
+        requires=tuple(map(_clause(blank, "`requires`").condition, raw.requires)),
+        ensures=tuple(_check_formula(formula, blank) for formula in raw.ensures),
+    )
+    for term in terms:
+        _check_names(term, blank)
+    return checked
+
+
+def check_condition(raw: Expr, integer_names: Iterable[str]) -> Expr:
+    """Types a condition over integers, such as a loop's invariant."""
+    return Inference("the condition", tuple(integer_names)).condition(raw)
+
+
+def fix_sizes(contract: Contract, values: Mapping[str, int]) -> Contract:
+    """The contract narrowed to these values of its sizes, which it must allow."""
+    for name, value in values.items():
+        if name not in contract.size_names:
+            raise InputError(f"`{name}` is not a size", contract.span, suggest(name, contract.size_names))
+        scalar = contract.scalars.get(name)
+        if scalar and not scalar.type.least <= value <= scalar.type.greatest:
+            raise InputError(f"{name}={value} does not fit the parameter's type, {scalar.type}", scalar.span)
+    for condition in contract.requires:
+        names = dict.fromkeys(node.name for node in walk(condition) if isinstance(node, Name))
+        given = ", ".join(f"{name}={values[name]}" for name in names if name in values)
+        if given and _fails(condition, values):
+            raise InputError(f"the contract does not allow {given}", condition.span)
+    fixed = (Call("==", (Name(n), Number(v)), type=PRED, span=contract.span) for n, v in values.items())
+    return replace(contract, requires=(*contract.requires, *fixed))
+
+
+def _fails(condition: Expr, values: Mapping[str, int]) -> bool:
+    try:
+        return not evaluate(condition, values)
+    except (KeyError, ZeroDivisionError):
+        return False  # The other sizes decide, and that takes the prover.
+
+
+def _clause(blank: Inference, place: str, indices: tuple[str, ...] = (), formula: bool = False) -> Inference:
+    return replace(blank, place=place, indices=indices, formula=formula, inexact=[])
+
+
+def _check_declarations(raw: Contract, terms: Sequence[Term]) -> None:
+    seen: set[str] = set()
+    declared: tuple[Buffer | Scalar | Term, ...] = (*raw.params, *terms)
+    for name, span in [*((size, raw.span) for size in raw.sizes), *((d.name, d.span) for d in declared)]:
+        if name in seen:
+            hint = "an integer parameter is a size already: leave it out of `sizes`" if name in raw.sizes else ""
+            raise InputError(f"`{name}` is declared twice", span, hint if name in raw.scalars else "")
+        seen.add(name)
+    for param in raw.params:
+        if not is_storable(param.type):
+            hint = f"declare it as {param.type.half or 'u8'}"
+            raise InputError(f"a parameter cannot have the type {param.type}", param.span, hint)
+    for term in terms:
+        if term.name in FUNCTIONS or find_type(term.name):
+            raise InputError(f"`{term.name}` is a built-in function", term.span, "choose a new name")
+        check_new(term.params, seen, term.span)
+
+
+def _check_names(term: Term, blank: Inference) -> None:
+    """A term gets its types where it is used. This catches the misspellings in one that is not."""
+    nodes = list(walk(term.body))
+    indices = [node.name for node in nodes if isinstance(node, Reduce)]
+    known = {*term.params, *indices, *blank.sizes, *blank.params, *blank.terms}
+    for node in nodes:
+        match node:
+            case Name(name=name) if name not in known:
+                raise InputError(f"`{name}` is not defined", node.span, suggest(name, known))
+            case Call(op=op) if not (op in FUNCTIONS or op in blank.terms or find_type(op)):
+                raise InputError(f"`{op}` is not a function", node.span, suggest(op, [*FUNCTIONS, *blank.terms]))
+            case Element():
+                buffer_named(node.buffer, len(node.index), blank.params, node.span)
+
+
+def _amount(raw: Expr, clause: Inference) -> Expr:
+    amount = clause.integer(raw)
+    if (constant(amount) or 0) < 0:
+        raise InputError(f"{clause.place} cannot be negative", raw.span)
+    return amount
+
+
+def _check_buffer(raw: Buffer, blank: Inference) -> Buffer:
+    _check_attributes(raw)
+    checked = replace(raw, shape=tuple(_amount(extent, _clause(blank, "a shape")) for extent in raw.shape))
+    if raw.strides is not None:
+        checked = replace(checked, strides=tuple(_amount(s, _clause(blank, "a stride")) for s in raw.strides))
+    if raw.values:
+        low, high = map(_clause(blank, "`values`").integer, raw.values)
+        least, beyond = constant(low), constant(high)
+        least = raw.type.least if least is None else max(least, raw.type.least)
+        if least > raw.type.greatest or (beyond is not None and beyond <= least):
+            raise InputError(f"no {raw.type} lies in this range", low.span, "the range leaves out its upper end")
+        checked = replace(checked, values=(low, high))
+    if raw.present:
+        checked = replace(checked, present=_clause(blank, "the condition of a pointer").condition(raw.present))
+    if raw.written:
+        names, condition = raw.written.names, raw.written.condition
+        buffer_named(raw.name, len(names), blank.params, condition.span)
+        check_new(names, [*blank.sizes, *blank.params, *blank.terms], condition.span)
+        checked = replace(checked, written=Cells(names, _clause(blank, "`written`", names).condition(condition)))
+    return checked
+
+
+def _check_attributes(raw: Buffer) -> None:
+    for attribute, directions in _DIRECTIONS.items():
+        if getattr(raw, attribute) and raw.direction not in directions:
+            fitting = " and ".join(f"`{direction}`" for direction in directions)
+            raise InputError(f"`{attribute}` is for {fitting} buffers, and `{raw.name}` is `{raw.direction}`", raw.span)
+    for attribute in ("values", "distinct"):
+        if getattr(raw, attribute) and not raw.type.is_integer:
+            raise InputError(f"`{attribute}` is for buffers of integers, and `{raw.name}` holds {raw.type}", raw.span)
+        if getattr(raw, attribute) and raw.zeroed:
+            raise InputError(f"`{attribute}` cannot go with `zeroed`, which fixes every cell", raw.span)
+    if not raw.shape:
+        raise InputError(f"`{raw.name}` needs a shape", raw.span, "a buffer of one cell has the single extent 1")
+    if raw.strides is not None and len(raw.strides) != len(raw.shape):
+        raise InputError(f"`{raw.name}` needs a stride for each of its {len(raw.shape)} dimensions", raw.span)
+    if not 0 < raw.align <= 1 << 30 or raw.align.bit_count() != 1:
+        raise InputError(f"`align` needs a power of two up to 2^30, not {raw.align}", raw.span)
+
+
+def _check_formula(raw: Formula, blank: Inference) -> Formula:
+    buffer = buffer_named(raw.buffer, len(raw.names), blank.params, raw.span)
+    if buffer.direction == "in":
+        hint = "a formula gives the cells of an `out` or `inout` buffer"
+        raise InputError(f"`{buffer.name}` is an `in` buffer, which the kernel does not write", raw.span, hint)
+    check_new(raw.names, [*blank.sizes, *blank.params, *blank.terms], raw.span)
+    clause = _clause(blank, "the formula", raw.names, formula=True)
+    value = clause.cell(raw.value, buffer)
+    where = clause.condition(raw.where) if raw.where else None
+    nodes = [*walk(value), *(walk(where) if where else ())]
+    real = raw.real or any(isinstance(node, Reduce) and node.type is not None for node in nodes)
+    if clause.inexact and not real:
+        raise clause.inexact[0]
+    return replace(raw, value=value, where=where, real=real)

@@ -1,0 +1,104 @@
+"""Reads the user's text files, however they were saved, and the words that every front end shares."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from certify.diagnostics.errors import InputError
+from certify.spec.span import Span
+from certify.spec.types import TYPES, Type
+
+MAX_BYTES = 64 << 20
+
+# The mark of little-endian UTF-32 starts with that of UTF-16, so it comes first.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+_ALIASES = {
+    "half": "f16", "__half": "f16", "float16": "f16", "fp16": "f16",
+    "bfloat16": "bf16", "__nv_bfloat16": "bf16",
+    "float": "f32", "float32": "f32", "fp32": "f32",
+    "double": "f64", "float64": "f64", "fp64": "f64",
+    "half2": "f16x2", "__half2": "f16x2",
+    "short": "i16", "int": "i32", "uint": "u32", "unsigned": "u32", "size_t": "u64",
+    **{f"s{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+    **{f"{u}int{bits}{t}": f"{u or 'i'}{bits}" for u in ("", "u") for bits in (8, 16, 32, 64) for t in ("", "_t")},
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file's name as the user gave it, and its text with every line ended by a line feed alone."""
+
+    name: str
+    text: str
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    def span(self, line: int, column: int = 0, length: int = 0) -> Span:
+        return Span(self.name, line, column, length, self._lines[line - 1] if 0 < line <= len(self._lines) else "")
+
+
+def read_source(path: Path) -> Source:
+    whole = Span(str(path))
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        siblings = path.parent.glob("*") if path.parent.is_dir() else ()
+        raise InputError("there is no such file", whole, suggest(path.name, (p.name for p in siblings))) from None
+    except OSError as error:
+        raise InputError(f"cannot read the file: {(error.strerror or str(error)).lower()}", whole) from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB", whole)
+    try:
+        text = _decode(data).rstrip("\0\x1a")
+    except UnicodeDecodeError as error:
+        raise InputError(f"the file starts as {error.encoding} but is not valid", whole, "save it as UTF-8") from None
+    if "\0" in text.rstrip("\0\r\n"):
+        raise InputError("this is a binary file, and text was expected", whole)
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return Source(str(path), text.replace("\0", "").replace("\ufeff", "").replace("\xa0", " "))
+
+
+def _decode(data: bytes) -> str:
+    for mark, encoding in _MARKS.items():
+        if data.startswith(mark):
+            return data.decode(encoding)
+    for start, encoding in ((rb"(?:[^\0]\0){4}", "utf-16-le"), (rb"(?:\0[^\0]){4}", "utf-16-be")):
+        if re.match(start, data):
+            return data.decode(encoding)
+    # A byte that is no UTF-8 comes back as a lone surrogate, and is then read as Latin-1.
+    return re.sub("[\udc80-\udcff]", lambda m: chr(ord(m[0]) - 0xDC00), data.decode("utf-8", "surrogateescape"))
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A hint that names the choice closest to a misspelt word, or "" if none is close."""
+    from difflib import get_close_matches
+
+    spellings = {choice.lower(): choice for choice in sorted(choices) if choice != word}
+    closest = get_close_matches(word.lower()[:200], spellings, n=1)
+    return f"did you mean `{spellings[closest[0]]}`?" if closest else ""
+
+
+def find_type(word: str) -> Type | None:
+    """The type with this name, or with this name in CUDA, PTX, NumPy or Triton."""
+    return TYPES.get(_ALIASES.get(word.lower(), word.lower()))
+
+
+def type_named(word: str, span: Span) -> Type:
+    if found := find_type(word):
+        return found
+    hint = suggest(word, [*TYPES, *_ALIASES]) or "the types are i8 to i64, u8 to u64, f16, bf16, f32 and f64"
+    raise InputError(f"`{word}` is not a type", span, hint)
