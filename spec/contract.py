@@ -78,10 +78,12 @@ class Contract:
     large_shared: bool = False
     """The host opts in to more than 48 KiB of shared memory."""
     span: Span = NOWHERE
+    variables: tuple[Buffer, ...] = ()
+    """The `__constant__` and `__device__` variables that the contract describes. They are buffers, but no arguments."""
 
     @property
     def buffers(self) -> dict[str, Buffer]:
-        return {p.name: p for p in self.params if isinstance(p, Buffer)}
+        return {p.name: p for p in (*self.params, *self.variables) if isinstance(p, Buffer)}
 
     @property
     def scalars(self) -> dict[str, Scalar]:

@@ -27,7 +27,7 @@ _DIRECTIONS = {
 def check_contract(raw: Contract, terms: Sequence[Term] = ()) -> Contract:
     """Types every expression, with the terms inlined. Raises InputError at the first thing that is wrong."""
     _check_declarations(raw, terms)
-    blank = Inference("", raw.size_names, {p.name: p for p in raw.params}, {t.name: t for t in terms})
+    blank = Inference("", raw.size_names, {**raw.scalars, **raw.buffers}, {t.name: t for t in terms})
 
     def triple(place: str, axes: tuple[Expr, Expr, Expr]) -> tuple[Expr, Expr, Expr]:
         x, y, z = map(_clause(blank, place).integer, axes)
@@ -36,6 +36,7 @@ def check_contract(raw: Contract, terms: Sequence[Term] = ()) -> Contract:
     checked = replace(
         raw,
         params=tuple(_check_buffer(p, blank) if isinstance(p, Buffer) else p for p in raw.params),
+        variables=tuple(_check_buffer(variable, blank) for variable in raw.variables),
         grid=triple("`grid`", raw.grid),
         block=triple("`block`", raw.block),
         shared=_amount(raw.shared, _clause(blank, "`shared`")),
@@ -82,13 +83,13 @@ def _clause(blank: Inference, place: str, indices: tuple[str, ...] = (), formula
 
 def _check_declarations(raw: Contract, terms: Sequence[Term]) -> None:
     seen: set[str] = set()
-    declared: tuple[Buffer | Scalar | Term, ...] = (*raw.params, *terms)
+    declared: tuple[Buffer | Scalar | Term, ...] = (*raw.params, *raw.variables, *terms)
     for name, span in [*((size, raw.span) for size in raw.sizes), *((d.name, d.span) for d in declared)]:
         if name in seen:
             hint = "an integer parameter is a size already: leave it out of `sizes`" if name in raw.sizes else ""
             raise InputError(f"`{name}` is declared twice", span, hint if name in raw.scalars else "")
         seen.add(name)
-    for param in raw.params:
+    for param in (*raw.params, *raw.variables):
         if not is_storable(param.type):
             hint = f"declare it as {param.type.half or 'u8'}"
             raise InputError(f"a parameter cannot have the type {param.type}", param.span, hint)

@@ -1,0 +1,33 @@
+"""Skips the tests that need a GPU or the CUDA toolkit where there is none. It imports without z3."""
+
+import shutil
+from functools import cache
+
+import pytest
+
+
+@cache
+def missing_for_gpu():
+    from certify.runtime.device import gpu_problem
+
+    return gpu_problem()
+
+
+@cache
+def missing_for_nvcc():
+    absent = [tool for tool in ("nvcc", "ptxas") if not shutil.which(tool)]
+    return f"not on PATH: {', '.join(absent)}" if absent else None
+
+
+MARKS = {"gpu": ("an NVIDIA GPU and CuPy", missing_for_gpu), "nvcc": ("the CUDA toolkit", missing_for_nvcc)}
+
+
+def pytest_configure(config):
+    for mark, (need, _) in MARKS.items():
+        config.addinivalue_line("markers", f"{mark}: needs {need}")
+
+
+def pytest_runtest_setup(item):
+    for mark, (need, missing) in MARKS.items():
+        if item.get_closest_marker(mark) and missing():
+            pytest.skip(f"needs {need} ({missing()})")
