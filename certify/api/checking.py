@@ -1,0 +1,79 @@
+"""Loads and proves the kernels of one file, so that whatever goes wrong ends up in its report."""
+
+from __future__ import annotations
+
+import os
+import sys
+from dataclasses import replace
+
+from certify.api.sources import Source
+from certify.diagnostics.errors import InputError
+from certify.diagnostics.verdicts import PROPERTIES, Finding, KernelResult, PropertyResult
+from certify.front.loader import LoadOptions, load
+from certify.report.model import Entry, Report, joined
+from certify.spec.ir import Kernel
+from certify.spec.span import Span
+
+_ALWAYS_REPORTED = tuple(name for name in PROPERTIES if name not in ("ensures", "hazard", "assertion"))
+
+
+def load_kernels(source: Source, options: LoadOptions) -> list[Kernel]:
+    """At least one."""
+    if kernels := load(source.path, options):
+        return kernels
+    raise InputError("this file has no kernel", Span(source.name))
+
+
+def load_kernel(source: Source, options: LoadOptions) -> Kernel:
+    kernel, *others = kernels = load_kernels(source, options)
+    if others:
+        names = ", ".join(k.name for k in kernels)
+        raise InputError("this file has several kernels", Span(source.name), f"choose one with --kernel: {names}")
+    return kernel
+
+
+def check_source(source: Source, options: LoadOptions, timeout: float) -> Report:
+    try:
+        kernels = load_kernels(source, options)
+    except Exception as error:
+        return _failed(source, None, error)
+    return joined(check_kernel(source, kernel, timeout) for kernel in kernels)
+
+
+def check_kernel(source: Source, kernel: Kernel, timeout: float) -> Report:
+    try:
+        from certify.prove.driver import prove
+
+        result = prove(kernel, timeout)
+    except Exception as error:
+        return _failed(source, kernel, error)
+    return Report((Entry(replace(result, file=source.name), kernel.target, source.bundled),))
+
+
+def undecided(source: Source, kernel: Kernel | None, finding: Finding) -> Report:
+    """The report of a check that did not come to its end."""
+    findings = (replace(finding, span=Span(source.name)),)
+    properties = tuple(PropertyResult(name, "unknown", "", findings) for name in _ALWAYS_REPORTED)
+    result = KernelResult(kernel.name if kernel else source.path.stem, source.name, properties)
+    return Report((Entry(result, kernel.target if kernel else "", source.bundled),))
+
+
+def internal_error(error: Exception) -> Finding:
+    """In Python's development mode, this also prints the traceback."""
+    import traceback
+
+    if isinstance(error, MemoryError):
+        return Finding("certify ran out of memory", hint="fix some sizes with --set, or use fewer --jobs")
+    if sys.flags.dev_mode:
+        traceback.print_exception(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return Finding(
+        f"internal error: {type(error).__name__}: {error} ({os.path.basename(frame.filename)}, line {frame.lineno})",
+        hint="this is a bug in certify, not in the kernel; PYTHONDEVMODE=1 prints the traceback for a bug report",
+    )
+
+
+def _failed(source: Source, kernel: Kernel | None, error: Exception) -> Report:
+    if not isinstance(error, InputError):
+        return undecided(source, kernel, internal_error(error))
+    return Report(errors=(error if error.span.file else InputError(error.message, Span(source.name), error.hint),))

@@ -1,0 +1,50 @@
+"""The `certify` command. Each subcommand imports what it needs when it runs, to keep start-up short."""
+
+from __future__ import annotations
+
+import click
+
+from certify import __version__
+from certify.cli.check import check
+from certify.cli.emit import emit
+from certify.cli.library import list_library
+from certify.cli.output import say
+from certify.cli.run import run
+from certify.diagnostics.errors import InputError
+from certify.report.excerpts import draw, draw_error
+from certify.report.model import EXIT_STATUS
+
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    """Gives every failure its exit status. Left to Python or click it would be 1, which means refuted."""
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
+        except InputError as error:
+            say(draw_error(error))
+            ctx.exit(EXIT_STATUS["invalid"])
+        except Exception as error:
+            from certify.api.checking import internal_error
+
+            say(draw("error", internal_error(error)))
+            ctx.exit(EXIT_STATUS["unknown"])
+
+
+@click.group(
+    cls=_Commands, commands=[check, emit, run, list_library], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__, prog_name="certify", message="%(prog)s %(version)s")
+def main() -> None:
+    """Prove GPU kernels correct for every size and thread, or get a counterexample.
+
+    \b
+    Try:          certify check head_to_token.sm86
+    Exit status:  0 proved, 1 refuted, 2 bad input or usage, 3 unknown
+    """

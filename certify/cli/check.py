@@ -1,0 +1,82 @@
+"""`certify check`, and the proof that other commands want before they let a kernel out."""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from certify.api.sources import Source, find_all
+from certify.cli import options
+from certify.cli.output import require_writable, say, show
+from certify.report import text
+from certify.report.excerpts import draw_error, draw_findings
+from certify.report.model import Report, joined
+
+if TYPE_CHECKING:
+    from certify.spec.ir import Kernel
+
+_FORMATS = ("text", "json", "markdown")
+"""Each is a module of `certify.report` with a function `render`."""
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@options.contract
+@options.kernel
+@options.settings
+@options.arch
+@options.timeout
+@click.option("--format", "format_", type=click.Choice(_FORMATS), default="text", show_default=True)
+@options.output
+@click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Files to check at once.  [default: one a core]")
+@click.option(
+    "--no-cache", is_flag=True, expose_value=False, help="Prove afresh, as every run does: nothing is cached."
+)
+def check(
+    paths: tuple[str, ...],
+    contract: Path | None,
+    kernel_name: str | None,
+    settings: dict[str, str],
+    arch: str | None,
+    timeout: float,
+    format_: str,
+    output: Path | None,
+    jobs: int | None,
+) -> None:
+    """Prove kernels, or find counterexamples.
+
+    A PATH is a kernel file, a folder of them, or a name from `certify list`.
+    """
+    from certify.api.batch import check_sources
+    from certify.front.loader import LoadOptions
+
+    load_options = LoadOptions(contract, kernel_name, options.integers(settings), arch)
+    sources, errors = find_all(paths)
+    require_writable(output, options.input_files(sources, contract))
+    reports = check_sources(sources, load_options, timeout, jobs)
+    if len(sources) > 1 and sys.stderr.isatty():
+        with click.progressbar(reports, len(sources), "checking", show_pos=True, file=sys.stderr) as progress:
+            reports = iter(list(progress))
+    report = joined([Report(errors=tuple(errors)), *reports])
+    if report.errors:
+        say("\n\n".join(map(draw_error, report.errors)) + ("\n" if report.entries else ""))
+    show(import_module(f"certify.report.{format_}").render(report), output)
+    sys.exit(report.status)
+
+
+def require_proof(source: Source, kernel: Kernel, timeout: float, refusal: str) -> None:
+    """Unless the kernel is proved, ends the command with its report and the exit status of its verdict."""
+    from certify.api.checking import check_kernel
+
+    report = check_kernel(source, kernel, timeout)
+    if report.errors:
+        raise report.errors[0]
+    if report.status:
+        say(f"{text.render(report)}\n{refusal}")
+        sys.exit(report.status)
+    for warning in draw_findings(report.entries[0].result):
+        say(warning)

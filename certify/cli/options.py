@@ -1,0 +1,78 @@
+"""The flags that several commands share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import click
+
+from certify.api.sources import Source
+from certify.diagnostics.errors import InputError
+from certify.spec.targets import DEFAULT_TARGET, TARGETS
+
+
+def assignments(_context: click.Context, _option: click.Parameter, words: tuple[str, ...]) -> dict[str, str]:
+    """Reads the words of a repeated NAME=VALUE flag."""
+    values: dict[str, str] = {}
+    for word in words:
+        name, _, value = word.partition("=")
+        if not name or not value:
+            raise click.BadParameter(f"{word!r} is not of the form NAME=VALUE")
+        if values.setdefault(name, value) != value:
+            raise click.BadParameter(f"{name} is given twice")
+    return values
+
+
+def integers(settings: Mapping[str, str]) -> dict[str, int]:
+    values = {}
+    for name, text in settings.items():
+        try:
+            values[name] = int(text, 16 if "x" in text.lower() else 10)
+        except ValueError:
+            raise InputError(f"--set {name}={text}: a size is an integer", hint="such as 4096 or 0x1000") from None
+    return values
+
+
+def input_files(sources: Iterable[Source], contract: Path | None) -> Iterator[Path]:
+    for source in sources:
+        yield source.path
+        yield contract or source.path.with_suffix(".toml")
+
+
+def _seconds(_context: click.Context, _option: click.Parameter, seconds: float) -> float:
+    if not 0 < seconds < math.inf:
+        raise click.BadParameter("it must be a finite number above 0")
+    return seconds
+
+
+contract = click.option(
+    "--contract",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="The contract of an input that has none inside.  [default: the input's name with .toml]",
+)
+kernel = click.option("--kernel", "kernel_name", metavar="NAME", help="Take only this kernel of a file.")
+settings = click.option(
+    "--set", "settings", multiple=True, metavar="NAME=VALUE", callback=assignments, help="Fix a size. May be repeated."
+)
+arch = click.option(
+    "--arch", type=click.Choice(list(TARGETS)), help=f"The target.  [default: the file's own, else {DEFAULT_TARGET}]"
+)
+timeout = click.option(
+    "--timeout",
+    default=60.0,
+    show_default=True,
+    metavar="SECONDS",
+    callback=_seconds,
+    help="The time for one kernel's proof, after which what is left is unknown.",
+)
+output = click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    help="Write to this file and not to standard output.",
+)
+unchecked = click.option("--unchecked", is_flag=True, help="Go on without a proof.")

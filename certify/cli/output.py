@@ -1,0 +1,82 @@
+"""Writes to the terminal, to pipes and to files."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TextIO
+
+import click
+
+from certify.diagnostics.errors import InputError
+from certify.spec.span import Span
+
+_STANDARD_OUTPUT = Path("-")
+
+
+def say(text: str) -> None:
+    """A line on standard error."""
+    with suppress(OSError):
+        _echo(text + "\n", sys.stderr)
+
+
+def show(text: str, path: Path | None = None) -> None:
+    """A command's result, in a file or on standard output. A reader that has gone away is no error."""
+    if path is not None and path != _STANDARD_OUTPUT:
+        write_whole(path, click.unstyle(text).encode(errors="backslashreplace"))
+        return
+    try:
+        _echo(text, sys.stdout)
+    except BrokenPipeError:
+        pass
+    except OSError as error:
+        raise InputError(f"cannot write to standard output: {error.strerror}") from None
+
+
+def require_writable(path: Path | None, inputs: Iterable[Path]) -> None:
+    """Refuses, before any work is done, an output that cannot be written or that would destroy an input."""
+    if path is None or path == _STANDARD_OUTPUT:
+        return
+    place = Span(str(path))
+    if os.path.isdir(path):
+        raise InputError("the output is a folder", place, "give the name of a file")
+    if not os.path.isdir(path.parent):
+        raise InputError(f"cannot write here: there is no folder {path.parent}", place)
+    if os.path.exists(path) and any(os.path.exists(other) and path.samefile(other) for other in inputs):
+        raise InputError("the output would overwrite an input", place, "give it another name")
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Afterwards a file holds all of the data or is as it was."""
+    try:
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)  # A device or a pipe must not be replaced.
+        else:
+            _replace(Path(os.path.realpath(path)), data)
+    except OSError as error:
+        raise InputError(f"cannot write this file: {error.strerror}", Span(str(path))) from None
+
+
+def _replace(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".certify-{os.urandom(6).hex()}")
+    try:
+        draft.write_bytes(data)
+        with suppress(FileNotFoundError):
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _echo(text: str, stream: TextIO) -> None:
+    colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    encoding = stream.encoding or "utf-8"
+    try:
+        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), stream, nl=False, color=colour)
+    except OSError:
+        # Python would try again to flush the stream as it exits, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        raise

@@ -1,0 +1,80 @@
+"""The report for programs. Within a schema number, fields are added and never changed."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+
+from certify import __version__
+from certify.diagnostics.verdicts import Finding, PropertyResult, Witness
+from certify.report.model import Entry, Report
+from certify.spec.span import Span
+
+SCHEMA = 1
+Fields = dict[str, object]
+
+
+def render(report: Report) -> str:
+    document = {
+        "schema": SCHEMA,
+        "version": __version__,
+        "kernels": [_kernel(entry) for entry in report.entries],
+        "errors": [_finding(Finding(error.message, error.span, hint=error.hint)) for error in report.errors],
+    }
+    return json.dumps(document, indent=2) + "\n"
+
+
+def _kernel(entry: Entry) -> Fields:
+    result = entry.result
+    return {
+        "name": result.name,
+        "file": result.file,
+        "bundled": entry.bundled,
+        **_present(target=entry.target),
+        "verdict": result.verdict,
+        "seconds": round(result.seconds, 3),
+        "assumptions": result.assumptions,
+        "properties": [_property(prop) for prop in result.properties],
+        "warnings": [_finding(warning) for warning in result.warnings],
+    }
+
+
+def _property(prop: PropertyResult) -> Fields:
+    return {
+        "name": prop.name,
+        "verdict": prop.verdict,
+        **_present(qualifier=prop.qualifier),
+        "method": prop.method,
+        "findings": [_finding(finding) for finding in prop.findings],
+    }
+
+
+def _finding(finding: Finding) -> Fields:
+    return {
+        "message": finding.message,
+        **_place(finding.span),
+        **_present(
+            witness=finding.witness and _witness(finding.witness),
+            notes=[{"message": note.message, **_place(note.span)} for note in finding.notes],
+            hint=finding.hint,
+        ),
+    }
+
+
+def _place(span: Span) -> Fields:
+    via = _present(column=span.column, via=span.via and _place(span.via))
+    return {"file": span.file or None, "line": span.line or None, **via}
+
+
+def _witness(witness: Witness) -> Fields:
+    return {
+        "sizes": dict(witness.sizes),
+        "threads": [asdict(thread) for thread in witness.threads],
+        **_present(buffer=witness.buffer),
+        **({} if witness.index is None else {"index": witness.index}),
+        **_present(inputs=dict(witness.inputs), computed=witness.computed, expected=witness.expected),
+    }
+
+
+def _present(**fields: object) -> Fields:
+    return {name: value for name, value in fields.items() if value}

@@ -1,0 +1,47 @@
+"""What a report holds, whatever its format."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from certify.diagnostics.errors import InputError
+from certify.diagnostics.verdicts import KernelResult, worst
+
+EXIT_STATUS = {"proved": 0, "refuted": 1, "invalid": 2, "unknown": 3}
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    result: KernelResult
+    target: str = ""
+    """Empty where the kernel could not be read."""
+    bundled: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    entries: tuple[Entry, ...] = ()
+    errors: tuple[InputError, ...] = ()
+    """The inputs that could not be checked."""
+
+    @property
+    def status(self) -> int:
+        return EXIT_STATUS["invalid" if self.errors else worst(e.result.verdict for e in self.entries)]
+
+    @property
+    def summary(self) -> str:
+        verdicts = Counter[str](e.result.verdict for e in self.entries)
+        counts = ", ".join(f"{verdicts[v]} {v}" for v in EXIT_STATUS if verdicts[v])
+        checked = f"{counted(len(self.entries), 'kernel')}: {counts}" if counts else "no kernel was checked"
+        return f"{checked}; {counted(len(self.errors), 'input')} could not be checked" if self.errors else checked
+
+
+def joined(reports: Iterable[Report]) -> Report:
+    parts = list(reports)
+    return Report(tuple(e for part in parts for e in part.entries), tuple(e for part in parts for e in part.errors))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
