@@ -1,0 +1,200 @@
+"""Writes a kernel as a PTX module, each instruction with the source line that it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from textwrap import fill
+from typing import assert_never
+
+from certify.diagnostics.errors import InputError
+from certify.emit import ptx_memory
+from certify.emit.ptx_ops import Operations
+from certify.emit.ptx_text import Text, Value, comment, constant, identifier, place, type_name
+from certify.spec import ir
+from certify.spec.contract import Buffer, Scalar
+from certify.spec.evaluate import evaluate
+from certify.spec.targets import TARGETS
+from certify.spec.types import F32, F64
+
+
+def entry_name(kernel: ir.Kernel) -> str:
+    return identifier(kernel.name)
+
+
+def emit_ptx(kernel: ir.Kernel) -> str:
+    """The parameters are the contract's, in order. Raises InputError for what PTX cannot say."""
+    function = _Function(kernel)
+    function.prologue()
+    function.body(kernel.body, {})
+    if not (kernel.body and isinstance(kernel.body[-1], ir.Exit) and kernel.body[-1].guard is None):
+        function.text.start(kernel.span)
+        function.text.write("ret")
+    _check_static_shared(kernel)
+    params = ",\n".join(f"    .param .{_param_type(p)} {function.symbols[p.name]}" for p in kernel.contract.params)
+    arrays = [(array.space == "local", _declare(array, function.symbols[array.name])) for array in kernel.arrays]
+    origin = f" from {place(kernel.span)}" if kernel.span.file else ""
+    lines = [
+        comment(f"{kernel.name}, emitted by certify{origin}"),
+        ".version 7.8",
+        f".target {kernel.target}",
+        ".address_size 64",
+        "",
+        *(line for local, line in arrays if not local),
+        f".visible .entry {entry_name(kernel)}(\n{params}\n)",
+        _block_directive(kernel),
+        "{",
+        *(f"    {line}" for local, line in arrays if local),
+        *function.text.declarations(),
+        "",
+        *function.text.lines,
+        "}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _param_type(param: Buffer | Scalar) -> str:
+    if isinstance(param, Buffer):
+        return "u64"
+    return type_name(param.type) if param.type.is_integer or param.type in (F32, F64) else f"b{param.type.bits}"
+
+
+def _block_directive(kernel: ir.Kernel) -> str:
+    """With it ptxas uses no more registers than let the block launch."""
+    try:
+        block = kernel.required_block or [evaluate(extent, {}) for extent in kernel.contract.block]
+    except (KeyError, ZeroDivisionError):
+        return f".maxntid {kernel.max_threads or TARGETS[kernel.target].threads}, 1, 1"
+    return f".reqntid {', '.join(map(str, block))}"
+
+
+def _check_static_shared(kernel: ir.Kernel) -> None:
+    total, limit = 0, TARGETS[kernel.target].shared
+    for array in kernel.arrays:
+        total += (array.size or 0) if array.space == "shared" else 0
+        if total > limit:
+            hint = "only dynamic shared memory may be larger"
+            raise InputError(f"static shared memory is limited to {limit} bytes, not {total}", array.span, hint)
+
+
+def _declare(array: ir.Array, symbol: str) -> str:
+    start = f".{array.space} .align {max(array.align, 16)} .b8 {symbol}"
+    if array.size is None:
+        return f".extern {start}[];"
+    data = f" = {{{', '.join(map(str, array.data))}}}" if array.data else ""
+    return fill(f"{start}[{max(array.size, 1)}]{data};", 116, subsequent_indent="    ", break_long_words=False)
+
+
+class _Function:
+    def __init__(self, kernel: ir.Kernel) -> None:
+        self.kernel = kernel
+        self.text = Text(kernel.target)
+        self.ops = Operations(self.text)
+        names = [*(param.name for param in kernel.contract.params), *(array.name for array in kernel.arrays)]
+        self.symbols = {name: self.text.unique(identifier(f"{kernel.name}_{name}")) for name in names}
+        self._registers: dict[ir.Reg, Value] = {}
+        self._params: dict[str, Value] = {}
+        self._jumped: set[str] = set()
+
+    def prologue(self) -> None:
+        operands = (operand for statement in ir.walk(self.kernel.body) for operand in ir.reads(statement))
+        used = {operand.name for operand in operands if isinstance(operand, ir.Param)}
+        for param in self.kernel.contract.params:
+            if param.name in used:
+                bits = 64 if isinstance(param, Buffer) else param.type.bits
+                self._params[param.name] = value = self.text.named(param.name, bits)
+                self.text.start(param.span)
+                self.text.write(f"ld.param.{_param_type(param)}", value, f"[{self.symbols[param.name]}]")
+        for array in self.kernel.arrays:
+            if array.name in used:
+                self._params[array.name] = value = self.text.named(array.name, 32 if array.space == "shared" else 64)
+                self.text.start(array.span)
+                self.text.write(f"mov.u{value.bits}", value, self.symbols[array.name])
+
+    def body(self, statements: Iterable[ir.Statement], labels: Mapping[str, str]) -> None:
+        for statement in statements:
+            self.text.start(statement.span)
+            guard = statement.guard
+            prefix = f"@{'!' if guard.negated else ''}{self._value(guard.reg).text}" if guard else ""
+            self._statement(statement, prefix, labels)
+
+    def _value(self, operand: ir.Operand) -> Value:
+        match operand:
+            case ir.Reg():
+                if operand not in self._registers:
+                    self._registers[operand] = self.text.named(operand.name, operand.bits)
+                return self._registers[operand]
+            case ir.Const():
+                return constant(operand.value, operand.bits)
+            case ir.Special():
+                value = self.text.compute("mov.u32", 32, f"%{operand.name}")
+            case ir.Window():
+                value = self.text.compute(f"cvta.{operand.space}.u64", 64, self.text.register(constant(0, 64)))
+            case ir.Param() if operand.name in self._params:
+                value = self._params[operand.name]
+            case _:
+                raise self.text.refusal(f"`{operand.name}` is no argument of the kernel", "make it a parameter")
+        return self.ops.resize(value, operand.bits, False)
+
+    def _statement(self, s: ir.Statement, guard: str, labels: Mapping[str, str]) -> None:
+        text, dsts = self.text, [self._value(reg) for reg in ir.writes(s)]
+        match s:
+            case ir.Assign(args=(ir.Special(bits=32, name=name),)) if s.op.name == "mov":
+                return text.write("mov.u32", dsts[0], f"%{name}", guard=guard)
+        args = [self._value(operand) for operand in ir.reads(s)]
+        match s:
+            case ir.Assign():
+                self.ops.assign(dsts[0], s.op, args, guard)
+            case ir.Load():
+                ptx_memory.load(self.ops, s, args[0], dsts, guard)
+            case ir.Store():
+                ptx_memory.store(self.ops, s, args[0], args[1:], guard)
+            case ir.Atomic():
+                ptx_memory.atomic(self.ops, s, args[0], dsts[0] if dsts else None, args[1:], guard)
+            case ir.Barrier():
+                # Not `bar`, which promises that the lanes of a warp arrive together.
+                if s.reduce:
+                    result = dsts[0] if dsts else text.temporary(32 if s.reduce == "popc" else 1)
+                    opcode = f"barrier.red.{s.reduce}.{'u32' if s.reduce == 'popc' else 'pred'}"
+                    text.write(opcode, result, "0", text.register(args[0]), guard=guard)
+                else:
+                    text.write("barrier.sync", "0", guard=guard)
+            case ir.WarpBarrier():
+                text.write("bar.warp.sync", *args, guard=guard)
+            case ir.Shuffle():
+                results = "|".join(dst.text for dst in dsts)
+                text.write(f"shfl.sync.{s.mode}.b32", results, text.register(args[0]), *args[1:], guard=guard)
+            case ir.Vote():
+                opcode = f"vote.sync.{s.mode}.{'b32' if s.mode == 'ballot' else 'pred'}"
+                text.write(opcode, dsts[0], text.register(args[0]), args[1], guard=guard)
+            case ir.ActiveMask():
+                text.write("activemask.b32", dsts[0], guard=guard)
+            case ir.Fence():
+                text.write("fence.sc.cta" if s.scope == "block" else "fence.sc.gpu", guard=guard)
+            case ir.Block() | ir.Loop():
+                self._nested(s, guard, labels)
+            case ir.Jump():
+                self._jump(labels[s.label], guard)
+            case ir.Exit():
+                text.write("ret", guard=guard)
+            case ir.Trap():
+                text.write("trap", guard=guard)
+            case ir.Unmodelled():
+                raise text.refusal(f"`{s.what}` is not modelled, so it cannot be emitted")
+            case _:
+                assert_never(s)
+
+    def _nested(self, s: ir.Block | ir.Loop, guard: str, labels: Mapping[str, str]) -> None:
+        end = self.text.new_label(f"{s.label or 'block'}_end")
+        if guard:
+            self._jump(end, ptx_memory.opposite(guard))
+        target = end
+        if isinstance(s, ir.Loop):
+            target = self.text.new_label(s.label or "loop")
+            self.text.label(target)
+        self.body(s.body, {**labels, s.label: target})
+        if end in self._jumped:
+            self.text.label(end)
+
+    def _jump(self, label: str, guard: str) -> None:
+        self._jumped.add(label)
+        self.text.write("bra", label, guard=guard)

@@ -1,0 +1,132 @@
+"""The text of a PTX function as it is written: its lines, registers and labels."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from textwrap import fill
+
+from certify.diagnostics.errors import InputError
+from certify.spec.span import NOWHERE, Span
+from certify.spec.types import Type
+
+_PREFIXES = {1: "%p", 8: "%rs", 16: "%rs", 32: "%r", 64: "%rd"}
+_COMMENT_COLUMN = 56
+_SINCE_SM_80 = re.compile(r"bf16|\.NaN|\.relu|f16x2\.f32|^(min|max).*f16")
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    """A register or a constant. Eight bits lie in a 16-bit register, whose upper half may hold anything."""
+
+    text: str
+    bits: int
+    known: int | None = None
+
+
+def constant(value: int, bits: int) -> Value:
+    value %= 1 << bits
+    return Value(str(value) if value <= 1 << 16 else f"0x{value:X}", bits, value)
+
+
+def identifier(name: str) -> str:
+    plain = re.sub(r"\W", "_", name, flags=re.ASCII)
+    return plain if re.match(r"[A-Za-z]|_\w", plain) else f"k_{plain}"
+
+
+def comment(text: str) -> str:
+    """ptxas refuses any character outside ASCII, even in a comment."""
+    return "// " + " ".join(text.split()).encode("ascii", "backslashreplace").decode().replace("\0", " ")
+
+
+def bit_type(bits: int) -> str:
+    """The type of the register that holds this many bits."""
+    return "pred" if bits == 1 else f"b{max(bits, 16)}"
+
+
+def type_name(type_: Type) -> str:
+    return f"s{type_.bits}" if type_.signed else type_.name
+
+
+def place(span: Span) -> str:
+    here = f"{PurePath(span.file).name}:{span.line}" if span.line else PurePath(span.file).name
+    return f"{here} via {place(span.via)}" if span.via else here
+
+
+class Text:
+    def __init__(self, target: str) -> None:
+        self.target = target
+        self.lines: list[str] = []
+        self._taken: set[str] = set()
+        self._declared: dict[str, list[str]] = {}
+        self._temporaries: dict[str, int] = {}
+        self._span, self._quoted = NOWHERE, False
+
+    def start(self, span: Span) -> None:
+        """The lines that follow come from here. The first of them quotes the source."""
+        self._quoted = self._quoted and (span.file, span.line) == (self._span.file, self._span.line)
+        self._span = span
+
+    def refusal(self, message: str, hint: str = "") -> InputError:
+        return InputError(message, self._span, hint)
+
+    def unique(self, wish: str) -> str:
+        name, count = wish, 1
+        while name in self._taken:
+            count += 1
+            name = f"{wish}_{count}"
+        self._taken.add(name)
+        return name
+
+    def named(self, name: str, bits: int) -> Value:
+        text = self.unique(f"{_PREFIXES[bits]}_{identifier('r' + name.lstrip('%'))[1:]}")
+        self._declared.setdefault(bit_type(bits), []).append(text)
+        return Value(text, bits)
+
+    def temporary(self, bits: int) -> Value:
+        declaration = f".{bit_type(bits)} {_PREFIXES[bits]}"
+        number = self._temporaries.get(declaration, 0)
+        self._temporaries[declaration] = number + 1
+        return Value(f"{_PREFIXES[bits]}{number}", bits)
+
+    def write(self, opcode: str, *operands: Value | str, guard: str = "") -> None:
+        if self.target < "sm_80" and _SINCE_SM_80.search(opcode):
+            raise self.refusal(f"{self.target} has no `{opcode}`", "it needs sm_80 or later")
+        listed = ", ".join(o.text if isinstance(o, Value) else o for o in operands)
+        self._line("    " + " ".join(filter(None, (guard, opcode, listed))) + ";")
+
+    def compute(self, opcode: str, bits: int, *operands: Value | str) -> Value:
+        result = self.temporary(bits)
+        self.write(opcode, result, *operands)
+        return result
+
+    def register(self, value: Value) -> Value:
+        """For the places where PTX takes no constant."""
+        return value if value.known is None else self.compute(f"mov.{bit_type(value.bits)}", value.bits, value)
+
+    def vector(self, values: Sequence[Value]) -> str:
+        names = ", ".join(self.register(value).text for value in values)
+        return f"{{{names}}}" if len(values) > 1 else names
+
+    def new_label(self, name: str) -> str:
+        return self.unique(f"$L_{identifier('L' + name.lstrip('$'))[1:]}")
+
+    def label(self, name: str) -> None:
+        self.lines.append(f"{name}:")
+
+    def declarations(self) -> list[str]:
+        named = [
+            fill(", ".join(names) + ";", 116, initial_indent=f"    .reg .{type_} ", subsequent_indent=" " * 8,
+                 break_long_words=False)
+            for type_, names in self._declared.items()
+        ]  # fmt: skip
+        return [*named, *(f"    .reg {start}<{count}>;" for start, count in self._temporaries.items())]
+
+    def _line(self, code: str) -> None:
+        if self._span.file:
+            note = place(self._span) + ("" if self._quoted else f" {self._span.text}")
+            code = f"{code:<{_COMMENT_COLUMN - 1}} {comment(note)}"
+        self._quoted = True
+        self.lines.append(code)
