@@ -1,0 +1,1 @@
+"""Launches kernels on the simulator or on a GPU. Private."""

@@ -1,0 +1,263 @@
+"""Checks the arguments of a launch against the contract, since a proof says nothing of any others."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify.diagnostics.errors import InputError
+from certify.diagnostics.verdicts import Triple
+from certify.spec.contract import Buffer, Contract, Scalar
+from certify.spec.evaluate import evaluate, layout
+from certify.spec.expr import Expr, Name, walk
+from certify.spec.floats import infinity, to_bits
+from certify.spec.ir import Kernel
+from certify.spec.targets import TARGETS
+from certify.spec.types import BF16, Type
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """A launch that the contract allows and the target can make."""
+
+    sizes: dict[str, int]
+    scalars: dict[str, int]
+    """The bit patterns of the float arguments."""
+    buffers: dict[str, Any]
+    """The NumPy or CuPy arrays that were given. `out` buffers may be missing, and null ones are."""
+    grid: Triple
+    block: Triple
+    shared: int
+
+
+def admit(kernel: Kernel, arguments: Mapping[str, Any]) -> Launch:
+    """Raises InputError at the first argument that the contract does not allow."""
+    contract = kernel.contract
+    names = dict.fromkeys([*contract.size_names, *contract.scalars, *contract.buffers])
+    for name in arguments:
+        if name not in names:
+            raise InputError(f"{kernel.name} has no argument `{name}`", hint=f"it takes {', '.join(names)}")
+    for name in names:
+        if name not in arguments and name not in contract.buffers:
+            raise InputError(f"{kernel.name} needs a value for `{name}`", contract.span)
+    check_sizes(contract, {name: arguments[name] for name in contract.size_names})
+    sizes = {name: int(arguments[name]) for name in contract.size_names}
+    scalars = {name: _float_bits(s, arguments[name]) for name, s in contract.scalars.items() if s.type.is_float}
+    buffers = {}
+    for name, buffer in contract.buffers.items():
+        array = arguments.get(name)
+        if not is_present(buffer, sizes):
+            if array is not None:
+                raise InputError(f"`{name}` is a null pointer at {_listed(sizes)}", buffer.span, "leave it out")
+        elif array is not None:
+            buffers[name] = _check_buffer(buffer, array, sizes)
+        elif buffer.direction == "out":
+            shape_at(buffer, sizes)
+        else:
+            raise InputError(f"{kernel.name} needs an array for `{name}`", buffer.span)
+    _check_disjoint(contract, buffers, sizes)
+    return Launch(sizes, scalars, buffers, *_configuration(kernel, sizes))
+
+
+def dtype_of(type_: Type) -> np.dtype[Any]:
+    """NumPy has no bf16, so those cells are their bit patterns."""
+    return np.dtype(np.uint16 if type_ == BF16 else f"{type_.name[0]}{type_.size}")
+
+
+def blank_byte(buffer: Buffer) -> int:
+    """What fills an `out` buffer that was not given: zeros if it is partly written, else NaNs that show a gap."""
+    return 0 if buffer.written else 0xFF
+
+
+def on_device(array: Any) -> bool:
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def is_present(buffer: Buffer, sizes: Mapping[str, int]) -> bool:
+    return buffer.present is None or bool(_evaluate(buffer.present, sizes))
+
+
+def shape_at(buffer: Buffer, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    for expr in (*buffer.shape, *(buffer.strides or ())):
+        if (value := _evaluate(expr, sizes)) < 0:
+            raise InputError(f"an extent or stride of `{buffer.name}` is {value} at {_listed(sizes)}", buffer.span)
+    return layout(buffer, sizes)[0]
+
+
+def footprint(buffer: Buffer, sizes: Mapping[str, int]) -> int:
+    """The bytes from a buffer's first cell to the end of its last."""
+    shape, strides = layout(buffer, sizes)
+    last = sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+    return (last + 1) * buffer.type.size if all(shape) else 0
+
+
+def value_range(buffer: Buffer, sizes: Mapping[str, int]) -> tuple[int, int]:
+    """The half-open range of an integer buffer's cells."""
+    least, beyond = buffer.type.least, buffer.type.greatest + 1
+    if buffer.values is None:
+        return least, beyond
+    return max(least, _evaluate(buffer.values[0], sizes)), min(beyond, _evaluate(buffer.values[1], sizes))
+
+
+def check_sizes(contract: Contract, sizes: Mapping[str, Any]) -> None:
+    """Some sizes may still be missing, and the conditions on those are left for later."""
+    for name, value in sizes.items():
+        scalar = contract.scalars.get(name)
+        if not isinstance(value, numbers.Integral):
+            raise InputError(f"`{name}` must be an integer, not {value!r}", scalar.span if scalar else contract.span)
+        if scalar and not scalar.type.least <= int(value) <= scalar.type.greatest:
+            raise InputError(f"{name}={value} does not fit the parameter's type, {scalar.type}", scalar.span)
+    for condition in contract.requires:
+        names = [node.name for node in walk(condition) if isinstance(node, Name)]
+        if set(names) <= set(sizes):
+            involved = {name: int(sizes[name]) for name in names}
+            if not _evaluate(condition, involved):
+                raise InputError(f"the contract does not allow {_listed(involved)}", condition.span)
+
+
+def check_rank(buffer: Buffer, array: Any) -> None:
+    if not isinstance(array, np.ndarray) and not (on_device(array) and hasattr(array, "get")):
+        raise InputError(f"`{buffer.name}` must be a NumPy or CuPy array, not {type(array).__name__}", buffer.span)
+    if array.ndim != len(buffer.shape):
+        message = f"`{buffer.name}` has {len(buffer.shape)} dimension(s), but the array's shape is {list(array.shape)}"
+        raise InputError(message, buffer.span)
+
+
+def _evaluate(expr: Expr, sizes: Mapping[str, int]) -> int:
+    try:
+        return evaluate(expr, sizes)
+    except ZeroDivisionError:
+        raise InputError(f"this divides by zero at {_listed(sizes)}", expr.span) from None
+
+
+def _listed(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in sizes.items()) or "any launch"
+
+
+def _at(sizes: Mapping[str, int]) -> str:
+    return f" at {_listed(sizes)}" if sizes else ""
+
+
+def _float_bits(scalar: Scalar, value: Any) -> int:
+    if not isinstance(value, numbers.Real):
+        raise InputError(f"`{scalar.name}` must be a number, not {value!r}", scalar.span)
+    number, type_ = float(value), scalar.type
+    sign = 1 << type_.bits - 1
+    if math.isnan(number):
+        return sign - 1
+    magnitude = infinity(type_) if math.isinf(number) else to_bits(Fraction(abs(number)), type_)
+    return magnitude | (sign if math.copysign(1, number) < 0 else 0)
+
+
+def _check_buffer(buffer: Buffer, array: Any, sizes: Mapping[str, int]) -> Any:
+    check_rank(buffer, array)
+    name, dtype, shape = buffer.name, dtype_of(buffer.type), shape_at(buffer, sizes)
+    if buffer.type == BF16 and array.dtype.name in ("bfloat16", "void16"):
+        array = array.view(dtype)
+    if array.dtype.newbyteorder("=") != dtype:
+        hint = "give its bit patterns as uint16" if buffer.type == BF16 else f"convert it with .astype('{dtype}')"
+        raise InputError(f"`{name}` holds {buffer.type}, but the array holds {array.dtype}", buffer.span, hint)
+    if array.shape != shape:
+        message = f"`{name}` has the shape {list(shape)}{_at(sizes)}, but the array's is {list(array.shape)}"
+        raise InputError(message, buffer.span)
+    if on_device(array):
+        _check_placement(buffer, array, sizes)
+    else:
+        array = array.astype(dtype, copy=False)
+        _check_repeats(buffer, array, sizes)
+    if array.size and (buffer.values or buffer.distinct or buffer.zeroed):
+        _check_cells(buffer, array.get() if on_device(array) else array, sizes)
+    return array
+
+
+def _check_placement(buffer: Buffer, array: Any, sizes: Mapping[str, int]) -> None:
+    """An array on the GPU is used where it lies. One on the host is copied to where the contract wants it."""
+    shape, strides = layout(buffer, sizes)
+    actual = [stride / array.itemsize for stride in array.strides]
+    if array.size and any(n > 1 and a != s for n, a, s in zip(shape, actual, strides, strict=True)):
+        shown = ", ".join(f"{stride:.15g}" for stride in actual)
+        message = f"`{buffer.name}` has the strides {list(strides)}, in elements, but the array's are [{shown}]"
+        raise InputError(message, buffer.span, "" if buffer.strides else "copy it with cupy.ascontiguousarray")
+    address = array.data.ptr
+    if address % buffer.align:
+        message = f"`{buffer.name}` must be aligned to {buffer.align} bytes, but the array is to {address & -address}"
+        raise InputError(message, buffer.span, "copy it, or prove the kernel with a smaller `align`")
+
+
+def _check_repeats(buffer: Buffer, array: Array, sizes: Mapping[str, int]) -> None:
+    """Where a view's strides put two cells at one address, they cannot differ."""
+    if buffer.strides is None or buffer.direction == "out" or not array.size:
+        return
+    memory = np.empty(footprint(buffer, sizes), np.uint8)
+    view = strided(buffer, memory, sizes)
+    view[...] = array
+    if view.tobytes() != array.tobytes():
+        message = f"the strides of `{buffer.name}` put cells at one address{_at(sizes)}, but the array's differ"
+        raise InputError(message, buffer.span)
+
+
+def strided(buffer: Buffer, memory: Array, sizes: Mapping[str, int]) -> Array:
+    """The cells of a buffer within its `footprint` of bytes."""
+    shape, strides = layout(buffer, sizes)
+    return np.ndarray(shape, dtype_of(buffer.type), memory, strides=[s * buffer.type.size for s in strides])
+
+
+def _check_cells(buffer: Buffer, array: Array, sizes: Mapping[str, int]) -> None:
+    def cell(position: Any) -> str:
+        return f"{buffer.name}{[int(i) for i in np.unravel_index(position, array.shape)]}"
+
+    cells = array.reshape(-1)
+    if buffer.zeroed and (wrong := np.flatnonzero(cells.view(f"u{cells.itemsize}"))).size:
+        raise InputError(f"`{buffer.name}` must be zeroed, but {cell(wrong[0])} is {cells[wrong[0]]}", buffer.span)
+    if buffer.values:
+        least, beyond = value_range(buffer, sizes)
+        if (wrong := np.flatnonzero((cells < least) | (cells >= beyond))).size:
+            message = f"{cell(wrong[0])} is {cells[wrong[0]]}, outside the contract's {least}..{beyond}"
+            raise InputError(message, buffer.span, "the range leaves out its upper end")
+    if buffer.distinct:
+        order = np.argsort(cells, kind="stable")
+        if (wrong := np.flatnonzero(cells[order[1:]] == cells[order[:-1]])).size:
+            first, second = order[wrong[0]], order[wrong[0] + 1]
+            message = f"`{buffer.name}` must be distinct, but {cell(first)} and {cell(second)} are both {cells[first]}"
+            raise InputError(message, buffer.span)
+
+
+def _check_disjoint(contract: Contract, arrays: Mapping[str, Any], sizes: Mapping[str, int]) -> None:
+    placed = [contract.buffers[name] for name, array in arrays.items() if on_device(array) and array.size]
+    for a, b in combinations(placed, 2):
+        distance = arrays[b.name].data.ptr - arrays[a.name].data.ptr
+        if -footprint(b, sizes) < distance < footprint(a, sizes) and not a.direction == b.direction == "in":
+            raise InputError(f"the arrays for `{a.name}` and `{b.name}` overlap", b.span, "copy one of them")
+
+
+def _configuration(kernel: Kernel, sizes: Mapping[str, int]) -> tuple[Triple, Triple, int]:
+    contract, target = kernel.contract, TARGETS[kernel.target]
+
+    def within(what: str, value: int, least: int, most: int, expr: Expr) -> int:
+        if not least <= value <= most:
+            message = f"{what} is {value}{_at(sizes)}, but it must be from {least} to {most} on {target.name}"
+            raise InputError(message, expr.span if expr.span.file else contract.span)
+        return value
+
+    def triple(what: str, extents: tuple[Expr, Expr, Expr], limits: Triple) -> Triple:
+        axes = zip("xyz", extents, limits, strict=True)
+        x, y, z = (within(f"{what}.{axis}", _evaluate(e, sizes), 1, most, e) for axis, e, most in axes)
+        return x, y, z
+
+    grid, block = triple("grid", contract.grid, target.grid), triple("block", contract.block, target.block)
+    within("the number of threads", math.prod(block), 1, kernel.max_threads or target.threads, contract.block[0])
+    if kernel.required_block not in (None, block):
+        raise InputError(f"the kernel wants a block of {kernel.required_block}, not {block}", contract.block[0].span)
+    static = sum(array.size or 0 for array in kernel.arrays if array.space == "shared")
+    room = max((target.large_shared if contract.large_shared else target.shared) - static, 0)
+    return grid, block, within("dynamic shared memory", _evaluate(contract.shared, sizes), 0, room, contract.shared)

@@ -1,0 +1,90 @@
+"""Completes the arguments of a launch: sizes from the shapes of arrays, and seeded random inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from certify.diagnostics.errors import InputError
+from certify.runtime.admission import Array, check_rank, check_sizes, dtype_of, is_present, shape_at, value_range
+from certify.spec.contract import Buffer, Contract
+from certify.spec.evaluate import evaluate
+from certify.spec.expr import Expr, Name, walk
+from certify.spec.types import BF16
+
+
+def infer_sizes(contract: Contract, given: Mapping[str, Any]) -> dict[str, int]:
+    """The sizes that are given, and those that the shapes of the given arrays settle."""
+    sizes = {name: given[name] for name in contract.size_names if name in given}
+    check_sizes(contract, sizes)
+    sizes = {name: int(value) for name, value in sizes.items()}
+    extents: list[tuple[Expr, int]] = []
+    for name, buffer in contract.buffers.items():
+        if given.get(name) is not None:
+            check_rank(buffer, given[name])
+            extents += zip(buffer.shape, given[name].shape, strict=True)
+    while found := next(filter(None, (_solve(extent, actual, sizes) for extent, actual in extents)), None):
+        sizes |= found
+    check_sizes(contract, sizes)
+    return sizes
+
+
+def random_arguments(
+    contract: Contract, sizes: Mapping[str, int], given: Mapping[str, Any], seed: int
+) -> dict[str, Any]:
+    """`given` and `sizes`, with something that the contract allows for every other input."""
+    check_sizes(contract, sizes)
+    arguments = {**given, **sizes}
+    for position, (name, param) in enumerate((contract.scalars | contract.buffers).items()):
+        random = np.random.default_rng([seed, position])
+        if name in arguments:
+            continue
+        if not isinstance(param, Buffer):
+            arguments[name] = int(random.integers(64, 192)) / 128  # Exact in every float type.
+        elif param.direction != "out" and is_present(param, sizes):
+            shape = shape_at(param, sizes)
+            try:
+                arguments[name] = _random_cells(param, math.prod(shape), sizes, random).reshape(shape)
+            except (MemoryError, OverflowError, ValueError):
+                message = f"`{name}`, a {param.type}{list(shape)}, does not fit in this machine's memory"
+                raise InputError(message, param.span, "choose smaller sizes") from None
+    return arguments
+
+
+def _solve(extent: Expr, actual: int, sizes: Mapping[str, int]) -> dict[str, int]:
+    """The value of the one unknown size of an extent, where the extent grows evenly with it."""
+    unknown = {node.name for node in walk(extent) if isinstance(node, Name)} - set(sizes)
+    if len(unknown) != 1:
+        return {}
+    (name,) = unknown
+
+    def at(value: int) -> int:
+        return evaluate(extent, {**sizes, name: value})
+
+    try:
+        value = (actual - at(0)) // (at(1) - at(0))
+        return {name: value} if at(value - 1) != at(value) == actual != at(value + 1) else {}
+    except ZeroDivisionError:
+        return {}
+
+
+def _random_cells(buffer: Buffer, count: int, sizes: Mapping[str, int], random: np.random.Generator) -> Array:
+    dtype = dtype_of(buffer.type)
+    if buffer.zeroed or not count:
+        return np.zeros(count, dtype)
+    if buffer.type == BF16:
+        return (random.standard_normal(count, np.float32).view(np.uint32) >> 16).astype(dtype)
+    if buffer.type.is_float:
+        return random.standard_normal(count, np.float64 if buffer.type.bits == 64 else np.float32).astype(dtype)
+    least, beyond = value_range(buffer, sizes)
+    if beyond - least < (count if buffer.distinct else 1):
+        wanted = f"{count} distinct values" if buffer.distinct else "values"
+        raise InputError(f"`{buffer.name}` cannot hold {wanted} in {least}..{beyond}", buffer.span)
+    if not buffer.distinct:
+        cells: Array = random.integers(least, beyond, count, dtype)
+        return cells
+    offsets = random.choice(min(beyond - least, 1 << 62), count, replace=False)
+    return (offsets.astype(np.uint64) + np.uint64(least % (1 << 64))).astype(dtype)

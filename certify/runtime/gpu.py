@@ -1,0 +1,119 @@
+"""Loads a kernel's PTX through CuPy, places its buffers on the GPU and launches it."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+
+from certify.diagnostics.errors import InputError
+from certify.emit.ptx import emit_ptx, entry_name
+from certify.runtime.admission import Array, Launch, blank_byte, footprint, is_present, on_device, strided
+from certify.runtime.device import capability, gpu_arch, gpu_name, target_capability
+from certify.spec.contract import Buffer
+from certify.spec.ir import Kernel
+
+DRIVER_ERRORS = (cupy.cuda.driver.CUDADriverError, cupy.cuda.runtime.CUDARuntimeError)
+_ALLOCATOR_ALIGNMENT = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    """A launch with everything in place, which can be started any number of times."""
+
+    kernel: Kernel
+    launch: Launch
+    function: Any
+    params: tuple[Any, ...]
+    memory: Mapping[str, Any]
+    """By buffer, the caller's own CuPy array, or the bytes allocated for it."""
+
+    def start(self) -> None:
+        """Queues the kernel on the current stream."""
+        self.function(self.launch.grid, self.launch.block, self.params, shared_mem=self.launch.shared)
+
+    def finish(self) -> dict[str, Any]:
+        """Waits for the kernel. An output is the CuPy array that was given for it, or else a new NumPy array."""
+        cupy.cuda.get_current_stream().synchronize()
+        buffers = (self.kernel.contract.buffers[name] for name in self.memory)
+        return {buffer.name: self._output(buffer) for buffer in buffers if buffer.direction != "in"}
+
+    def _output(self, buffer: Buffer) -> Any:
+        memory = self.memory[buffer.name]
+        if memory is self.launch.buffers.get(buffer.name):
+            return memory
+        return np.ascontiguousarray(strided(buffer, memory.get(), self.launch.sizes))
+
+
+def prepare(kernel: Kernel, launch: Launch) -> Prepared:
+    if target_capability(kernel.target) > capability():
+        raise InputError(f"the {gpu_name()} cannot run code for {kernel.target}", hint=f"its target is {gpu_arch()}")
+    with _refusals(kernel):
+        function = _module(emit_ptx(kernel)).get_function(entry_name(kernel))
+        if kernel.contract.large_shared:
+            function.max_dynamic_shared_size_bytes = launch.shared
+        buffers = [buffer for buffer in kernel.contract.buffers.values() if is_present(buffer, launch.sizes)]
+        memory = {buffer.name: _place(buffer, launch) for buffer in buffers}
+    bits = launch.sizes | launch.scalars | {name: array.data.ptr for name, array in memory.items()}
+    widths = [(p.name, 8 if isinstance(p, Buffer) else p.type.size) for p in kernel.contract.params]
+    params = tuple(_by_value(_bytes(bits.get(name, 0), size)) for name, size in widths)
+    return Prepared(kernel, launch, function, params, memory)
+
+
+@contextmanager
+def _refusals(kernel: Kernel) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise InputError(f"the buffers do not fit in the memory of the {gpu_name()}", kernel.span) from None
+    except DRIVER_ERRORS as error:
+        raise InputError(f"the GPU's driver refused {kernel.name}: {error}", kernel.span) from None
+
+
+@lru_cache(maxsize=32)
+def _module(ptx: str) -> Any:
+    """CuPy takes PTX only from a file, and knows a module by its path, so each gets a new one."""
+    with tempfile.TemporaryDirectory(prefix="certify-") as folder:
+        path = Path(folder, "kernel.ptx")
+        path.write_text(ptx, encoding="ascii", errors="replace")
+        module = cupy.RawModule(path=str(path))
+        module.compile()
+    return module
+
+
+def _place(buffer: Buffer, launch: Launch) -> Any:
+    given = launch.buffers.get(buffer.name)
+    if on_device(given):
+        return given
+    size = footprint(buffer, launch.sizes)
+    padded = cupy.empty(max(size + max(buffer.align - _ALLOCATOR_ALIGNMENT, 0), 1), np.uint8)
+    memory = cupy.ndarray((size,), np.uint8, padded.data + -padded.data.ptr % buffer.align)
+    if given is None:
+        memory.data.memset_async(blank_byte(buffer), size, cupy.cuda.get_current_stream())
+    elif size:
+        memory.set(_image(buffer, given, launch.sizes))
+    return memory
+
+
+def _image(buffer: Buffer, cells: Array, sizes: Mapping[str, int]) -> Array:
+    if buffer.strides is None:
+        return np.ascontiguousarray(cells).reshape(-1).view(np.uint8)
+    image = np.full(footprint(buffer, sizes), 0xFF, np.uint8)
+    strided(buffer, image, sizes)[...] = cells
+    return image
+
+
+def _bytes(value: int, size: int) -> bytes:
+    return (value % (1 << 8 * size)).to_bytes(size, "little")
+
+
+def _by_value(data: bytes) -> Array:
+    """CuPy passes an array of one element as its bytes."""
+    return np.frombuffer(data, np.dtype([("bytes", np.uint8, (len(data),))])).copy()
