@@ -254,6 +254,28 @@ class Array:
     span: Span = NOWHERE
 
 
+@dataclass(frozen=True, slots=True)
+class Argument:
+    """One argument of a PTX entry: `size` bytes, with each named parameter of the contract at its byte offset.
+
+    A struct holds several, and an argument that the contract leaves out holds none. Other bytes may be anything.
+    """
+
+    size: int
+    fields: tuple[tuple[str, int], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Native:
+    """The PTX that a kernel was read from, so that what is launched is what was proved."""
+
+    text: str
+    entry: str
+    arguments: tuple[Argument, ...]
+    variables: tuple[tuple[str, str], ...] = ()
+    """The parameters of the contract that are no argument but a variable of the module, each with its symbol."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Kernel:
     name: str
@@ -270,6 +292,7 @@ class Kernel:
     assumptions: tuple[str, ...] = ()
     """The conventions that the front end relied on."""
     span: Span = NOWHERE
+    native: Native | None = None
 
 
 def walk(body: Iterable[Statement]) -> Iterator[Statement]:
