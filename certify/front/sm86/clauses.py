@@ -1,0 +1,262 @@
+"""Reads the clauses of a kernel: its contract, its shared arrays and its settings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any, cast
+
+from certify.diagnostics.errors import InputError
+from certify.front.elaborate import Term, check_contract
+from certify.front.inference import FUNCTIONS, Inference, constant, is_storable
+from certify.front.sm86.builder import Shared
+from certify.front.sm86.constants import OPERATORS
+from certify.front.sm86.expand import DIRECTIVES, PARAMETERS
+from certify.front.sm86.syntax import (
+    Form,
+    Node,
+    Number,
+    Symbol,
+    arguments,
+    head,
+    identifier,
+    integer_of,
+    name_of,
+    quote,
+    word,
+)
+from certify.front.source import suggest, type_named
+from certify.spec import expr
+from certify.spec.contract import Buffer, Cells, Contract, Formula, Scalar
+from certify.spec.ir import Array
+from certify.spec.targets import DEFAULT_TARGET, TARGETS
+from certify.spec.types import Type
+
+_CONTRACT = ("grid", "block", *PARAMETERS, "scalar", "size", "requires", "ensures", "term", "large-shared")
+_ONCE = ("grid", "block", "program", "schedule", "target", "large-shared")
+_CLAUSES = (*_CONTRACT, "shared", "schedule", "target", "program")
+_FLAGS = ("distinct", "zeroed", "rewrite")
+_ATTRIBUTES = (*_FLAGS, "strides", "align", "values", "written", "present")
+
+
+@dataclass
+class Clauses:
+    """The clauses of one kernel, by their heads."""
+
+    kernel: Form
+    forms: list[Form] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for form in self.kernel.args[1:]:
+            assert isinstance(form, Form)
+            if form.head not in _CLAUSES:
+                hint = suggest(form.head, [*_CLAUSES, *DIRECTIVES]) or "instructions go inside `(program ...)`"
+                raise InputError(f"{quote(form.items[0])} is not a clause of a kernel", form.span, hint)
+            if form.head in _ONCE and self.all(form.head):
+                raise InputError(f"the kernel has a second `{form.head}`", form.span)
+            self.forms.append(form)
+
+    def all(self, *heads: str) -> list[Form]:
+        return [form for form in self.forms if form.head in heads]
+
+    def required(self, clause: str, usage: str) -> Form:
+        if not self.all(clause):
+            raise InputError(f"the kernel has no `{clause}`", self.kernel.span, f"add {usage}")
+        return self.all(clause)[0]
+
+    def choice(self, clause: str, choices: Collection[str], usual: str) -> str:
+        for form in self.all(clause):
+            (node,) = arguments(form, f"({clause} {usual})", 1, 1)
+            if word(node) not in choices:
+                raise InputError(f"{quote(node)} is not a {clause}", node.span, f"write one of {', '.join(choices)}")
+            return word(node)
+        return usual
+
+    @property
+    def has_contract(self) -> bool:
+        return bool(self.all(*_CONTRACT))
+
+    @property
+    def manual(self) -> bool:
+        return self.choice("schedule", ("auto", "manual"), "auto") == "manual"
+
+    @property
+    def target(self) -> str:
+        return self.choice("target", TARGETS, DEFAULT_TARGET)
+
+
+def read_contract(clauses: Clauses) -> Contract:
+    buffers = [form.args[0].text for form in clauses.all(*PARAMETERS) if form.args and isinstance(form.args[0], Symbol)]
+    params: list[Buffer | Scalar] = []
+    for form in clauses.all(*PARAMETERS, "scalar"):
+        params += _scalars(form) if form.head == "scalar" else [_buffer(form, buffers)]
+    raw = Contract(
+        grid=_launch(clauses.required("grid", "(grid x [y] [z])"), buffers),
+        block=_launch(clauses.required("block", "(block x [y] [z])"), buffers),
+        params=tuple(params),
+        sizes=tuple(identifier(n, "a size") for f in clauses.all("size") for n in arguments(f, "(size name ...)", 1)),
+        requires=tuple(
+            expression(node, buffers)
+            for form in clauses.all("requires")
+            for node in arguments(form, "(requires condition ...)", 1)
+        ),
+        ensures=tuple(_formula(form, buffers) for form in clauses.all("ensures")),
+        large_shared=any(not arguments(form, "(large-shared)", 0, 0) for form in clauses.all("large-shared")),
+        span=clauses.kernel.span,
+    )
+    return check_contract(raw, [_term(form, buffers) for form in clauses.all("term")])
+
+
+def expression(node: Node, buffers: Collection[str]) -> expr.Expr:
+    """An expression of a contract, yet to be typed."""
+    span = node.span
+    match node:
+        case Number(minus_zero=True):
+            return expr.Call("neg", (expr.Number(node.value, span=span),), span=span)
+        case Number():
+            return expr.Number(node.value, span=span)
+        case Symbol():
+            return expr.Name(node.text, span=span)
+        case Form(items=(Symbol(text=name), *rest)):
+            op = node.head if node.head in FUNCTIONS else name
+            if op in ("sum", "maximum") and name not in buffers:
+                index, extent, term = arguments(node, f"({op} k count term)", 3, 3)
+                parts = expression(extent, buffers), expression(term, buffers)
+                return expr.Reduce(cast(Any, op), identifier(index, "an index"), *parts, span=span)
+            args = tuple(expression(arg, buffers) for arg in rest)
+            if name in buffers:
+                return expr.Element(name, args, span=span)
+            if op in OPERATORS and op not in FUNCTIONS:
+                raise InputError(f"`{op}` is for constants here", span, "a contract has `*`, `/` and `%` for sizes")
+            if op == "-" and len(args) > 2:
+                return reduce(lambda a, b: expr.Call("-", (a, b), span=span), args)
+            return expr.Call("neg" if op == "-" and len(args) == 1 else op, args, span=span)
+    hint = "an operator comes first, as in `(* 2 n)`"
+    raise InputError(f"expected an expression, not {quote(node)}", span, hint)
+
+
+def _launch(form: Form, buffers: Collection[str]) -> tuple[expr.Expr, expr.Expr, expr.Expr]:
+    axes = [expression(node, buffers) for node in arguments(form, f"({form.head} x [y] [z])", 1, 3)]
+    x, y, z, *_ = *axes, expr.Number(1, span=form.span), expr.Number(1, span=form.span)
+    return x, y, z
+
+
+def _type(node: Node) -> Type:
+    return type_named(name_of(node, "a type"), node.span)
+
+
+def _scalars(form: Form) -> list[Scalar]:
+    type_, *names = arguments(form, "(scalar TYPE name ...)", 2)
+    return [Scalar(identifier(name, "a parameter"), _type(type_), name.span) for name in names]
+
+
+def _layout(node: Node, buffers: Collection[str]) -> tuple[Type, tuple[expr.Expr, ...]]:
+    if not (isinstance(node, Form) and len(node.items) > 1):
+        raise InputError("expected a type and a shape", node.span, "write them as in `(f32 rows 64)`")
+    return _type(node.items[0]), tuple(expression(extent, buffers) for extent in node.args)
+
+
+def _attributes(nodes: Sequence[Node], allowed: Collection[str]) -> dict[str, Form]:
+    """Each attribute as a form; one without operands needs no parentheses."""
+    found: dict[str, Form] = {}
+    for node in nodes:
+        form = node if isinstance(node, Form) else Form((node,), node.span)
+        if form.head not in allowed:
+            hint = suggest(form.head, allowed) or f"the attributes are {', '.join(allowed)}"
+            raise InputError(f"{quote(node)} is not an attribute here", node.span, hint)
+        if form.head in found:
+            raise InputError(f"`{form.head}` is given twice", node.span)
+        if form.head in (*_FLAGS, "dynamic"):
+            arguments(form, form.head, 0, 0)
+        found[form.head] = form
+    return found
+
+
+def _alignment(form: Form) -> int:
+    value = integer_of(arguments(form, "(align bytes)", 1, 1)[0], "an alignment", 1, 1 << 30)
+    if value.bit_count() != 1:
+        raise InputError(f"`align` needs a power of two, not {value}", form.span)
+    return value
+
+
+def _buffer(form: Form, buffers: Collection[str]) -> Buffer:
+    name, layout, *rest = arguments(form, f"({form.head} name (TYPE extent ...) attribute ...)", 2)
+    changes: dict[str, Any] = {}
+    for key, attribute in _attributes(rest, _ATTRIBUTES).items():
+        match key:
+            case "align":
+                changes[key] = _alignment(attribute)
+            case "strides":
+                changes[key] = tuple(expression(node, buffers) for node in attribute.args)
+            case "values":
+                changes[key] = tuple(expression(n, buffers) for n in arguments(attribute, "(values low high)", 2, 2))
+            case "present":
+                changes[key] = expression(arguments(attribute, "(present condition)", 1, 1)[0], buffers)
+            case "written":
+                indices, condition = arguments(attribute, "(written (i ...) condition)", 2, 2)
+                names = indices.items if isinstance(indices, Form) else (indices,)
+                changes[key] = Cells(_indices(names), expression(condition, buffers))
+            case _:
+                changes[key] = True
+    direction = cast(Any, form.head)
+    return Buffer(identifier(name, "a buffer"), direction, *_layout(layout, buffers), span=form.span, **changes)
+
+
+def _indices(nodes: Sequence[Node]) -> tuple[str, ...]:
+    return tuple(identifier(node, "an index") for node in nodes)
+
+
+def _formula(form: Form, buffers: Collection[str]) -> Formula:
+    usage = "(ensures (buffer i ...) [~=] value [(where condition)])"
+    cell, *rest = arguments(form, usage, 2, 4)
+    relation = word(rest.pop(0)) if word(rest[0]) in ("=", "~=") else "="
+    last = rest.pop() if rest and head(rest[-1]) == "where" else None
+    if not (isinstance(cell, Form) and cell.items and len(rest) == 1):
+        raise InputError("expected a cell of a buffer, and its value", form.span, f"write {usage}")
+    where = expression(arguments(last, "(where condition)", 1, 1)[0], buffers) if isinstance(last, Form) else None
+    name, value = identifier(cell.items[0], "a buffer"), expression(rest[0], buffers)
+    return Formula(name, _indices(cell.args), value, relation == "~=", where, form.span)
+
+
+def _term(form: Form, buffers: Collection[str]) -> Term:
+    signature, body = arguments(form, "(term name value) or (term (name i ...) value)", 2, 2)
+    name, *params = signature.items if isinstance(signature, Form) and signature.items else (signature,)
+    return Term(name_of(name, "a term"), _indices(params), expression(body, buffers), form.span)
+
+
+def read_shared(clauses: Clauses, contract: Contract) -> tuple[Contract, tuple[Array, ...], dict[str, Shared]]:
+    """The shared arrays, and the contract with the bytes of the dynamic one."""
+    arrays: list[Array] = []
+    shapes: dict[str, Shared] = {}
+    for form in clauses.all("shared"):
+        node, layout, *rest = arguments(form, "(shared name (TYPE extent ...) [dynamic] [(align bytes)])", 2)
+        name, attributes = identifier(node, "a shared array"), _attributes(rest, ("dynamic", "align"))
+        if name in (*shapes, *contract.sizes, *contract.buffers, *contract.scalars):
+            raise InputError(f"`{name}` is declared twice", node.span)
+        type_, raw = _layout(layout, ())
+        if not is_storable(type_):
+            raise InputError(
+                f"an array cannot have the type {type_}", layout.span, f"declare it as {type_.half or 'u8'}"
+            )
+        extents = [Inference("a shape", contract.size_names).integer(extent) for extent in raw]
+        shape = tuple(map(constant, extents))
+        if any(extent is not None and extent < 1 for extent in shape):
+            raise InputError("an extent must be at least 1", layout.span)
+        size = None
+        if "dynamic" in attributes:
+            if any(array.size is None for array in arrays):
+                raise InputError("a kernel has one dynamic shared array at most", form.span, "split one with `at`")
+            bytes_: expr.Expr = expr.Number(type_.size, span=form.span)
+            contract = replace(
+                contract, shared=reduce(lambda a, b: expr.Call("*", (a, b), span=form.span), extents, bytes_)
+            )
+        elif None in shape:
+            raise InputError("the shape of a static shared array must be constant", layout.span, "add `dynamic`")
+        else:
+            size = type_.size * math.prod(extent or 0 for extent in shape)
+        align = max(_alignment(attributes["align"]), 16) if "align" in attributes else 16
+        arrays.append(Array(name, "shared", size, align, type_, span=form.span))
+        shapes[name] = Shared(type_, shape)
+    return contract, tuple(arrays), shapes

@@ -1,0 +1,158 @@
+"""Reads operands: registers, parameters, special registers, literals, and expressions over them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from certify.diagnostics.errors import InputError
+from certify.front.sm86.builder import Builder, Input, Literal, Result, Value, coerce, declared, mismatch, single
+from certify.front.sm86.constants import OPERATORS, check_operands
+from certify.front.sm86.operations import convert, operate, scale
+from certify.front.sm86.syntax import Form, Kind, Named, Node, Number, Pointer, Symbol, arguments, head, quote, word
+from certify.front.source import find_type, suggest
+from certify.spec.contract import Buffer
+from certify.spec.ir import Const, Guard, Operand, Param, Reg, Special
+from certify.spec.ops import Op
+from certify.spec.types import I32, PRED, Type
+
+_VECTORS = {"tid": "threadidx", "ntid": "blockdim", "ctaid": "blockidx", "nctaid": "griddim"}
+_SPECIALS = {"laneid": "laneid"} | {
+    f"{spelling}.{axis}": f"{name}.{axis}"
+    for name, cuda in _VECTORS.items()
+    for spelling in (name, cuda)
+    for axis in "xyz"
+}
+
+# The rule of each operator for integers, and for floats.
+_BINARY = {
+    "+": ("IADD", "FADD"), "-": ("ISUB", "FSUB"), "*": ("IMUL", "FMUL"), "min": ("IMIN", "FMIN"),
+    "max": ("IMAX", "FMAX"), "<<": ("SHL", "SHL"), ">>": ("SHR", "SHR"), "&": ("AND", "AND"), "|": ("OR", "OR"),
+    "^": ("XOR", "XOR"), "and": ("AND", "AND"), "or": ("OR", "OR"),
+}  # fmt: skip
+_UNARY = {"-": ("INEG", "FNEG"), "abs": ("IABS", "FABS"), "~": ("NOT", "NOT"), "not": ("NOT", "NOT")}
+_COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
+
+
+def read(builder: Builder, node: Node) -> Input:
+    match node:
+        case Number():
+            return Literal(node)
+        case Named():
+            reg = single(node)
+            builder.registers.read_named(node)
+            return Value(reg, node.kind, node)
+        case Symbol():
+            return _symbol(builder, node)
+        case Form() if node.head:
+            return builder.temporary(_expression(builder, node), node)
+    raise InputError(f"expected an operand, not {quote(node)}", node.span)
+
+
+def read_as(builder: Builder, node: Node, kind: Kind) -> Operand:
+    return coerce(read(builder, node), kind)
+
+
+def compute(builder: Builder, node: Node, target: Node) -> Result:
+    """The last operation of an operand, so that it can write its target directly."""
+    if isinstance(node, Form) and node.head:
+        return _expression(builder, node)
+    return operate(builder, "MOV", [read(builder, node)], node, target=declared(target))
+
+
+def guard(builder: Builder, node: Node, negated: bool = False) -> Guard:
+    if isinstance(node, Form) and head(node) == "not" and len(node.args) == 1:
+        return guard(builder, node.args[0], not negated)
+    operand = read_as(builder, node, PRED)
+    if not isinstance(operand, Reg):
+        operand = builder.temporary(Result(Op("mov", PRED), (operand,), PRED), node).operand
+    assert isinstance(operand, Reg)
+    return Guard(operand, negated)
+
+
+def _symbol(builder: Builder, node: Symbol) -> Input:
+    name, lower = node.text, word(node)
+    for param in builder.contract.params:
+        if param.name == name:
+            kind: Kind = Pointer("global", param.type) if isinstance(param, Buffer) else param.type
+            return Value(Param(name, kind.bits), kind, node)
+    if name in builder.shared:
+        return Value(Param(name, 32), Pointer("shared", builder.shared[name].element), node)
+    if builder.is_numbered(node):
+        return Value(*builder.registers.read(node), node)
+    if special := _SPECIALS.get(lower.removeprefix("%").removeprefix("sr_")):
+        return Value(Special(special), I32, node, either_sign=True)
+    if lower in ("rz", "inf", "-inf", "nan"):
+        return Literal(node)
+    if lower == "pt":
+        return Value(Const(1, 1), PRED, node)
+    raise builder.unknown(node, _SPECIALS)
+
+
+def _expression(builder: Builder, form: Form) -> Result:
+    op = form.head
+    if op == "at":
+        return _at(builder, form)
+    if type_ := find_type(op):
+        (value,) = arguments(form, f"({op} a)", 1, 1)
+        return convert(read(builder, value), type_)
+    if op not in OPERATORS:
+        hint = suggest(op, [*OPERATORS, "at", "slice", *builder.registers.named])
+        if quote(form.items[0]).strip("`") in builder.names:
+            hint = "`(Load d (at buffer index))` reads an element"
+        raise InputError(
+            f"{quote(form.items[0])} is not an operator, a macro or an array of registers", form.span, hint
+        )
+    check_operands(form)
+    inputs = [read(builder, arg) for arg in form.args]
+    floats = any(isinstance(v, Value) and isinstance(v.kind, Type) and v.kind.is_float for v in inputs)
+    stated = PRED if op in ("and", "or", "not") else None
+    if op == "if":
+        return operate(builder, "SEL", [*inputs[1:], inputs[0]], form)
+    if op in _COMPARISONS:
+        mode = "neu" if floats and op == "!=" else _COMPARISONS[op]
+        links = [operate(builder, "FSETP" if floats else "ISETP", pair, form, [mode]) for pair in pairwise(inputs)]
+        if len(links) == 1:
+            return links[0]
+        return _chain(builder, "AND", [builder.temporary(link, form) for link in links], form, PRED)
+    if len(inputs) == 1 and op in _UNARY:
+        return operate(builder, _UNARY[op][floats], inputs, form, stated=stated)
+    if op in _BINARY:
+        return _chain(builder, _BINARY[op][floats], inputs, form, stated)
+    hint = "`IDIV`, `IREM` and `FDIV` divide while the kernel runs" if op in ("/", "%", "cdiv") else ""
+    raise InputError(f"`{op}` is for constants here", form.span, hint)
+
+
+def _chain(builder: Builder, rule: str, inputs: Sequence[Input], form: Form, stated: Type | None) -> Result:
+    """Combines from the left. Literals that come first take the type of the first input that has one."""
+    target = next((value.kind for value in inputs if isinstance(value, Value)), None)
+    result = operate(builder, rule, inputs[:2], form, stated=stated, target=target)
+    for value in inputs[2:]:
+        result = operate(builder, rule, [builder.temporary(result, form), value], form, stated=stated)
+    return result
+
+
+def _at(builder: Builder, form: Form) -> Result:
+    """The address of an element, by one index, or in a shared array by one for each dimension."""
+    first, *indices = arguments(form, "(at buffer index)", 2)
+    base = address(builder, first)
+    assert isinstance(base.kind, Pointer)
+    array = builder.shared.get(first.text) if isinstance(first, Symbol) else None
+    if len(indices) > 1 and not (array and len(array.shape) == len(indices)):
+        hint = "give one index that counts elements, or for a shared array one for each dimension"
+        raise InputError(f"{quote(first)} cannot take {len(indices)} indices", form.span, hint)
+    index = read(builder, indices[0])
+    for node, extent in zip(indices[1:], array.shape[1:] if array else (), strict=False):
+        if extent is None:
+            raise InputError(f"the rows of {quote(first)} have no constant length", form.span, "give one index")
+        inputs = [index, Literal(Number(extent, form.span)), read(builder, node)]
+        index = builder.temporary(operate(builder, "IMAD", inputs, form), form)
+    signed = not (isinstance(index, Value) and isinstance(index.kind, Type) and index.kind.kind == "unsigned")
+    return scale(index, Literal(Number(base.kind.element.size, form.span)), base, signed)
+
+
+def address(builder: Builder, node: Node) -> Value:
+    value = read(builder, node)
+    if not (isinstance(value, Value) and isinstance(value.kind, Pointer)):
+        raise mismatch(value, "an address", "`Wide` makes an address from a buffer")
+    return value
