@@ -144,6 +144,8 @@ class Operations:
             return None
         if op.name == "convert":
             return opcode, [self.text.register(a) for a in args]
+        if op.name in ("bfe", "bfi"):
+            args = [*args[:-2], *(a if a.known is None else constant(a.known & 255, 32) for a in args[-2:])]
         bare = op.name in _BITS_ONLY or op.name in ("shl", "shr", "bfe", "bfi", "funnel", "lop3", "prmt")
         return opcode, [self.operand(a, integer(64, False) if bare else op.type) for a in args]
 

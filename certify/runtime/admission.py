@@ -83,6 +83,11 @@ def on_device(array: Any) -> bool:
     return hasattr(array, "__cuda_array_interface__")
 
 
+def on_host(array: Any) -> Array:
+    result: Array = array.get() if on_device(array) else array
+    return result
+
+
 def is_present(buffer: Buffer, sizes: Mapping[str, int]) -> bool:
     return buffer.present is None or bool(_evaluate(buffer.present, sizes))
 
@@ -176,7 +181,7 @@ def _check_buffer(buffer: Buffer, array: Any, sizes: Mapping[str, int]) -> Any:
         array = array.astype(dtype, copy=False)
         _check_repeats(buffer, array, sizes)
     if array.size and (buffer.values or buffer.distinct or buffer.zeroed):
-        _check_cells(buffer, array.get() if on_device(array) else array, sizes)
+        _check_cells(buffer, on_host(array), sizes)
     return array
 
 

@@ -1,18 +1,19 @@
-"""Completes the arguments of a launch: sizes from the shapes of arrays, and seeded random inputs."""
+"""Completes the arguments of a launch: sizes from the shapes of arrays, seeded random inputs, and their bytes."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from certify.diagnostics.errors import InputError
 from certify.runtime.admission import Array, check_rank, check_sizes, dtype_of, is_present, shape_at, value_range
-from certify.spec.contract import Buffer, Contract
+from certify.spec.contract import Buffer, Contract, Scalar
 from certify.spec.evaluate import evaluate
 from certify.spec.expr import Expr, Name, walk
+from certify.spec.ir import Argument
 from certify.spec.types import BF16
 
 
@@ -52,6 +53,20 @@ def random_arguments(
                 message = f"`{name}`, a {param.type}{list(shape)}, does not fit in this machine's memory"
                 raise InputError(message, param.span, "choose smaller sizes") from None
     return arguments
+
+
+def param_size(param: Buffer | Scalar) -> int:
+    return 8 if isinstance(param, Buffer) else param.type.size
+
+
+def pack(contract: Contract, arguments: Iterable[Argument], values: Mapping[str, int]) -> list[bytes]:
+    """The bytes of each argument of an entry, from integers, bit patterns and addresses. The rest are zero."""
+    widths = {param.name: param_size(param) for param in contract.params}
+    packed = []
+    for argument in arguments:
+        whole = sum(values.get(name, 0) % (1 << 8 * widths[name]) << 8 * offset for name, offset in argument.fields)
+        packed.append((whole % (1 << 8 * argument.size)).to_bytes(argument.size, "little"))
+    return packed
 
 
 def _solve(extent: Expr, actual: int, sizes: Mapping[str, int]) -> dict[str, int]:

@@ -15,10 +15,11 @@ import numpy as np
 
 from certify.diagnostics.errors import InputError
 from certify.emit.ptx import emit_ptx, entry_name
-from certify.runtime.admission import Array, Launch, blank_byte, footprint, is_present, on_device, strided
+from certify.runtime.admission import Array, Launch, blank_byte, footprint, is_present, on_device, on_host, strided
+from certify.runtime.arguments import pack, param_size
 from certify.runtime.device import capability, gpu_arch, gpu_name, target_capability
 from certify.spec.contract import Buffer
-from certify.spec.ir import Kernel
+from certify.spec.ir import Argument, Kernel, Native
 
 DRIVER_ERRORS = (cupy.cuda.driver.CUDADriverError, cupy.cuda.runtime.CUDARuntimeError)
 _ALLOCATOR_ALIGNMENT = 256
@@ -55,16 +56,28 @@ class Prepared:
 def prepare(kernel: Kernel, launch: Launch) -> Prepared:
     if target_capability(kernel.target) > capability():
         raise InputError(f"the {gpu_name()} cannot run code for {kernel.target}", hint=f"its target is {gpu_arch()}")
+    native = kernel.native or _emitted(kernel)
+    symbols = dict(native.variables)
+    # A launch that is prepared later must not see or change the variables of this one.
+    stateful = symbols or any(array.space == "global" for array in kernel.arrays)
     with _refusals(kernel):
-        function = _module(emit_ptx(kernel)).get_function(entry_name(kernel))
+        module = _load(native.text) if stateful else _load_once(native.text, cupy.cuda.Device().id)
+        function = module.get_function(native.entry)
         if kernel.contract.large_shared:
-            function.max_dynamic_shared_size_bytes = launch.shared
-        buffers = [buffer for buffer in kernel.contract.buffers.values() if is_present(buffer, launch.sizes)]
-        memory = {buffer.name: _place(buffer, launch) for buffer in buffers}
-    bits = launch.sizes | launch.scalars | {name: array.data.ptr for name, array in memory.items()}
-    widths = [(p.name, 8 if isinstance(p, Buffer) else p.type.size) for p in kernel.contract.params]
-    params = tuple(_by_value(_bytes(bits.get(name, 0), size)) for name, size in widths)
-    return Prepared(kernel, launch, function, params, memory)
+            function.max_dynamic_shared_size_bytes = max(function.max_dynamic_shared_size_bytes, launch.shared)
+        memory = {
+            name: _place(buffer, launch, module.get_global(symbols[name]) if name in symbols else None)
+            for name, buffer in kernel.contract.buffers.items()
+            if is_present(buffer, launch.sizes)
+        }
+    addresses = {name: array.data.ptr for name, array in memory.items()}
+    params = pack(kernel.contract, native.arguments, launch.sizes | launch.scalars | addresses)
+    return Prepared(kernel, launch, function, tuple(map(_by_value, params)), memory)
+
+
+def _emitted(kernel: Kernel) -> Native:
+    arguments = tuple(Argument(param_size(param), ((param.name, 0),)) for param in kernel.contract.params)
+    return Native(emit_ptx(kernel), entry_name(kernel), arguments)
 
 
 @contextmanager
@@ -78,7 +91,11 @@ def _refusals(kernel: Kernel) -> Iterator[None]:
 
 
 @lru_cache(maxsize=32)
-def _module(ptx: str) -> Any:
+def _load_once(ptx: str, device: int) -> Any:
+    return _load(ptx)
+
+
+def _load(ptx: str) -> Any:
     """CuPy takes PTX only from a file, and knows a module by its path, so each gets a new one."""
     with tempfile.TemporaryDirectory(prefix="certify-") as folder:
         path = Path(folder, "kernel.ptx")
@@ -88,18 +105,22 @@ def _module(ptx: str) -> Any:
     return module
 
 
-def _place(buffer: Buffer, launch: Launch) -> Any:
-    given = launch.buffers.get(buffer.name)
-    if on_device(given):
+def _place(buffer: Buffer, launch: Launch, variable: Any) -> Any:
+    """`variable` points to the module's own memory for the buffer, if it has any."""
+    given, size = launch.buffers.get(buffer.name), footprint(buffer, launch.sizes)
+    if on_device(given) and variable is None:
         return given
-    size = footprint(buffer, launch.sizes)
-    padded = cupy.empty(max(size + max(buffer.align - _ALLOCATOR_ALIGNMENT, 0), 1), np.uint8)
-    memory = cupy.ndarray((size,), np.uint8, padded.data + -padded.data.ptr % buffer.align)
-    if given is None:
+    memory = cupy.ndarray((size,), np.uint8, _allocate(size, buffer.align) if variable is None else variable)
+    if size and given is None:
         memory.data.memset_async(blank_byte(buffer), size, cupy.cuda.get_current_stream())
     elif size:
-        memory.set(_image(buffer, given, launch.sizes))
+        memory.set(_image(buffer, on_host(given), launch.sizes))
     return memory
+
+
+def _allocate(size: int, align: int) -> Any:
+    start = cupy.cuda.alloc(max(size + max(align - _ALLOCATOR_ALIGNMENT, 0), 1))
+    return start + -start.ptr % align
 
 
 def _image(buffer: Buffer, cells: Array, sizes: Mapping[str, int]) -> Array:
@@ -108,10 +129,6 @@ def _image(buffer: Buffer, cells: Array, sizes: Mapping[str, int]) -> Array:
     image = np.full(footprint(buffer, sizes), 0xFF, np.uint8)
     strided(buffer, image, sizes)[...] = cells
     return image
-
-
-def _bytes(value: int, size: int) -> bytes:
-    return (value % (1 << 8 * size)).to_bytes(size, "little")
 
 
 def _by_value(data: bytes) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import Finding, Witness
-from certify.runtime.admission import Array, Launch, admit, blank_byte, dtype_of, is_present, on_device, shape_at
+from certify.runtime.admission import Array, Launch, admit, blank_byte, dtype_of, is_present, on_host, shape_at
 from certify.runtime.device import gpu_problem
 from certify.spec.contract import Buffer
 from certify.spec.ir import Kernel
@@ -45,7 +45,7 @@ def compare(kernel: Kernel, arguments: Mapping[str, Any], outputs: Mapping[str, 
 
     launch = admit(kernel, arguments)
     before = _host_buffers(kernel, launch)
-    after = before | {name: _on_host(array) for name, array in outputs.items()}
+    after = before | {name: on_host(array) for name, array in outputs.items()}
     return formulas.compare(kernel, launch.sizes, launch.scalars, before, after)
 
 
@@ -83,7 +83,7 @@ def _host_buffers(kernel: Kernel, launch: Launch) -> dict[str, Array]:
 
 def _host_buffer(buffer: Buffer, launch: Launch) -> Array:
     if buffer.name in launch.buffers:
-        return np.array(_on_host(launch.buffers[buffer.name]), order="C")
+        return np.array(on_host(launch.buffers[buffer.name]), order="C")
     shape = shape_at(buffer, launch.sizes)
     try:
         blank = np.full(math.prod(shape) * buffer.type.size, blank_byte(buffer), np.uint8)
@@ -91,8 +91,3 @@ def _host_buffer(buffer: Buffer, launch: Launch) -> Array:
         message = f"`{buffer.name}`, a {buffer.type}{list(shape)}, does not fit in this machine's memory"
         raise InputError(message, buffer.span, "choose smaller sizes") from None
     return blank.view(dtype_of(buffer.type)).reshape(shape)
-
-
-def _on_host(array: Any) -> Array:
-    result: Array = array.get() if on_device(array) else array
-    return result
