@@ -1,0 +1,1 @@
+"""The PTX front end: what nvcc, NVRTC and Triton write, lowered to the core IR."""

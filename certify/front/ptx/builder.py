@@ -1,0 +1,264 @@
+"""What an instruction's rule works with: its decoded mnemonic, its operands by name, and the code so far."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+from certify.diagnostics.errors import InputError
+from certify.front.ptx.flow import Label
+from certify.front.ptx.literals import float_pattern, integer_value
+from certify.front.ptx.storage import Storage
+from certify.front.ptx.syntax import Group, Term, Variable
+from certify.spec.ir import Assign, Const, Guard, Operand, Param, Reg, Special, Statement, Unmodelled
+from certify.spec.meanings import result_bits
+from certify.spec.ops import Op
+from certify.spec.span import NOWHERE, Span
+from certify.spec.types import PRED, TYPES, U32, Type, integer
+
+PTX_TYPES = {name: type_ for name, type_ in TYPES.items() if not type_.signed} | {
+    f"{kind}{bits}": integer(bits, kind == "s") for kind in "sb" for bits in (8, 16, 32, 64)
+}
+_SPECIALS = {
+    f"%{name}": Special(name)
+    for name in ("laneid", *(f"{kind}.{axis}" for kind in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"))
+}
+_LANE_MASKS = {"eq": (1, 0), "lt": (1, -1), "le": (2, -1), "ge": (-1, 0), "gt": (-2, 0)}
+"""Each is (a << lane) + b."""
+_OTHER_SPECIALS = re.compile(
+    r"%(n?warpid|n?smid|gridid|clock(_hi|64)?|globaltimer(_lo|_hi)?|pm[0-7](_64)?|envreg\d+|\w*smem\w*|\w*cluster\w*"
+    r"|current_graph_exec|n?tid|n?ctaid)(\.[xyzw])?"
+)
+_DISPLACED = re.compile(r"([%$A-Za-z_][%$\w.]*)(?:\+(.+)|(-.+))?")
+
+
+class NotModelled(Exception):
+    """This form of an instruction has no rule. An argument, if there is one, says what it is in the user's words."""
+
+
+class Mnemonic(NamedTuple):
+    name: str
+    types: tuple[Type, ...]
+    modifiers: frozenset[str]
+
+    @property
+    def type(self) -> Type:
+        if len(self.types) != 1:
+            raise NotModelled
+        return self.types[0]
+
+    def allow(self, *modifiers: str) -> None:
+        """Every rule calls this, so that no modifier goes unnoticed."""
+        if not self.modifiers.issubset(modifiers):
+            raise NotModelled
+
+    def choice(self, choices: Iterable[str], default: str | None = None) -> str:
+        found = self.modifiers.intersection(choices) or {default}
+        chosen = next(iter(found))
+        if len(found) > 1 or chosen is None:
+            raise NotModelled
+        return chosen
+
+
+@cache
+def decode(opcode: str) -> Mnemonic:
+    name, *suffixes = opcode.split(".")
+    types = tuple(PTX_TYPES[suffix] for suffix in suffixes if suffix in PTX_TYPES)
+    return Mnemonic(name, types, frozenset(suffix for suffix in suffixes if suffix not in PTX_TYPES))
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """A `.param` variable, held as values at byte offsets so that pointers pass through it in plain sight."""
+
+    variable: Variable
+    pieces: dict[int, Operand] = field(default_factory=dict)
+    fixed: bool = False
+    """It is an argument of the kernel, whose pieces the contract gave."""
+    copy: Variable | None = None
+    """The local memory that stands for it where its address is taken."""
+
+
+Named = Reg | Label | Slot | Variable | Group
+
+
+@dataclass(slots=True)
+class Names:
+    """The declarations of one pair of braces."""
+
+    suffix: str
+    """Sets its registers and labels apart from others of the same name."""
+    declared: dict[str, Named] = field(default_factory=dict)
+    numbered: dict[str, Variable] = field(default_factory=dict)
+
+    def declare_register(self, name: str, variable: Variable) -> Named:
+        if variable.lanes == 1:
+            self.declared[name] = Reg(name + self.suffix, variable.bits)
+        else:
+            for axis, colour in zip("xyzw"[: variable.lanes], "rgba", strict=False):
+                lane = Reg(f"{name}.{axis}{self.suffix}", variable.bits)
+                self.declared[f"{name}.{axis}"] = self.declared[f"{name}.{colour}"] = lane
+            self.declared[name] = Group("{", tuple(f"{name}.{axis}" for axis in "xyzw"[: variable.lanes]))
+        return self.declared[name]
+
+    def find(self, name: str) -> Named | None:
+        if name not in self.declared and self.numbered:
+            whole = name.partition(".")[0]
+            for cut in range(len(whole.rstrip("0123456789")), len(whole)):
+                family, number = self.numbered.get(whole[:cut]), whole[cut:]
+                if family and len(number) < 10 and int(number) < (family.numbered or 0):
+                    self.declared[whole] = self.declare_register(f"{family.name}{int(number)}", family)
+                    break
+        return self.declared.get(name)
+
+
+class Builder:
+    """Collects the flat code of one kernel."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.code: list[Statement | Label] = []
+        self.scopes: list[Names] = []
+        self.span: Span = NOWHERE
+        self.guard: Guard | None = None
+        """Of the instruction being lowered."""
+        self.assumptions: dict[str, None] = {}
+        self.unrounded: set[Statement] = set()
+        self.placeholders: set[Statement] = set()
+        """Values of no known meaning that stand for no instruction, and can go if nothing depends on them."""
+        self._count = 0
+
+    def error(self, message: str, hint: str = "") -> InputError:
+        return InputError(message, self.span.via or self.span, hint)
+
+    def unique(self) -> str:
+        self._count += 1
+        return f"#{self._count}"
+
+    def temporary(self, bits: int) -> Reg:
+        return Reg(f"%t{self.unique()}", bits)
+
+    def emit(self, statement: Statement) -> None:
+        self.code.append(statement)
+
+    def assign(self, dst: Reg, op: Op, *args: Operand) -> Reg:
+        self.code.append(Assign(dst, op, args, span=self.span))
+        return dst
+
+    def compute(self, name: str, type_: Type, *args: Operand, mode: str = "") -> Reg:
+        op = Op(name, type_, mode=mode)
+        return self.assign(self.temporary(result_bits(op)), op, *args)
+
+    def move(self, dst: Reg, value: Operand, signed: bool = False) -> Reg:
+        """Copies, cuts or extends."""
+        type_ = PRED if dst.bits == 1 else integer(dst.bits, signed)
+        op = Op("mov", type_) if value.bits == dst.bits else Op("convert", type_, integer(value.bits, signed))
+        return self.assign(dst, op, value)
+
+    def resized(self, value: Operand, bits: int, signed: bool = False) -> Operand:
+        return value if value.bits == bits else self.move(self.temporary(bits), value, signed)
+
+    def placeholder(self, what: str, bits: int) -> Reg:
+        value = self.temporary(bits)
+        statement = Unmodelled(what, (value,), pure=True, span=self.span)
+        self.placeholders.add(statement)
+        self.emit(statement)
+        return value
+
+    def find(self, name: str) -> Named | None:
+        for scope in reversed(self.scopes):
+            if found := scope.declared.get(name) or scope.find(name):
+                return found
+        return self.storage.module.variables.get(name)
+
+    def expect(self, operands: tuple[Term, ...], count: int) -> tuple[Term, ...]:
+        if len(operands) != count:
+            raise self.error(f"this instruction takes {count} operand{'s' * (count != 1)}, not {len(operands)}")
+        return operands
+
+    def text(self, term: Term) -> str:
+        if not isinstance(term, str):
+            raise NotModelled
+        return term
+
+    def vector(self, term: Term) -> tuple[Term, ...]:
+        """The elements of a vector, or a single operand alone."""
+        found = self.find(term) if isinstance(term, str) else term
+        return found.items if isinstance(found, Group) and found.bracket == "{" else (term,)
+
+    def register(self, term: Term, bits: int, wider: bool = False) -> Reg:
+        """A register of this width, or with `wider` of at least this width. `_` is a fresh one."""
+        name = self.text(term)
+        found = self.find(name)
+        if isinstance(found, Reg):
+            return self._sized(found, bits, wider)
+        if name == "_":
+            return self.temporary(bits)
+        raise self.error(f"`{name}` is not a declared register", "registers are declared with `.reg`")
+
+    def value(self, term: Term, type_: Type, wider: bool = False) -> Operand:
+        name, bits = self.text(term), type_.bits
+        found = self.find(name)
+        if isinstance(found, Reg):
+            return self._sized(found, bits, wider)
+        if (number := integer_value(name)) is not None:
+            if type_.is_float:
+                raise NotModelled
+            return Const(int(number != 0) if bits == 1 else number % (1 << bits), bits)
+        if name[0] in "-.0123456789":
+            pattern = None if type_.half else float_pattern(name, bits)
+            if pattern is None:
+                raise NotModelled
+            return Const(pattern, bits)
+        if name[0] == "!" and bits == 1:
+            return self.compute("not", PRED, self.value(name[1:], PRED))
+        if special := _SPECIALS.get(name) or self._lane_mask(name):
+            return self.resized(special, bits)
+        if _OTHER_SPECIALS.fullmatch(name):
+            raise NotModelled(f"the special register {name}")
+        return self._address_of(name, bits)
+
+    def displaced(self, text: str) -> tuple[str, int]:
+        """Splits `name+4`."""
+        parts = _DISPLACED.fullmatch(text)
+        offset = integer_value(parts[2] or parts[3] or "0") if parts else None
+        if not parts or offset is None:
+            raise NotModelled
+        return parts[1], offset
+
+    def _address_of(self, text: str, bits: int) -> Operand:
+        name, offset = self.displaced(text)
+        found = self.find(name)
+        variable = found.copy if isinstance(found, Slot) else found
+        if found is None and name not in self.storage.module.functions:
+            raise self.error(f"`{name}` is not declared")
+        if not isinstance(variable, Variable):
+            raise NotModelled(f"the address of `{name}`")
+        address = self.address(variable, bits)
+        return self.compute("add", integer(bits, False), address, Const(offset, bits)) if offset else address
+
+    def address(self, variable: Variable, bits: int) -> Param:
+        """Of a variable, within its space."""
+        if not variable.bits or bits < (64 if self.storage.space(variable.space) == "global" else 32):
+            raise NotModelled
+        if variable.count is None and variable.space != "shared" and variable.initialiser is None:
+            raise NotModelled(f"`{variable.name}`, whose size is in another module")
+        return Param(self.storage.name(variable), bits)
+
+    def _lane_mask(self, name: str) -> Operand | None:
+        if not name.startswith("%lanemask_") or name[10:] not in _LANE_MASKS:
+            return None
+        shifted, added = _LANE_MASKS[name[10:]]
+        mask = self.compute("shl", U32, Const(shifted % 2**32, 32), Special("laneid"))
+        return self.compute("sub", U32, mask, Const(1, 32)) if added else mask
+
+    def _sized(self, reg: Reg, bits: int, wider: bool) -> Reg:
+        if reg.bits > 64:
+            raise NotModelled
+        if reg.bits != bits and not (wider and reg.bits > bits > 1):
+            have, need = ("a predicate" if n == 1 else f"a {n}-bit register" for n in (reg.bits, bits))
+            raise self.error(f"`{reg.name.partition('#')[0]}` is {have}, where the instruction needs {need}")
+        return reg

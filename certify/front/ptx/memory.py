@@ -1,0 +1,193 @@
+"""Rules for loads, stores, atomics, fences and conversions between address spaces."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, Literal, NamedTuple, cast
+
+from certify.front.ptx.arithmetic import Rule, Terms
+from certify.front.ptx.builder import Builder, Mnemonic, NotModelled, Slot
+from certify.front.ptx.literals import integer_value
+from certify.front.ptx.slots import read_slot, write_slot
+from certify.front.ptx.syntax import Term, Variable
+from certify.spec.ir import Atomic, Const, Fence, Load, Operand, Space, Store, Window
+from certify.spec.ops import Op
+from certify.spec.types import PRED, U64, Type
+
+_SPACES = {name: name for name in ("global", "shared", "local", "const", "param")} | {
+    "shared::cta": "shared", "param::entry": "param", "param::func": "param",
+}  # fmt: skip
+_SCOPES: dict[str, Literal["block", "device"]] = {"cta": "block", "gpu": "device", "gl": "device", "sys": "device"}
+_ORDERS = ("relaxed", "acquire", "release", "acq_rel")
+_CACHES = ("ca", "cg", "cs", "lu", "cv", "wb", "wt")
+_VECTORS = ("v2", "v4", "v8")
+_HINTS = (
+    *(f"L{level}::evict_{when}" for level in (1, 2) for when in ("normal", "unchanged", "first", "last")),
+    "L1::no_allocate", "L2::cache_hint", "L2::64B", "L2::128B", "L2::256B",
+)  # fmt: skip
+_ATOMICS = ("add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas")
+
+
+class _Access(NamedTuple):
+    type: Type
+    space: str
+    lanes: int
+    order: str
+    scope: Literal["block", "device"]
+    cache: str
+    policies: int
+    """Trailing operands that only steer the cache."""
+
+
+@cache
+def _access(m: Mnemonic) -> _Access:
+    own = {"ld": ("nc", "weak", "volatile", *_CACHES, *_VECTORS), "st": ("weak", "volatile", *_CACHES, *_VECTORS)}
+    m.allow(*_SPACES, *_ORDERS, *_SCOPES, *_HINTS, *own.get(m.name, (*_ATOMICS, "noftz")))
+    if m.type is PRED:
+        raise NotModelled
+    return _Access(
+        m.type,
+        _SPACES.get(m.choice(_SPACES, ""), "generic"),
+        int(m.choice(_VECTORS, "v1")[1]),
+        m.choice(_ORDERS, ""),
+        _SCOPES[m.choice(_SCOPES, "gpu")],
+        m.choice(_CACHES, ""),
+        "L2::cache_hint" in m.modifiers,
+    )
+
+
+def _bracketed(b: Builder, term: Term) -> tuple[str, int]:
+    text = b.text(term)
+    if text[0] != "[":
+        raise b.error(f"an address in brackets was expected, as in `[{text}]`")
+    absolute = integer_value(text[1:-1]) if text[1] in "-0123456789" else None
+    return b.displaced(text[1:-1]) if absolute is None else ("", absolute)
+
+
+def _address(b: Builder, space: str, name: str, offset: int) -> tuple[Space, Operand, int]:
+    if not name:
+        return b.storage.space(space), Const(offset, 64), 0
+    found = b.find(name)
+    variable = found.copy if isinstance(found, Slot) else found
+    if isinstance(variable, Variable):
+        if space not in ("generic", variable.space):
+            raise b.error(f"`{name}` is in {variable.space} memory, and the instruction names {space} memory")
+        return b.storage.space(variable.space), b.address(variable, 32 if variable.space == "shared" else 64), offset
+    if isinstance(found, Slot):
+        raise NotModelled
+    address = b.register(name, 32, wider=True)
+    if address.bits < 64 and space in ("global", "generic"):
+        raise NotModelled
+    return b.storage.space(space), address, offset
+
+
+def _elements(b: Builder, term: Term, lanes: int) -> Terms:
+    elements = b.vector(term)
+    if len(elements) != lanes:
+        raise b.error(f"this instruction moves {lanes} value{'s' * (lanes != 1)}, not {len(elements)}")
+    return elements
+
+
+def _fence_for(b: Builder, access: _Access, *orders: str) -> None:
+    if access.order in orders:
+        b.emit(Fence(access.scope, span=b.span))
+
+
+def _load(b: Builder, m: Mnemonic, terms: Terms) -> None:
+    access = _access(m)
+    type_, space = access.type, access.space
+    b.expect(terms, 2 + access.policies)
+    elements = _elements(b, terms[0], access.lanes)
+    dsts = tuple(b.register(element, type_.bits, wider=True) for element in elements)
+    name, offset = _bracketed(b, terms[1])
+    if space == "param":
+        slot = b.find(name)
+        if isinstance(slot, Slot):
+            for i, dst in enumerate(dsts):
+                b.move(dst, read_slot(b, slot, offset + i * type_.size, type_.size), type_.signed)
+            return
+        space = "local"  # An address in a register points into the argument's copy.
+    if access.lanes == 8 and "_" in elements:
+        raise NotModelled
+    where = _address(b, space, name, offset)
+    b.emit(Load(dsts, type_, *where, readonly="nc" in m.modifiers, cache=access.cache, span=b.span))
+    # The core has no atomic load or store. A plain one with a fence has every race that it has, and the fence says
+    # that some of those may be ordered after all.
+    _fence_for(b, access, *_ORDERS)
+
+
+def _store(b: Builder, m: Mnemonic, terms: Terms) -> None:
+    access = _access(m)
+    type_ = access.type
+    b.expect(terms, 2 + access.policies)
+    elements = _elements(b, terms[1], access.lanes)
+    if "_" in elements or access.space == "const":
+        raise NotModelled
+    values = tuple(b.value(element, type_, wider=True) for element in elements)
+    name, offset = _bracketed(b, terms[0])
+    if access.space == "param":
+        slot = b.find(name)
+        if not isinstance(slot, Slot):
+            raise NotModelled
+        for i, value in enumerate(values):
+            write_slot(b, slot, offset + i * type_.size, type_.size, value)
+        return
+    _fence_for(b, access, *_ORDERS)
+    b.emit(Store(values, type_, *_address(b, access.space, name, offset), cache=access.cache, span=b.span))
+
+
+def _atomic(b: Builder, m: Mnemonic, terms: Terms) -> None:
+    access, kind = _access(m), cast(Any, m.choice(_ATOMICS))
+    type_, returns, count = access.type, m.name == "atom", 2 if kind == "cas" else 1
+    if access.space not in ("global", "shared", "generic") or (type_.is_float and kind != "add"):
+        raise NotModelled
+    b.expect(terms, returns + 1 + count + access.policies)
+    dst = b.register(b.vector(terms[0])[0], type_.bits) if returns and terms[0] != "_" else None
+    args = tuple(b.value(_elements(b, term, 1)[0], type_) for term in terms[returns + 1 :][:count])
+    where = _address(b, access.space, *_bracketed(b, terms[returns]))
+    _fence_for(b, access, "release", "acq_rel")
+    b.emit(Atomic(dst, kind, args, type_, *where, scope=access.scope, span=b.span))
+    _fence_for(b, access, "acquire", "acq_rel")
+
+
+def _fence(b: Builder, m: Mnemonic, terms: Terms) -> None:
+    m.allow(*_SCOPES, *_ORDERS, "sc")
+    b.expect(terms, 0)
+    b.emit(Fence(_SCOPES[m.choice(_SCOPES)], span=b.span))
+
+
+def _convert_address(b: Builder, m: Mnemonic, terms: Terms) -> None:
+    m.allow("to", *_SPACES)
+    if m.type != U64:
+        raise NotModelled
+    word = _SPACES[m.choice(_SPACES)]
+    space = b.storage.space("local" if word == "param" else word)
+    b.expect(terms, 2)
+    dst, address = b.register(terms[0], 64), b.value(terms[1], U64)
+    if space == "global":
+        b.assign(dst, Op("mov", U64), address)
+    else:
+        b.assign(dst, Op("sub" if "to" in m.modifiers else "add", U64), address, Window(space))
+
+
+def _hint(b: Builder, m: Mnemonic, terms: Terms) -> None:
+    m.allow("global", "local", "L1", "L2", *_HINTS)
+    b.expect(terms, 1)
+    b.assumptions[f"`{m.name}` affects speed alone."] = None
+
+
+def _policy(b: Builder, m: Mnemonic, terms: Terms) -> None:
+    b.move(b.register(b.expect(terms[:1], 1)[0], 64), b.placeholder("the bits of a cache policy", 64))
+
+
+RULES: dict[str, Rule] = {
+    "ld": _load,
+    "st": _store,
+    "atom": _atomic,
+    "red": _atomic,
+    "fence": _fence,
+    "membar": _fence,
+    "cvta": _convert_address,
+    "createpolicy": _policy,
+    **dict.fromkeys(("prefetch", "prefetchu", "nanosleep"), _hint),
+}
