@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import cupy
 import numpy as np
+from cupy.cuda import driver, runtime
 
 from certify.diagnostics.errors import InputError
 from certify.emit.ptx import emit_ptx, entry_name
@@ -21,8 +20,9 @@ from certify.runtime.device import capability, gpu_arch, gpu_name, target_capabi
 from certify.spec.contract import Buffer
 from certify.spec.ir import Argument, Kernel, Native
 
-DRIVER_ERRORS = (cupy.cuda.driver.CUDADriverError, cupy.cuda.runtime.CUDARuntimeError)
+DRIVER_ERRORS = (driver.CUDADriverError, runtime.CUDARuntimeError)
 _ALLOCATOR_ALIGNMENT = 256
+_DYNAMIC_SHARED = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,10 +63,10 @@ def prepare(kernel: Kernel, launch: Launch) -> Prepared:
     with _refusals(kernel):
         module = _load(native.text) if stateful else _load_once(native.text, cupy.cuda.Device().id)
         function = module.get_function(native.entry)
-        if kernel.contract.large_shared:
-            function.max_dynamic_shared_size_bytes = max(function.max_dynamic_shared_size_bytes, launch.shared)
+        if kernel.contract.large_shared and launch.shared > driver.funcGetAttribute(_DYNAMIC_SHARED, function.ptr):
+            driver.funcSetAttribute(function.ptr, _DYNAMIC_SHARED, launch.shared)
         memory = {
-            name: _place(buffer, launch, module.get_global(symbols[name]) if name in symbols else None)
+            name: _place(buffer, launch, module, symbols.get(name))
             for name, buffer in kernel.contract.buffers.items()
             if is_present(buffer, launch.sizes)
         }
@@ -96,21 +96,24 @@ def _load_once(ptx: str, device: int) -> Any:
 
 
 def _load(ptx: str) -> Any:
-    """CuPy takes PTX only from a file, and knows a module by its path, so each gets a new one."""
-    with tempfile.TemporaryDirectory(prefix="certify-") as folder:
-        path = Path(folder, "kernel.ptx")
-        path.write_text(ptx, encoding="ascii", errors="replace")
-        module = cupy.RawModule(path=str(path))
-        module.compile()
+    """Not a RawModule, which takes PTX only from a file and never forgets a path."""
+    module = cupy.cuda.Module()
+    module.load(ptx.encode("ascii", "replace"))
     return module
 
 
-def _place(buffer: Buffer, launch: Launch, variable: Any) -> Any:
-    """`variable` points to the module's own memory for the buffer, if it has any."""
+def _place(buffer: Buffer, launch: Launch, module: Any, symbol: str | None) -> Any:
+    """A buffer with a symbol is a variable of the module, and has its memory there."""
     given, size = launch.buffers.get(buffer.name), footprint(buffer, launch.sizes)
-    if on_device(given) and variable is None:
+    if symbol:
+        start = cupy.cuda.MemoryPointer(
+            cupy.cuda.UnownedMemory(module.get_global_var(symbol), size, module, cupy.cuda.Device().id), 0
+        )
+    elif on_device(given):
         return given
-    memory = cupy.ndarray((size,), np.uint8, _allocate(size, buffer.align) if variable is None else variable)
+    else:
+        start = _allocate(size, buffer.align)
+    memory = cupy.ndarray((size,), np.uint8, start)
     if size and given is None:
         memory.data.memset_async(blank_byte(buffer), size, cupy.cuda.get_current_stream())
     elif size:
