@@ -155,20 +155,24 @@ class _Nesting:
                     self.loop[node] = head
                     pending += analysis.sources[node]
 
+        self.outermost: dict[Node, Node] = {}
+        for head, around in outer.items():
+            self.outermost[head] = self.outermost[around] if around else head
+        self.ends: dict[Node, Span] = {}
+        """The outermost loops from which threads exit. They do so straight after the loop, before any other goes on."""
+
         self.joins: dict[Node, list[Node]] = {}
         """What follows a node, in order, each at the end of a block."""
         self.exits: dict[Node, list[Node]] = {}
         """The same for the whole loop of a head."""
         self.inline: set[Node] = set()
-        for node in analysis.nodes[1:]:
+        for node in (node for node in analysis.nodes[1:] if node.label != END):
             region = outer[node] if node in latches else self.loop.get(node)
             parent = analysis.dominator[node]
             left, around = None, self.loop.get(parent)
             while around and around is not region:
                 left, around = around, outer[around]
             sources = [s for s in analysis.sources[node] if s is not latches.get(node)]
-            if node.label == END and not any(source in self.loop for source in sources):
-                continue
             if left:
                 self.exits.setdefault(left, []).append(node)
             elif len(sources) > 1:
@@ -189,6 +193,8 @@ class _Nesting:
             if node in self.latches and node is not entered:
                 loop = Loop(f"{node.label}$loop", tuple(self.sequence(node, node)), span=self.latches[node].span)
                 body, rest, followers = [loop], None, self.exits.get(node)
+                if node in self.ends:
+                    body = [*_close(node.label + END, body), Exit(span=self.ends[node])]
             else:
                 (body, rest), followers = self._own(node), self.joins.get(node)
             if followers:
@@ -203,8 +209,6 @@ class _Nesting:
     def _own(self, node: Node) -> tuple[list[Statement], Node | None]:
         """A node's statements with its branches, and the node to go on with in line."""
         body, last = list(node.body), node.next
-        if node.label == END:
-            body.append(Exit(span=node.span))
         if node.guard and node.taken and last:
             guard, side = node.guard, node.taken
             if side in self.inline and (last not in self.inline or self.weight[last] <= self.weight[side]):
@@ -219,9 +223,11 @@ class _Nesting:
 
     def _jump(self, source: Node, target: Node, guard: Guard | None) -> Statement:
         if target.label == END:
-            target.span = source.span
             if source not in self.loop:
                 return Exit(span=source.span, guard=guard)
+            head = self.outermost[self.loop[source]]
+            self.ends[head] = source.span
+            return Jump(head.label + END, span=source.span, guard=guard)
         again = self.latches.get(target) is source
         return Jump(f"{target.label}$loop" if again else target.label, span=source.span, guard=guard)
 

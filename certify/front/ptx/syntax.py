@@ -198,7 +198,7 @@ class _Builder(Transformer[Token, Any]):
         keyword, results, name, params, *rest = children
         body = rest.pop() if rest and isinstance(rest[-1], Scope) else None
         tuning = {t.split()[0][1:]: tuple(_number(n, t) for n in re.findall(r"\b\d\w*", t)) for t in rest}
-        return Function(str(name), ".entry" in keyword, results or (), params or (), tuning, body, name.line)
+        return Function(str(name), ".entry" in keyword, results, params, tuning, body, name.line)
 
     def start(self, children: list[Any]) -> Module:
         module = Module()
