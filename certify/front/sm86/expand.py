@@ -19,6 +19,7 @@ from certify import programs
 from certify.diagnostics.errors import InputError
 from certify.front.inference import FUNCTIONS
 from certify.front.sm86.constants import OPERATORS, fold
+from certify.front.sm86.instruction import OPTIONS
 from certify.front.sm86.parse import parse
 from certify.front.sm86.registers import is_numbered
 from certify.front.sm86.syntax import (
@@ -341,6 +342,15 @@ class Expander:
             raise InputError(f"{quote(node)} is a macro", span, "call it in parentheses")
         return bound if bound.span is span else replace(bound, span=span)
 
+    def _operator(self, written: Sequence[Node], scope: _Scope) -> tuple[Node, ...]:
+        """A value cannot be applied, so in `(mask mask)` or `(max max x)` the first word keeps its own meaning."""
+        expanded = self._expressions(written, scope)
+        match written, expanded:
+            case [Symbol() as first], [meant] if not (isinstance(meant, Named) and meant.shape):
+                if word(first) in OPTIONS or not isinstance(meant, Symbol):
+                    return (Symbol(first.text, scope.place(first)),)
+        return expanded
+
     def _application(self, node: Form, scope: _Scope) -> Node:
         span = scope.place(node)
         if node.items and isinstance(node.items[0], Symbol):
@@ -349,7 +359,7 @@ class Expander:
                 if len(macro.body) != 1:
                     raise InputError(f"{quote(first)} expands to several forms, and one value is needed", span)
                 return self._expression(macro.body[0], self._call(macro, Form((first, *node.args), span), scope))
-        form = Form(self._expressions(node.items, scope), span)
+        form = Form((*self._operator(node.items[:1], scope), *self._expressions(node.args, scope)), span)
         if form.items and isinstance(form.items[0], Named):
             return _element(form.items[0], form)
         if form.head == "slice" and self._in_program:

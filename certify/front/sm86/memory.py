@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any, cast
 
 from certify.diagnostics.errors import InputError
-from certify.front.sm86.builder import Builder, Input, Literal, Value, agrees, coerce, declared
+from certify.front.sm86.builder import Builder, Input, Value, agrees, coerce, declared
 from certify.front.sm86.instruction import Definition, Instruction
 from certify.front.sm86.operands import address, read
 from certify.front.sm86.operations import LONG, one_of
 from certify.front.sm86.registers import number_of
 from certify.front.sm86.syntax import Form, Kind, Named, Node, Pointer, Symbol, integer_of, quote, word
-from certify.spec.ir import Atomic, Fence, Load, Operand, Store
+from certify.spec.ir import Atomic, Const, Fence, Load, Operand, Store
 from certify.spec.types import BF16, BF16X2, F16, F16X2, F32, F64, I32, PRED, U32, Type, integer
 
 _WIDTHS = ("8", "16", "32", "64", "128")
@@ -111,6 +111,8 @@ def _load(builder: Builder, ins: Instruction) -> None:
 def _store(builder: Builder, ins: Instruction) -> None:
     target, source = ins.operands[:2]
     at, pointer, offset = _place(builder, ins, target, ins.operands[2:])
+    if isinstance(source, Named):
+        builder.registers.read_named(source)
     width, values = _stated_width(ins), [read(builder, node) for node in _split(source)]
     kind = next((value.kind for value in values if isinstance(value, Value)), None)
     if kind is None:
@@ -130,9 +132,7 @@ def _filling(values: list[Input], element: Type, width: int | None, node: Node) 
     if len(values) > 1 or width is None or width == element.bits:
         return element, values
     type_ = _natural(element, width)
-    if element not in (type_, type_.half) and coerce(values[0], element) != coerce(
-        Literal(Symbol("RZ", node.span)), element
-    ):
+    if element not in (type_, type_.half) and coerce(values[0], element) != Const(0, element.bits):
         raise InputError(f"only 0 can fill {width} bits of {element}", node.span)
     return type_, values * max(width // type_.bits, 1)
 

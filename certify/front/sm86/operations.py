@@ -245,6 +245,8 @@ def scale(a: Input, b: Input, base: Input, signed: bool = True) -> Result:
 
 def convert(value: Input, target: Type, source: Type | None = None, modifiers: Sequence[str] = ()) -> Result:
     """A float goes to an integer towards zero, and to a narrower float to nearest even, unless a mode is given."""
+    if isinstance(value, Literal) and not (source or modifiers):
+        return Result(Op("mov", target), (coerce(value, target),), target)
     found = source or (value.kind if isinstance(value, Value) else value.usual)
     if isinstance(found, Pointer) or found == PRED or found.half:
         raise mismatch(value, "one number", "`SEL` makes a number of a predicate, and `Low` and `High` split a pair")
@@ -260,7 +262,7 @@ def convert(value: Input, target: Type, source: Type | None = None, modifiers: S
         mode: floats and not widens,
         "ftz": F32 in (found, target),
         "sat": BF16 not in (found, target)
-        and (floats or not found.least >= target.least <= found.greatest <= target.greatest),
+        and (floats or found.least < target.least or found.greatest > target.greatest),
         "relu": found == F32 and target in (F16, BF16) and mode in ("", "rn", "rz") and len(flags) == 1,
     }
     for modifier in modifiers:

@@ -126,8 +126,8 @@ class Registers:
         """What was taken to come from before the loop may come from its last iteration, and must agree with that."""
         (writes, reads), back = entry, _merge(repeats) or {}
         for node, held in self._reads[reads:]:
-            if held.since <= writes:
-                self._look_up(node, _merge([{held.reg.name: held}, back]) or {})
+            if held.since <= writes and (name := held.reg.name) in back:
+                self._look_up(node, {name: _either(held, back[name])})
         self.join(exits)
         if (after := self.state) is not None:
             self.join(
@@ -145,6 +145,8 @@ def _merge(states: Iterable[State | None]) -> State | None:
 
 
 def _either(a: _Held | _Spoilt, b: _Held | _Spoilt) -> _Held | _Spoilt:
+    if a is b:
+        return a
     since = min(a.since, b.since)
     if isinstance(a, _Held) and isinstance(b, _Held) and a != b:
         reason = f"holds {a.kind} on one path to here and {b.kind} on another"
