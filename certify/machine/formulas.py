@@ -1,0 +1,165 @@
+"""Compares the cells that a kernel left with the formulas of its contract."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from certify.diagnostics.verdicts import Finding, Witness
+from certify.machine import rounding
+from certify.machine.arrays import Array, item, spread
+from certify.machine.expressions import Arguments, Result, Scope, meets, patterns, value_of
+from certify.machine.floats import decode, is_nan, largest
+from certify.machine.host import flat_bits
+from certify.machine.memory import cell_name
+from certify.machine.views import View
+from certify.machine.wording import show_bits
+from certify.spec import expr, ir
+from certify.spec.contract import Formula
+from certify.spec.types import Type
+
+_TOLERANCE = 8.0
+"""Without the kernel's own bounds, a real formula may be missed by this many times the formula's."""
+_SHOWN = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """A formula at the cells to which it applies."""
+
+    formula: Formula
+    scope: Scope
+    positions: Array
+    """Where those cells stand among the ones asked about."""
+    computed: Array
+    expected: Result
+
+    @property
+    def type(self) -> Type:
+        return self.scope.arguments.contract.buffers[self.formula.buffer].type
+
+    @property
+    def approximate(self) -> bool:
+        return self.formula.real and self.type.is_float
+
+    def differs(self) -> Array:
+        """Bit for bit, any NaN matching any NaN."""
+        wanted = patterns(self.expected.value, self.type)
+        unlike: Array = self.computed != wanted
+        if self.type.is_float:
+            unlike &= ~(is_nan(self.computed, self.type) & is_nan(wanted, self.type))
+        return unlike
+
+    def beyond(self, factor: float, error: Array | float = 0.0) -> Array:
+        """Further off than `factor` times what rounding explains, in the formula and by `error` in the kernel."""
+        slack = factor * (self.expected.error + error)
+        if not self.type.is_float:
+            certain: Array = self.differs() & (slack == 0)
+            return certain
+        x, wanted = decode(self.computed, self.type), self.expected.value
+        slack = slack + factor * rounding.rounded("convert", [wanted], wanted, self.type)
+        result: Array = (np.abs(wanted) + slack < largest(self.type)) & ~(np.abs(x - wanted) <= slack)
+        return result
+
+    def finding(self, position: int) -> Finding:
+        """Its witness lacks the threads."""
+        formula, arguments = self.formula, self.scope.arguments
+        index = tuple(item(self.scope.indices[name], position) for name in formula.names)
+        cell, computed = cell_name(formula.buffer, index), show_bits(int(self.computed[position]), self.type)
+        read, outside = self.reads(position)
+        inputs = dict(list(read.items())[:_SHOWN])
+        for node in expr.walk(formula.value):
+            if isinstance(node, expr.Name) and node.type and node.type.is_float:
+                inputs[node.name] = show_bits(arguments.scalars[node.name], node.type)
+        witness = Witness(dict(arguments.sizes), (), formula.buffer, index, inputs, computed)
+        if item(self.expected.invalid, position):
+            why = f"it reads {outside}, which is out of range" if outside else "it divides by zero or has no terms"
+            hint = "guard that part of the formula with `a if c else b`"
+            return Finding(f"the formula has no value for {cell}: {why}", formula.span, witness, hint=hint)
+        expected = show_bits(item(patterns(self.expected.value, self.type), position), self.type)
+        message = f"{cell} is {computed}, but the formula gives {expected}"
+        hint = ""
+        if self.approximate:
+            message += ", and rounding does not explain the difference"
+        elif self.type.is_float and self._only_rounding(position):
+            hint = "they differ only by rounding: write the formula with `~=` to claim it over the reals"
+        return Finding(message, formula.span, replace(witness, expected=expected), hint=hint)
+
+    def _only_rounding(self, position: int) -> bool:
+        """One close cell may be chance, so all of them must be close."""
+        wanted, error = (spread(a, self.scope.size)[position] for a in (self.expected.value, self.expected.error))
+        return bool(np.isfinite(wanted + error)) and not self.beyond(_TOLERANCE / 2).any()
+
+    def reads(self, position: int, limit: int = _SHOWN) -> tuple[dict[str, str], str]:
+        """The first input cells of each read for one cell, with their values, and one that is out of range."""
+        arguments = replace(self.scope.arguments, budget=np.inf)
+        scope = replace(self.scope.narrowed(np.array([position])), arguments=arguments, reads=[])
+        value_of(self.formula.value, scope)
+        found, outside = {}, ""
+        for name, index, valid in scope.reads or ():
+            buffer = arguments.contract.buffers[name]
+            if not valid.all():
+                outside = outside or cell_name(name, [item(i, int(valid.argmin())) for i in index])
+            for at in np.flatnonzero(valid)[:limit]:
+                cell = [item(i, at) for i in index]
+                offset = View.of(buffer, arguments.sizes).offsets([np.array([i]) for i in cell])
+                found[cell_name(name, cell)] = show_bits(int(arguments.inputs[name](offset)[0]), buffer.type)
+        return found, outside
+
+
+def comparison(
+    formula: Formula, arguments: Arguments, index: Sequence[Array], computed: Array, coarsest: Type | None = None
+) -> Comparison | None:
+    """None where the formula applies to none of the cells."""
+    scope = Scope(arguments, dict(zip(formula.names, index, strict=True)), computed.size, formula.real, coarsest)
+    written = arguments.contract.buffers[formula.buffer].written
+    positions = np.flatnonzero(meets(written, index, arguments, False)) if written else np.arange(computed.size)
+    if formula.where and positions.size:
+        where = value_of(formula.where, scope.narrowed(positions))
+        applies = where.value & ~where.invalid & ((where.error == 0) | (not formula.real))
+        positions = positions[spread(applies, positions.size)]
+    if not positions.size:
+        return None
+    scope = scope.narrowed(positions)
+    return Comparison(formula, scope, positions, computed[positions], value_of(formula.value, scope))
+
+
+def compare(
+    kernel: ir.Kernel,
+    sizes: Mapping[str, int],
+    scalars: Mapping[str, int],
+    before: Mapping[str, Array],
+    after: Mapping[str, Array],
+) -> list[Finding]:
+    """A finding for each formula that some cell does not meet."""
+    contract, findings = kernel.contract, []
+    views = {name: View.of(buffer, sizes) for name, buffer in contract.buffers.items()}
+    inputs = {
+        name: flat_bits(buffer, views[name], before.get(name)).__getitem__
+        for name, buffer in contract.buffers.items()
+        if buffer.direction != "out"
+    }
+    arguments, coarsest = Arguments(contract, sizes, scalars, inputs), _coarsest(kernel)
+    with np.errstate(all="ignore"):
+        for formula in contract.ensures:
+            view = views[formula.buffer]
+            bits = flat_bits(contract.buffers[formula.buffer], view, after.get(formula.buffer))
+            first, wrong, total = None, 0, 0
+            for index in view.chunks():
+                if found := comparison(formula, arguments, index, bits[view.offsets(index)], coarsest):
+                    bad = (found.beyond(_TOLERANCE) if formula.real else found.differs()) | found.expected.invalid
+                    wrong, total = wrong + int(bad.sum()), total + bad.size
+                    first = first or (found.finding(int(bad.argmax())) if bad.any() else None)
+            if first:
+                findings.append(replace(first, message=f"{first.message} ({wrong} of {total} cells differ)"))
+    return findings
+
+
+def _coarsest(kernel: ir.Kernel) -> Type | None:
+    """The least precise type in which the kernel does arithmetic."""
+    arithmetic = ("add", "sub", "mul", "fma", "div")
+    types = [s.op.type for s in ir.walk(kernel.body) if isinstance(s, ir.Assign) and s.op.name in arithmetic]
+    types += [s.type for s in ir.walk(kernel.body) if isinstance(s, ir.Atomic)]
+    return max((t.half or t for t in types if t.is_float), key=rounding.epsilon, default=None)

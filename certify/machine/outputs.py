@@ -1,0 +1,138 @@
+"""Checks what a launch left in its buffers: that every cell was written, and with the value of its formula."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from certify.diagnostics.verdicts import Finding, Note
+from certify.machine import rounding
+from certify.machine.arrays import Array, some, spread
+from certify.machine.expressions import TooLarge, meets
+from certify.machine.formulas import Comparison, comparison
+from certify.machine.lanes import constant
+from certify.machine.launch import Launch
+from certify.machine.memory import Region
+from certify.machine.scenario import Fault
+from certify.machine.values import NONE, POISON, Value
+from certify.machine.wording import who
+from certify.spec.contract import Formula
+
+Settled = Sequence[tuple[str, int]]
+_PIECE = 1 << 16
+_SCAN = 16
+"""How many chunks of a buffer to look through beyond as many cells as were written."""
+
+
+def _final(launch: Launch, region: Region, settled: Settled) -> Iterator[Array]:
+    """The offsets of cells that nothing more will write."""
+    if not launch.finished:
+        return
+    view = region.view
+    named = np.array([at for name, at in settled if name == region.name and 0 <= at < view.extent], np.int64)
+    named = named[view.locate(named)[1]]
+    if named.size:
+        yield named
+    if launch.whole:
+        chunks = _SCAN + launch.storage[region].capacity // _PIECE
+        yield from (view.offsets(index) for index in islice(view.chunks(), chunks))
+
+
+def check_coverage(launch: Launch, settled: Settled = ()) -> None:
+    for region in launch.regions:
+        if region.buffer and region.direction == "out":
+            storage = launch.storage[region]
+            for offsets in _final(launch, region, settled):
+                slots = storage.cell_slots(offsets)
+                unwritten = storage.column("writer")[slots] == 0
+                if "doubt" in storage.tags:
+                    unwritten &= storage.columns["doubt"][slots] != POISON
+                missing = unwritten.any(axis=1)
+                if region.buffer.written and some(missing):
+                    missing &= meets(region.buffer.written, region.view.locate(offsets)[0], launch.arguments, False)
+                if some(missing):
+                    first = int(missing.argmax())
+                    finding = _unwritten(launch, region, int(offsets[first]), bool(unwritten[first].all()))
+                    launch.report("bijection", launch.suspicion, lambda finding=finding: finding)  # type: ignore[misc]
+                    return
+
+
+def _unwritten(launch: Launch, region: Region, offset: int, wholly: bool) -> Finding:
+    byte = offset * region.type.size
+    message = f"no thread writes {region.cell(byte)}" if wholly else f"only part of {region.cell(byte)} is written"
+    hint = f"check the grid and the guards; if the cell is meant to be left alone, say where `{region.name}` is written"
+    return Finding(message, region.span, launch.witness([], region, byte), hint=hint)
+
+
+def check_formulas(launch: Launch, settled: Settled) -> None:
+    regions = {region.name: region for region in launch.regions}
+    for formula in launch.kernel.contract.ensures:
+        region = regions[formula.buffer]
+        try:
+            for offsets in _conclusive(launch, region, settled):
+                if launch.wants("ensures"):
+                    _check(launch, formula, region, offsets)
+        except TooLarge:
+            finding = Finding("the formula has too many terms at these sizes to check every cell", formula.span)
+            launch.doubts.setdefault("ensures", Fault("ensures", finding))
+
+
+def _conclusive(launch: Launch, region: Region, settled: Settled) -> Iterator[Array]:
+    """Offsets in pieces that grow, so that a costly formula is checked at some cells at least."""
+    assert region.buffer
+    groups = _final(launch, region, settled)
+    if region.direction == "out" and not region.buffer.rewrite:
+        groups = iter([launch.storage[region].written()])
+    elif launch.finished and launch.whole and region.view.cells > _SCAN * _PIECE:
+        groups = iter([launch.storage[region].written(), *groups])
+    size = 64
+    for offsets in groups:
+        while offsets.size:
+            yield offsets[:size]
+            offsets, size = offsets[size:], min(8 * size, _PIECE)
+
+
+def _check(launch: Launch, formula: Formula, region: Region, offsets: Array) -> None:
+    storage = launch.storage[region]
+    index, inside = region.view.locate(offsets)
+    slots = storage.cell_slots(offsets)
+    cells = storage.read(slots)
+    usable = np.flatnonzero(inside & (cells.tags.get("undefined", NONE) == 0) & (cells.doubt != POISON))
+    found = (
+        comparison(formula, launch.arguments, [i[usable] for i in index], cells.bits[usable]) if usable.size else None
+    )
+    if found is None:
+        return
+    chosen = usable[found.positions]
+    cells, writers = cells.take(chosen), storage.column("writer")[slots[chosen, 0]]
+    far = found.beyond(rounding.MARGIN, cells.tags.get("error", NONE))
+    wrong = (far if formula.real else found.differs()) | found.expected.invalid
+    if not some(wrong):
+        return
+    doubt = np.maximum(cells.tags.get("doubt", NONE), np.where(far, NONE, cells.tags.get("inexact", NONE)))
+    if region.direction == "inout" or (region.buffer and region.buffer.rewrite):
+        doubt = np.maximum(doubt, constant(launch.suspicion, 64))
+    doubt = spread(doubt, chosen.size)
+    candidates = np.flatnonzero(wrong)
+    best = int(candidates[np.lexsort((~far[candidates], doubt[candidates]))[0]])
+    launch.report("ensures", int(doubt[best]), lambda: _wrong(launch, found, cells, best, int(writers[best])))
+
+
+def _wrong(launch: Launch, found: Comparison, cells: Value, position: int, writer: int) -> Finding:
+    finding = found.finding(position)
+    assert finding.witness
+    witness = replace(finding.witness, inputs={**finding.witness.inputs, **launch.given})
+    if finding.witness.expected is None:
+        return replace(finding, witness=witness)
+    if not writer:
+        return replace(finding, message=f"{finding.message}: no thread writes the cell", witness=witness)
+    thread, store = launch.access(writer)
+    source, message = launch.input_at(cells.tag("source", position)), finding.message
+    wanted = found.reads(position, limit=1024)[0]
+    if source and len(wanted) < 1024 and source.keys().isdisjoint(wanted):
+        message += f": {who(thread)} computes it from {next(iter(source))}, which the formula does not read"
+    witness = replace(witness, threads=(thread,), inputs={**witness.inputs, **source})
+    return Finding(message, store.span, witness, (Note("the formula is here", found.formula.span),), finding.hint)

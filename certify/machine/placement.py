@@ -1,0 +1,39 @@
+"""Gives each buffer and array an address that has the alignment promised for it, and no more."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from certify.machine.memory import Region
+from certify.machine.views import View
+from certify.spec.evaluate import evaluate
+from certify.spec.ir import Access, Kernel, Space, walk
+from certify.spec.types import U8
+
+WINDOWS: dict[Space, int] = {"global": 0, "shared": 0x7D << 56, "local": 0x7E << 56, "const": 0x7F << 56}
+
+
+def place(kernel: Kernel, sizes: Mapping[str, int]) -> list[Region]:
+    """Regions lie far apart. A buffer starts just short of a multiple of 2 ** 32, so that a lost carry shows."""
+    accesses = [s for s in walk(kernel.body) if isinstance(s, Access)]
+
+    def unit(space: Space, *limits: int) -> int:
+        return min(*limits, *(s.type.size for s in accesses if s.space in (space, "generic")))
+
+    regions: list[Region] = []
+    for buffer in kernel.contract.buffers.values():
+        number, view, type_ = len(regions) + 1, View.of(buffer, sizes), buffer.type
+        base = 0 if view.null else (number << 52) - buffer.align
+        size, grain = view.extent * type_.size, unit("global", type_.size, buffer.align)
+        regions.append(
+            Region(number, buffer.name, "global", type_, view, size, base, buffer.align, grain, buffer, buffer.span)
+        )
+    for array in kernel.arrays:
+        number = len(regions) + 1
+        size = max(evaluate(kernel.contract.shared, sizes), 0) if array.size is None else array.size
+        type_ = array.type or U8
+        align = max(array.align, 16 if array.space == "shared" else 1)
+        base = (number << (52 if array.space == "global" else 20)) + align
+        view, grain = View((size // type_.size,), (1,)), unit(array.space, 8, align)
+        regions.append(Region(number, array.name, array.space, type_, view, size, base, align, grain, None, array.span))
+    return regions

@@ -1,0 +1,58 @@
+"""Lays structured control flow out in a line, so that lanes can wait at any step while others go on.
+
+Running the earliest step first brings lanes back together: all jumps go forward, but for the one at a loop's end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from certify.spec.ir import Block, Jump, Loop, Statement
+
+
+@dataclass(slots=True)
+class Label:
+    step: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """`enter` goes to the target where its guard fails, `leave` and `repeat` always do, and a jump where it holds."""
+
+    kind: Literal["do", "enter", "leave", "repeat"]
+    statement: Statement
+    target: Label = field(default_factory=Label)
+
+
+def flatten(body: Iterable[Statement]) -> dict[int, Step]:
+    """The steps, numbered from 1."""
+    steps: dict[int, Step] = {}
+
+    def add(step: Step) -> int:
+        steps[len(steps) + 1] = step
+        return len(steps)
+
+    def lay(statements: Iterable[Statement], labels: Mapping[str, Label]) -> None:
+        for statement in statements:
+            match statement:
+                case Block():
+                    end = Label()
+                    add(Step("enter", statement, end))
+                    lay(statement.body, {**labels, statement.label: end})
+                    end.step = len(steps) + 1
+                case Loop():
+                    end, again = Label(), Label()
+                    head = Label(add(Step("enter", statement, end)) + 1)
+                    lay(statement.body, {**labels, statement.label: again})
+                    add(Step("leave", statement, end))
+                    again.step = add(Step("repeat", statement, head))
+                    end.step = again.step + 1
+                case Jump():
+                    add(Step("do", statement, labels[statement.label]))
+                case _:
+                    add(Step("do", statement))
+
+    lay(body, {})
+    return steps

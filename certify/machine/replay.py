@@ -1,0 +1,70 @@
+"""Runs a scenario on made-up inputs, to see which faults it really has."""
+
+from __future__ import annotations
+
+from itertools import islice
+
+import numpy as np
+
+from certify.machine import seeds
+from certify.machine.engine import execute
+from certify.machine.launch import Launch
+from certify.machine.memory import Storage
+from certify.machine.outputs import check_coverage, check_formulas
+from certify.machine.scenario import Outcome, Scenario
+from certify.machine.wording import show_bits
+from certify.spec.contract import Contract
+from certify.spec.evaluate import evaluate
+from certify.spec.expr import Call, walk
+from certify.spec.ir import Kernel
+
+_TERMS_A_STEP = 10
+_SHOWN = 8
+
+
+def replay(kernel: Kernel, scenario: Scenario) -> Outcome:
+    """A scenario that the contract does not allow, or that no GPU launches, has no faults and does not finish."""
+    with np.errstate(all="ignore"):
+        try:
+            launch = _prepare(kernel, scenario)
+        except (seeds.Disallowed, ZeroDivisionError):
+            return Outcome((), finished=False)
+        execute(launch)
+        check_coverage(launch, scenario.settled)
+        check_formulas(launch, scenario.settled)
+    return launch.outcome()
+
+
+def _prepare(kernel: Kernel, scenario: Scenario) -> Launch:
+    contract, sizes, seed = kernel.contract, scenario.sizes, scenario.seed
+    integers = [s for s in contract.scalars.values() if s.type.is_integer]
+    if not all(s.type.least <= sizes[s.name] <= s.type.greatest for s in integers):
+        raise seeds.Disallowed
+    if not all(evaluate(condition, sizes) for condition in contract.requires):
+        raise seeds.Disallowed
+    positive = _prefers_positive(contract) and seed % 2 == 0
+    floats = {name: s.type for name, s in contract.scalars.items() if s.type.is_float}
+    drawn = {name: seeds.floats(seeds.noise(seed, name, np.arange(1)), t, positive) for name, t in floats.items()}
+    scalars = {name: scenario.scalars.get(name, int(bits[0])) for name, bits in drawn.items()}
+    launch = Launch(kernel, sizes, scalars, scenario.blocks, steps=scenario.steps, explain=True)
+    if not launch.possible or any(region.size >> 51 or min(region.view.strides) < 0 for region in launch.regions):
+        raise seeds.Disallowed
+    launch.arguments.budget = _TERMS_A_STEP * scenario.steps
+    launch.given = {name: show_bits(scalars[name], t) for name, t in floats.items() if name in scenario.scalars}
+    for region in launch.regions:
+        if region.buffer and region.direction != "out":
+            fixed = scenario.cells.get(region.name, {})
+            launch.inputs[region.name] = seeds.contents(region.buffer, region.view, sizes, fixed, seed, positive)
+            for offset, value in islice(fixed.items(), _SHOWN):
+                if 0 <= offset < region.view.extent:
+                    launch.given[region.cell(offset * region.type.size)] = show_bits(value, region.type)
+        if region.buffer:
+            launch.storage[region] = Storage(region, initial=launch.inputs.get(region.name))
+    launch.add_variables(seed)
+    return launch
+
+
+def _prefers_positive(contract: Contract) -> bool:
+    """A root or a logarithm of a negative input is NaN, which would match whatever NaN the kernel made."""
+    nodes = (node for formula in contract.ensures for node in walk(formula.value))
+    return any(isinstance(node, Call) and node.op in ("sqrt", "rsqrt", "log") for node in nodes)

@@ -1,0 +1,58 @@
+"""Runs a whole launch on the caller's arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from certify.diagnostics.errors import InputError
+from certify.diagnostics.verdicts import Finding
+from certify.machine.arrays import Array
+from certify.machine.engine import execute
+from certify.machine.host import copy_back, flat_bits
+from certify.machine.launch import Launch
+from certify.machine.memory import Storage
+from certify.machine.outputs import check_coverage
+from certify.machine.scenario import Fault, Outcome
+from certify.spec.ir import Kernel
+
+_STEPS = 20_000_000
+
+
+def run(kernel: Kernel, sizes: Mapping[str, int], scalars: Mapping[str, int], buffers: Mapping[str, Array]) -> Outcome:
+    """Changes the `out` and `inout` arrays in place. Reports every kind of fault but `ensures`, which is `compare`'s.
+
+    `scalars` are the bit patterns of the float parameters. A null buffer needs no array.
+    """
+    with np.errstate(all="ignore"):
+        launch = _attempt(kernel, sizes, scalars, buffers, explain=False)
+        if launch.faults or launch.doubts:
+            launch = _attempt(kernel, sizes, scalars, buffers, explain=True)
+    for region, storage in launch.storage.items():
+        if region.direction in ("out", "inout") and region.view.cells:
+            copy_back(storage.data.view(f"u{region.type.size}"), region.view, buffers[region.name])
+    if launch.unmodelled:
+        launch.report("ensures", launch.unmodelled, lambda: Finding("the outputs may differ from a GPU's", kernel.span))
+    if launch.steps <= 0 and not launch.finished:
+        finding = Finding(f"the simulator stopped after {_STEPS} steps", kernel.span, hint="try smaller sizes")
+        launch.doubts.setdefault("termination", Fault("termination", finding))
+    return launch.outcome()
+
+
+def _attempt(
+    kernel: Kernel, sizes: Mapping[str, int], scalars: Mapping[str, int], buffers: Mapping[str, Array], explain: bool
+) -> Launch:
+    launch = Launch(kernel, sizes, scalars, None, steps=_STEPS, explain=explain)
+    if not launch.possible:
+        raise InputError(f"no GPU launches a grid of {launch.grid} with blocks of {launch.block}", kernel.contract.span)
+    for region in launch.regions:
+        if region.buffer:
+            flat = flat_bits(region.buffer, region.view, buffers.get(region.name))
+            launch.storage[region] = Storage(region, initial=flat)
+            if region.direction != "out":
+                launch.inputs[region.name] = (flat if region.direction == "in" else flat.copy()).__getitem__
+    launch.add_variables(seed=0)
+    execute(launch)
+    check_coverage(launch)
+    return launch
