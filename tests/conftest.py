@@ -19,7 +19,22 @@ def missing_for_nvcc():
     return f"not on PATH: {', '.join(absent)}" if absent else None
 
 
-MARKS = {"gpu": ("an NVIDIA GPU and CuPy", missing_for_gpu), "nvcc": ("the CUDA toolkit", missing_for_nvcc)}
+@cache
+def missing_for_nvrtc():
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError, OSError) as error:
+        return str(error).partition("\n")[0]
+    return None
+
+
+MARKS = {
+    "gpu": ("an NVIDIA GPU and CuPy", missing_for_gpu),
+    "nvcc": ("the CUDA toolkit", missing_for_nvcc),
+    "nvrtc": ("the `cuda` extra", missing_for_nvrtc),
+}
 
 
 def pytest_configure(config):

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from certify.diagnostics.errors import InputError
-from certify.front.contract import Build, parse_contracts
+from certify.front.build import Build
+from certify.front.contract import parse_contracts
 from certify.front.source import Source
 from certify.spec.evaluate import evaluate, layout
 from certify.spec.expr import Call, Element, Name, Number, Reduce
@@ -183,3 +184,9 @@ def test_mistakes_in_parameters_are_marked(params, marked, words):
 def test_a_launch_is_required():
     assert "has no `grid`" in failure("block = 32")[1]
     assert "one to three" in failure("block = 32\ngrid = [1, 1, 1, 1]")[1]
+
+
+def test_every_example_of_the_manual_is_a_contract():
+    manual = (Path(__file__).parent.parent / "docs" / "contracts.md").read_text(encoding="utf-8")
+    examples = [block.partition("```")[0] for block in manual.split("```toml\n")[1:]]
+    assert examples and all(map(files, examples))

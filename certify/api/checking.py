@@ -17,15 +17,8 @@ from certify.spec.span import Span
 _ALWAYS_REPORTED = tuple(name for name in PROPERTIES if name not in ("ensures", "hazard", "assertion"))
 
 
-def load_kernels(source: Source, options: LoadOptions) -> list[Kernel]:
-    """At least one."""
-    if kernels := load(source.path, options):
-        return kernels
-    raise InputError("this file has no kernel", Span(source.name))
-
-
 def load_kernel(source: Source, options: LoadOptions) -> Kernel:
-    kernel, *others = kernels = load_kernels(source, options)
+    kernel, *others = kernels = load(source.path, options)
     if others:
         names = ", ".join(k.name for k in kernels)
         raise InputError("this file has several kernels", Span(source.name), f"choose one with --kernel: {names}")
@@ -34,7 +27,7 @@ def load_kernel(source: Source, options: LoadOptions) -> Kernel:
 
 def check_source(source: Source, options: LoadOptions, timeout: float) -> Report:
     try:
-        kernels = load_kernels(source, options)
+        kernels = load(source.path, options)
     except Exception as error:
         return _failed(source, None, error)
     return joined(check_kernel(source, kernel, timeout) for kernel in kernels)

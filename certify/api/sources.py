@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from certify import programs
 from certify.diagnostics.errors import InputError
+from certify.front.source import read_source
 from certify.spec.span import Span
 
 _SUFFIX = ".sm86"
@@ -78,10 +80,22 @@ def find_all(names: Iterable[str]) -> tuple[list[Source], list[InputError]]:
 def _folder(name: str, errors: list[InputError]) -> list[Source]:
     from certify.front.loader import SUFFIXES
 
-    found = sorted(path for path in _files(name, errors) if path.suffix in SUFFIXES)
+    found = sorted(path for path in _files(name, errors) if path.suffix.lower() in SUFFIXES and _is_input(path))
     if not found:
         raise InputError("this folder has no kernel files", Span(name), f"they end in {', '.join(SUFFIXES)}")
     return [Source(path) for path in found]
+
+
+def _is_input(path: Path) -> bool:
+    """A source folder also holds headers and host code. A CUDA file with a kernel needs a contract, or is an error."""
+    contract = os.path.lexists(path.with_suffix(".toml"))
+    match path.suffix.lower():
+        case ".cuh":
+            return contract and not os.path.lexists(path.with_suffix(".cu"))
+        case ".cu" if not contract:
+            with suppress(InputError):
+                return "__global__" in read_source(path).text
+    return True
 
 
 def _files(top: str, errors: list[InputError]) -> Iterator[Path]:

@@ -7,6 +7,7 @@ import click
 from certify import __version__
 from certify.cli.check import check
 from certify.cli.emit import emit
+from certify.cli.init import init
 from certify.cli.library import list_library
 from certify.cli.output import say
 from certify.cli.run import run
@@ -38,7 +39,9 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[check, emit, run, list_library], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    commands=[check, init, emit, run, list_library],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="certify", message="%(prog)s %(version)s")
 def main() -> None:

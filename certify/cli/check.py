@@ -27,6 +27,8 @@ _FORMATS = ("text", "json", "markdown")
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @options.contract
 @options.kernel
+@options.includes
+@options.defines
 @options.settings
 @options.arch
 @options.timeout
@@ -40,6 +42,8 @@ def check(
     paths: tuple[str, ...],
     contract: Path | None,
     kernel_name: str | None,
+    includes: tuple[Path, ...],
+    defines: tuple[str, ...],
     settings: dict[str, str],
     arch: str | None,
     timeout: float,
@@ -54,7 +58,9 @@ def check(
     from certify.api.batch import check_sources
     from certify.front.loader import LoadOptions
 
-    load_options = LoadOptions(contract, kernel_name, options.integers(settings), arch)
+    load_options = LoadOptions(
+        contract, kernel_name, options.integers(settings), arch, options.build(includes, defines)
+    )
     sources, errors = find_all(paths)
     require_writable(output, options.input_files(sources, contract))
     reports = check_sources(sources, load_options, timeout, jobs)

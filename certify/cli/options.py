@@ -10,6 +10,7 @@ import click
 
 from certify.api.sources import Source
 from certify.diagnostics.errors import InputError
+from certify.front.build import Build, checked_define
 from certify.spec.targets import DEFAULT_TARGET, TARGETS
 
 
@@ -35,6 +36,10 @@ def integers(settings: Mapping[str, str]) -> dict[str, int]:
     return values
 
 
+def build(includes: tuple[Path, ...], defines: tuple[str, ...]) -> Build:
+    return Build(includes, tuple(map(checked_define, defines)))
+
+
 def input_files(sources: Iterable[Source], contract: Path | None) -> Iterator[Path]:
     for source in sources:
         yield source.path
@@ -52,6 +57,18 @@ contract = click.option(
     type=click.Path(path_type=Path),
     metavar="FILE",
     help="The contract of an input that has none inside.  [default: the input's name with .toml]",
+)
+includes = click.option(
+    "-I",
+    "--include",
+    "includes",
+    multiple=True,
+    type=click.Path(path_type=Path, exists=True, file_okay=False),
+    metavar="FOLDER",
+    help="Search this folder for the headers of a CUDA file. May be repeated.",
+)
+defines = click.option(
+    "-D", "--define", "defines", multiple=True, metavar="NAME[=VALUE]", help="Define a macro for a CUDA file."
 )
 kernel = click.option("--kernel", "kernel_name", metavar="NAME", help="Take only this kernel of a file.")
 settings = click.option(

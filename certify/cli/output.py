@@ -14,7 +14,7 @@ import click
 from certify.diagnostics.errors import InputError
 from certify.spec.span import Span
 
-_STANDARD_OUTPUT = Path("-")
+STANDARD_OUTPUT = Path("-")
 
 
 def say(text: str) -> None:
@@ -25,7 +25,7 @@ def say(text: str) -> None:
 
 def show(text: str, path: Path | None = None) -> None:
     """A command's result, in a file or on standard output. A reader that has gone away is no error."""
-    if path is not None and path != _STANDARD_OUTPUT:
+    if path is not None and path != STANDARD_OUTPUT:
         write_whole(path, click.unstyle(text).encode(errors="backslashreplace"))
         return
     try:
@@ -38,7 +38,7 @@ def show(text: str, path: Path | None = None) -> None:
 
 def require_writable(path: Path | None, inputs: Iterable[Path]) -> None:
     """Refuses, before any work is done, an output that cannot be written or that would destroy an input."""
-    if path is None or path == _STANDARD_OUTPUT:
+    if path is None or path == STANDARD_OUTPUT:
         return
     place = Span(str(path))
     if os.path.isdir(path):

@@ -12,7 +12,7 @@ import click
 from certify.api.sources import Source, find_file
 from certify.cli import options
 from certify.cli.check import require_proof
-from certify.cli.output import require_writable, say, show, write_whole
+from certify.cli.output import require_writable, show, write_whole
 from certify.diagnostics.errors import InputError
 from certify.report.excerpts import COLOURS, draw, printable
 from certify.report.model import EXIT_STATUS
@@ -54,6 +54,8 @@ if TYPE_CHECKING:
 )
 @options.contract
 @options.kernel
+@options.includes
+@options.defines
 @click.option("--arch", type=click.Choice(list(TARGETS)), help="The target.  [default: the card's, else the file's]")
 @options.timeout
 @click.option("--unchecked", is_flag=True, help="Put the kernel on a GPU without a proof.")
@@ -65,6 +67,8 @@ def run(
     outputs: dict[str, str],
     contract: Path | None,
     kernel_name: str | None,
+    includes: tuple[Path, ...],
+    defines: tuple[str, ...],
     arch: str | None,
     timeout: float,
     unchecked: bool,
@@ -77,7 +81,9 @@ def run(
     source = find_file(file)
     where = running.choose_device(device)
     arch = arch or (gpu_arch() if where == "gpu" else None)
-    kernel, values = _load(source, LoadOptions(contract, kernel_name, {}, arch), settings)
+    kernel, values = _load(
+        source, LoadOptions(contract, kernel_name, {}, arch, options.build(includes, defines)), settings
+    )
     _require_buffers(kernel, inputs, "--in", "in")
     _require_buffers(kernel, outputs, "--out", "out")
     # An `inout` buffer may go back to the file that it came from.

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
 
 from certify.diagnostics.errors import InputError
+from certify.front.build import Build, checked_define, checked_flag
 from certify.front.document import Value, read_document
 from certify.front.elaborate import Term, check_contract
 from certify.front.expression import Text
@@ -29,20 +30,10 @@ _Keys = Mapping[str, list[Value]]
 
 
 @dataclass(frozen=True, slots=True)
-class Build:
-    """How a CUDA file is compiled."""
-
-    includes: tuple[Path, ...] = ()
-    defines: tuple[str, ...] = ()
-    """Each is NAME or NAME=VALUE."""
-    flags: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
 class ContractFile:
     kernel: str | None
     contract: Contract
-    build: Build = Build()
+    build: Build = field(default_factory=Build)
     span: Span = NOWHERE
     """Where the kernel is named."""
 
@@ -77,7 +68,7 @@ def parse_contracts(source: Source) -> list[ContractFile]:
 
 
 def _contract(keys: _Keys, span: Span) -> Contract:
-    fields = [field for table in keys["params"][-1:] for field in _fields(table)]
+    fields = [each for table in keys["params"][-1:] for each in _fields(table)]
     aliases = _aliases([path for path, _ in fields])
 
     def texts(key: str) -> list[Text]:
@@ -199,18 +190,20 @@ def _terms(value: Value, aliases: Mapping[str, str]) -> Iterator[Term]:
 
 
 def _build(keys: _Keys, folder: Path) -> Build:
-    def strings(key: str) -> tuple[str, ...]:
-        return tuple(item.expect(str) for value in keys[key] for item in value.items())
+    def items(key: str) -> list[Value]:
+        return [item for value in keys[key] for item in value.items()]
 
     return Build(
-        tuple(folder / path.replace("\\", "/") for path in strings("include")),
-        tuple(define for value in keys["define"] for define in _defines(value)),
-        strings("flags"),
+        tuple(folder / item.expect(str).replace("\\", "/") for item in items("include")),
+        tuple(define for item in items("define") for define in _defines(item)),
+        tuple(checked_flag(flag, item.span) for item in items("flags") for flag in item.expect(str).split()),
     )
 
 
-def _defines(value: Value) -> list[str]:
+def _defines(value: Value) -> Iterator[str]:
     if not isinstance(value.data, dict):
-        return [item.expect(str) for item in value.items()]
-    settings = {name: setting.expect(str, int, float, bool) for name, setting in value.table().items()}
-    return [f"{name}={int(data) if isinstance(data, bool) else data}" for name, data in settings.items()]
+        yield checked_define(value.expect(str), value.span)
+        return
+    for name, setting in value.table().items():
+        data = setting.expect(str, int, float, bool)
+        yield checked_define(f"{name}={int(data) if isinstance(data, bool) else data}", setting.key_span)

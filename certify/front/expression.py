@@ -135,6 +135,8 @@ class Text:
             ended = isinstance(error, UnexpectedToken) and error.token.type == "$END"
             start = len(text) if ended else (error.pos_in_stream or _MARK) - _MARK
             word = (re.findall(r"\w+|[=<>!&|~]+|\S", text[start:]) or [""])[0]
+        if word == "?" and ":" not in text:
+            raise InputError("this is still to be filled in", self.value.part(start, start + 1), _FORMS.get(mark, ""))
         hint = next((hint for habit, hint in _HABITS.items() if re.search(habit, text)), "")
         if word == "=" and mark == "$e":
             hint = "a comparison is written `==`"
@@ -160,7 +162,9 @@ class Text:
 
     def _list(self, node: _Node, depth: int = 0) -> tuple[Expr, ...]:
         """What stands between the brackets of a node."""
-        items = next((child.children for child in node.children if getattr(child, "data", "") == "items"), [])
+        items: list[_Node] = next(
+            (child.children for child in node.children if getattr(child, "data", "") == "items"), []
+        )
         return tuple(self._expr(item, depth) for item in items[::2])
 
     def _expr(self, node: _Node, depth: int = 0) -> Expr:

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from certify.diagnostics.errors import InputError
+from certify.front.build import Build
 from certify.front.elaborate import fix_sizes
 from certify.front.source import read_source, suggest
 from certify.spec.ir import Kernel
 from certify.spec.span import Span
-from certify.spec.targets import TARGETS
+from certify.spec.targets import DEFAULT_TARGET, TARGETS
+
+if TYPE_CHECKING:
+    from certify.front.contract import ContractFile
 
 
 @dataclass(frozen=True)
@@ -21,36 +27,71 @@ class LoadOptions:
     values: Mapping[str, int] = field(default_factory=dict)
     """Values for sizes and for compile-time constants."""
     arch: str | None = None
+    build: Build = field(default_factory=Build)
+    """Added to the contract's settings for a CUDA file."""
 
 
 def _read_sm86(path: Path, options: LoadOptions) -> tuple[list[Kernel], set[str]]:
     from certify.front.sm86.reader import read_kernels
 
-    return read_kernels(read_source(path), options.contract, options.values)
+    kernels, constants = read_kernels(read_source(path), options.contract, options.values)
+    names = [kernel.name for kernel in kernels]
+    if names and options.kernel not in (None, *names):
+        hint = suggest(options.kernel or "", names) or f"it has {', '.join(names)}"
+        raise InputError(f"the file has no kernel `{options.kernel}`", Span(str(path)), hint)
+    return [kernel for kernel in kernels if options.kernel in (None, kernel.name)], constants
+
+
+def _read_ptx(path: Path, options: LoadOptions) -> tuple[list[Kernel], set[str]]:
+    from certify.front.ptx.reader import read_kernels
+
+    return read_kernels(read_source(path), _contracts(path, options), options.kernel), set()
+
+
+def _read_cuda(path: Path, options: LoadOptions) -> tuple[list[Kernel], set[str]]:
+    from certify.front.cuda import read_kernels
+
+    read_source(path)
+    target = options.arch or DEFAULT_TARGET
+    return read_kernels(path, _contracts(path, options), options.kernel, options.build, target), set()
+
+
+def _contracts(path: Path, options: LoadOptions) -> list[ContractFile]:
+    from certify.front.contract import read_contracts
+
+    beside = path.with_suffix(".toml")
+    if options.contract is None and not os.path.lexists(beside):
+        hint = f"`certify init {path}` drafts {beside.name}, and --contract names another"
+        raise InputError("this file has no contract", Span(str(path)), hint)
+    return read_contracts(options.contract or beside)
 
 
 # A reader imports its front end when it is called, and gives the kernels and the constants that `values` overrode.
-_READERS: dict[str, Callable[[Path, LoadOptions], tuple[list[Kernel], set[str]]]] = {".sm86": _read_sm86}
+_READERS: dict[str, Callable[[Path, LoadOptions], tuple[list[Kernel], set[str]]]] = {
+    ".sm86": _read_sm86,
+    ".ptx": _read_ptx,
+    ".cu": _read_cuda,
+    ".cuh": _read_cuda,
+}
 SUFFIXES = tuple(_READERS)
+_INSTEAD = {
+    ".toml": "name the kernel's file, and its contract with --contract",
+    ".py": 'save the PTX of a Triton kernel, which is `kernel[grid](...).asm["ptx"]`, and check that',
+}
 
 
-def load(path: Path, options: LoadOptions = LoadOptions()) -> list[Kernel]:  # noqa: B008
+def load(path: Path, options: LoadOptions = LoadOptions()) -> list[Kernel]:
     """The kernels of a file, of which there is at least one. Raises InputError."""
     whole = Span(str(path))
     reader = _READERS.get(path.suffix.lower())
     if reader is None:
-        raise InputError("this is not a kind of file that certify reads", whole, f"it reads {', '.join(SUFFIXES)}")
+        hint = _INSTEAD.get(path.suffix.lower(), f"it reads {', '.join(SUFFIXES)}")
+        raise InputError("this is not a kind of file that certify reads", whole, hint)
     if options.arch is not None and options.arch not in TARGETS:
         raise InputError(f"`{options.arch}` is not a known target", hint=f"the targets are {', '.join(TARGETS)}")
     kernels, constants = reader(path, options)
     if not kernels:
         raise InputError("the file has no kernel", whole)
-    if options.kernel is not None:
-        names = [kernel.name for kernel in kernels]
-        if options.kernel not in names:
-            hint = suggest(options.kernel, names) or f"it has {', '.join(names)}"
-            raise InputError(f"the file has no kernel `{options.kernel}`", whole, hint)
-        kernels = [kernel for kernel in kernels if kernel.name == options.kernel]
     sizes = dict.fromkeys(name for kernel in kernels for name in kernel.contract.size_names)
     for name in options.values:
         if name not in sizes and name not in constants:

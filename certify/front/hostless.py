@@ -1,0 +1,108 @@
+"""Copies a CUDA file and its headers without the host code that the compiler at hand cannot take.
+
+Only what the compiler complains of is left out, and never device code or a field of a struct. Lines keep their
+numbers and their file's name, so line information still points at the user's files.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from certify.front.build import Build
+from certify.front.outline import Declaration, directives, outline
+from certify.front.source import read_source
+
+HOST_LIBRARY = re.compile(
+    r"(cublas(Lt|Xt|_v2|_api)?|cudnn\w*|cufft\w*|cusparse\w*|cusolver\w*|curand|npp\w*|nccl|nvml|nvrtc|mpi|omp"
+    r"|cuda_?[pP]rofiler\w*|nvToolsExt\w*|nvtx3/\w+|GL/\w+)\.h"
+)
+"""Headers that declare nothing for device code."""
+
+_INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^">\n]+)[">]')
+_DEFINE = re.compile(r"\s*#\s*define\s+(\w+)([\s\S]*)")
+_DEVICE_WORDS = ("__global__", "__device__", "__constant__", "__shared__", "__managed__")
+
+
+@dataclass
+class Hostless:
+    folder: Path
+    build: Build
+    stand_ins: Mapping[re.Pattern[str], str]
+    """What takes the place of each system header that the compiler lacks."""
+    lacking: bool = False
+    """Some header or declaration was left out."""
+    _texts: dict[str, str] = field(default_factory=dict)
+    _copies: dict[str, Path] = field(default_factory=dict)
+
+    def copy(self, path: Path) -> Path:
+        name = os.path.abspath(path)
+        if name not in self._copies:
+            self._copies[name] = self.folder / f"copy{len(self._copies)}.h"
+            text = read_source(path).text
+            for directive in reversed(list(directives(text))):
+                if include := _INCLUDE.match(directive[0]):
+                    line = self._include(include, path.parent)
+                    text = text[: directive.start()] + line + text[directive.start() + include.end() :]
+            self._write(name, text)
+        return self._copies[name]
+
+    def leave_out(self, places: Iterable[tuple[str, int]]) -> bool:
+        """Takes away the host declarations at these lines, and tells whether there were any."""
+        device, lines, changed = self._device_words(), set(places), False
+        for name, text in self._texts.items():
+            numbers = {number for file, number in lines if os.path.abspath(file) == name}
+            starts = [0, *(match.end() for match in re.finditer("\n", text)), len(text) + 1]
+            faults = [range(starts[n - 1], starts[n]) for n in numbers if 0 < n < len(starts)]
+            blanked = list(text)
+            for declaration in outline(text) if faults else ():
+                for token in (t for part in _host_parts(declaration, faults, device) for t in part.tokens):
+                    blanked[token.start() : token.end()] = re.sub(".", " ", token[0])
+                    changed = self.lacking = True
+            self._write(name, "".join(blanked))
+        return changed
+
+    def _include(self, include: re.Match[str], beside: Path) -> str:
+        quote, header = include.groups()
+        for folder in (*([beside] if quote == '"' else []), *self.build.includes):
+            if os.path.isfile(folder / header):
+                return f'#include "{self.copy(folder / header).as_posix()}"'
+        for i, (pattern, text) in enumerate(self.stand_ins.items()):
+            if pattern.fullmatch(header):
+                stand_in = self.folder / f"stand_in{i}.h"
+                stand_in.write_text(text, encoding="utf-8")
+                self.lacking = True
+                return f'#include "{stand_in.as_posix()}"'
+        return include[0]
+
+    def _write(self, name: str, text: str) -> None:
+        self._texts[name] = text
+        self._copies[name].write_text(f'#line 1 "{Path(name).as_posix()}"\n{text}\n', encoding="utf-8")
+
+    def _device_words(self) -> set[str]:
+        """The qualifiers of device code, and the macros that may expand to one."""
+        defines = (_DEFINE.match(d[0]) for text in self._texts.values() for d in directives(text))
+        macros = [*(define.groups() for define in defines if define), *self.build.macros.items()]
+        words = set(_DEVICE_WORDS)
+        while more := {name for name, body in macros if words.intersection(re.findall(r"\w+", body))} - words:
+            words |= more
+        return words
+
+
+def _host_parts(declaration: Declaration, faults: list[range], device: set[str]) -> list[Declaration]:
+    def faulty(part: Declaration) -> bool:
+        return any(fault.start < part.tokens[-1].end() and part.tokens[0].start() < fault.stop for fault in faults)
+
+    def host(part: Declaration) -> bool:
+        return not device.intersection(part.words)
+
+    if not faulty(declaration) or "static_assert" in declaration.head:
+        return []
+    members = declaration.members
+    if methods := [member for member in members if member.function and faulty(member) and host(member)]:
+        return methods
+    # Without a specialisation, device code would still compile, and mean something else.
+    return [declaration] if host(declaration) and not (members and declaration.head[-1] == ">") else []
