@@ -44,6 +44,7 @@ def table(text):
     (include »"common.inc)                               => string is not closed
     »// a comment                                        => starts with `;`
     (const A »1,024)                                     => is not a number
+    »\x1b[1m(kernel k)                                   => U+001B
     »words                                               => expected a form
     »(kernal k)                                          => did you mean `kernel`
     (kernel »my-kernel)                                  => ASCII letters
@@ -70,7 +71,7 @@ def table(text):
     (macro (M) 1 2) (const A »(M))                       => several forms
     (macro (M) (M)) (M)                                  => limit of 100
     (macro (m a) (m (+ a a))) (const A (m 1))            => limit of 100
-    »(repeat (i 0xffffffffffffffffffff))                 => limit of 1,000,000
+    »(repeat (i 0xffffffffffffffffffff))                 => limit of 500,000
     (repeat »(i 0 4 0))                                  => step is 0
     (repeat »4)                                          => a counter and its range
 """)

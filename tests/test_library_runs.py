@@ -7,7 +7,10 @@ import pytest
 
 from certify import programs
 from certify.front.loader import LoadOptions, load
+from certify.machine.replay import replay
+from certify.machine.scenario import Scenario
 from certify.runtime.launch import compare, execute
+from certify.spec.evaluate import evaluate
 
 LIBRARY = Path(programs.__file__).parent
 
@@ -147,3 +150,25 @@ def test_matmul(run, random, m, n, k, depth):
     a, b = random.standard_normal((m, k), np.float32), random.standard_normal((k, n), np.float32)
     c = run("matmul", {"DEPTH": depth}, a=a, b=b, m=m, n=n, k=k)
     np.testing.assert_allclose(c, a.astype(np.float64) @ b, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("head_to_token_any", {"positions": 2**31 - 1}),
+        ("cast", {"n": 2**31 - 1}),
+        ("transpose", {"rows": 65_535 * 32, "cols": 2**20 + 1}),
+        ("transpose", {"rows": 1000, "cols": 2**31 - 1}),
+        ("gather", {"tokens": 2**31 - 1, "vocab": 2**31 - 1, "width": 4096}),
+        ("scatter", {"tokens": 2**31 - 1, "slots": 2**31 - 1, "width": 4096}),
+        ("scale_rows", {"batches": 65_535, "rows": 2**20, "cols": 100}),
+        ("softmax", {"rows": 2**31 - 1, "cols": 300}),
+        ("rms_norm", {"rows": 2**31 - 1, "cols": 4096}),
+        ("matmul", {"m": 65_535 * 64, "n": 2**24, "k": 520}),
+    ],
+)
+def test_the_first_and_last_blocks_have_no_fault_where_32_bit_offsets_would_wrap(name, sizes):
+    (kernel,) = load(LIBRARY / f"{name}.sm86")
+    last = tuple(evaluate(extent, sizes) - 1 for extent in kernel.contract.grid)
+    outcome = replay(kernel, Scenario(sizes, ((0, 0, 0), last)))
+    assert (outcome.faults, outcome.doubts, outcome.finished) == ((), (), True)

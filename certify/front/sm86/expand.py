@@ -44,7 +44,7 @@ from certify.spec.span import Span
 from certify.spec.types import I32, PRED
 
 MAX_DEPTH = 100
-MAX_STEPS = 1_000_000
+MAX_STEPS = 500_000
 MAX_ARRAY = 1024
 
 DIRECTIVES = ("include", "const", "macro", "repeat", "when", "static-assert", "reg")

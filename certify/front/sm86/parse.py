@@ -73,6 +73,10 @@ def _atom(token: Token, span: Span) -> Node:
     text = str(token)
     if token.type == "STRING":
         return Text(text[1:-1], span)
+    if not text.isprintable():
+        hidden = next(character for character in text if not character.isprintable())
+        hint = "remove it; text copied from a terminal or a web page often has them"
+        raise InputError(f"there is an invisible character here, U+{ord(hidden):04X}", span, hint)
     if text.startswith(("//", "#", "/*")):
         raise InputError(f"`{text[:2]}` does not start a comment here", span, "a comment starts with `;`")
     if not _NUMERIC.match(text):
