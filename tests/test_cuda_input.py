@@ -71,9 +71,11 @@ def test_flags_add_to_the_contracts_includes_and_override_its_definitions(compil
 
 
 def test_the_contract_names_template_instances_as_the_source_would(compiler):
-    text = "typedef int word;\ntemplate <class T, int N = 5> __global__ void fill(T* y) { y[threadIdx.x] = N + 70; }"
-    found = kernels(text, 'kernel = ["fill<word>", "fill<int, 2 * 4>"]')
-    assert {k.name: max(constants(k)) for k in found} == {"fill<word>": 75, "fill<int, 2 * 4>": 78}
+    text = (
+        "typedef int word;\nnamespace ops { template <class T, int N = 5> __global__ void fill(T* y) { *y = N + 70; } }"
+    )
+    found = kernels(text, 'kernel = ["fill<word>", "ops::fill<int, 2 * 4>"]')
+    assert {k.name: max(constants(k)) for k in found} == {"fill<word>": 75, "ops::fill<int, 2 * 4>": 78}
 
 
 def test_an_instance_that_cannot_be_made_is_reported_in_the_contract(compiler):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import Finding
+from certify.runtime.admission import is_present
 from certify.runtime.arguments import infer_sizes, random_arguments
 from certify.runtime.device import gpu_problem
 from certify.runtime.launch import KernelFault, compare, execute
@@ -30,6 +31,7 @@ class Run:
     scalars: Mapping[str, float]
     """The sizes and the float arguments."""
     shapes: Mapping[str, tuple[int, ...]]
+    """Of the buffers that are not null."""
     outputs: Mapping[str, Array]
     findings: tuple[Finding, ...]
     """The simulator's faults, or else where the outputs differ from `ensures`."""
@@ -56,7 +58,7 @@ def run(kernel: Kernel, values: Mapping[str, float], arrays: Mapping[str, Array]
     arguments = random_arguments(contract, sizes, given, _SEED)
     floats = {name: float(arguments[name]) for name, scalar in contract.scalars.items() if scalar.type.is_float}
     scalars = {name: sizes[name] for name in contract.size_names} | floats
-    shapes = {name: layout(buffer, sizes)[0] for name, buffer in contract.buffers.items()}
+    shapes = {name: layout(buffer, sizes)[0] for name, buffer in contract.buffers.items() if is_present(buffer, sizes)}
     try:
         outputs = execute(kernel, arguments, device)
     except KernelFault as fault:

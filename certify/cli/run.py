@@ -142,6 +142,7 @@ def _describe(heading: str, kernel: Kernel, result: Run, inputs: dict[str, str],
         origin = f", from {inputs[name]}" if name in inputs else fresh
         destination = f", saved in {saved[name]}" if name in saved else ""
         rows.append(f"{buffer.direction} {name}: {buffer.type}{list(shape)}{origin}{destination}")
+    rows += [f"{name} = null" for name in kernel.contract.buffers if name not in result.shapes]
     if result.faulted:
         outcome = "the kernel faulted, and left no outputs"
     elif result.findings:

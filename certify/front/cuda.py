@@ -15,6 +15,7 @@ from certify.front.build import Build
 from certify.front.compilers import NAMES_FILE, Attempt, Compiler, find_compiler
 from certify.front.contract import ContractFile
 from certify.front.hostless import HOST_LIBRARY, Hostless
+from certify.front.outline import outline
 from certify.front.ptx import reader
 from certify.front.ptx.names import demangle
 from certify.front.source import Source, read_source
@@ -76,9 +77,10 @@ def compile_cuda(path: Path, build: Build, target: str, instances: Mapping[str, 
     for name, span in instances.items():
         if not re.fullmatch(r"[\w:<>, *&()+/-]+", name):
             raise InputError(f"`{name}` cannot name a kernel", span, "an instance reads `reduce<float, 256>`")
+    qualified = [_qualified(name, path) for name in instances]
     with TemporaryDirectory(prefix="certify-") as scratch:
         hostless = Hostless(Path(scratch), build, compiler.stand_ins)
-        attempt = _compile(compiler, path, hostless, target, list(instances))
+        attempt = _compile(compiler, path, hostless, target, qualified)
     if attempt.ptx is None:
         raise _rejection(compiler.name, attempt.log, path, instances)
     version = re.findall(r"release [\d.]+, V([\d.]+)", attempt.ptx)[:1]
@@ -88,6 +90,13 @@ def compile_cuda(path: Path, build: Build, target: str, instances: Mapping[str, 
         assumptions.append(f"the host code and headers that {compiler.name} could not take do not bear on the kernel")
     symbols = dict(zip(instances, attempt.symbols, strict=True))
     return Compiled(Source(f"{path} (PTX)", attempt.ptx), symbols, tuple(assumptions))
+
+
+def _qualified(instance: str, path: Path) -> str:
+    """With the namespaces of its template, if the user left them out and the file leaves no doubt."""
+    kernels = (d for d in outline(read_source(path).text) if "__global__" in d.head)
+    scopes = {d.scope for d in kernels if d.function and d.function[0] == instance.partition("<")[0].strip()}
+    return "::".join([*scopes.pop(), instance]) if len(scopes) == 1 else instance
 
 
 def _compile(compiler: Compiler, path: Path, hostless: Hostless, target: str, instances: Sequence[str]) -> Attempt:

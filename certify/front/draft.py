@@ -109,7 +109,11 @@ def _section(name: str, signature: Signature, params: list[_Row], several: bool)
     while block[1:] and block[-1] == 1:
         block.pop()
     limit = f", at most {signature.max_threads}" if signature.max_threads else ""
-    sizes = [row.name for row in params if re.fullmatch(r'"[iu]\d+"', row.value)]
+    sizes = [
+        f"{row.name}.{field}".rstrip(".")
+        for row in params
+        for field in re.findall(r'(?:^|(\w+) = )"[iu]\d+"', re.sub(r"(?<!^)\{.*?}", "", row.value))
+    ]
     lines = [
         *(["", "[[kernels]]"] if several else []),
         f"kernel = {_quoted(name)}",
