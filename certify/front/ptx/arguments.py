@@ -160,7 +160,8 @@ def lay_out(contract: Contract, entry: Function, signature: Signature) -> Layout
 
 def _misfit(contract: Contract, signature: Signature, argument: int, index: int) -> InputError:
     name, params = signature.name, signature.params
-    hint = f"the kernel takes ({', '.join(param.declared for param in params)})"
+    listed = (f"{param.declared} of {param.size} bytes" if param.struct else param.declared for param in params)
+    hint = f"the kernel takes ({', '.join(listed)})"
     if index == len(contract.params):
         missing = next(i for i in range(argument, len(params)) if params[i].used)
         message = f"`{name}` reads its argument {missing + 1} (`{params[missing].declared}`), which [params] lacks"

@@ -107,6 +107,9 @@ class _Analysis:
         while changed:
             changed = False
             for node in self.nodes[1:]:
+                if node.label == END:  # It is placed nowhere, and may have thousands of sources.
+                    self.dominator[node] = entry
+                    continue
                 common, *others = (source for source in self.sources[node] if source in self.dominator)
                 for other in others:
                     common = self.common(common, other)
@@ -251,6 +254,10 @@ def _fall_through(label: str, body: Sequence[Statement]) -> list[Statement]:
     match body:
         case [*rest, Jump(guard=None) as last] if last.label == label:
             return rest
+        case [*rest, Jump(guard=Guard() as guard) as skip, Jump(guard=None) | Exit(guard=None) as last] if (
+            skip.label == label
+        ):
+            return [*rest, replace(last, guard=_negated(guard))]
         case [*rest, Block() as last]:
             return [*rest, replace(last, body=tuple(_fall_through(label, last.body)))]
     return list(body)

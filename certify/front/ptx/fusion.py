@@ -6,9 +6,10 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from certify.front.ptx.flow import Node
-from certify.spec.ir import Assign, Const, Load, Statement, Store, writes
+from certify.spec.ir import Assign, Load, Statement, Store, writes
+from certify.spec.ops import Op
 
-_MOVES = frozenset({"mov", "neg", "select", "pack", "low", "high"})
+_MOVES = frozenset({"mov", "neg", "abs", "copysign", "select"})
 
 
 def flag_fusable(nodes: list[Node], unrounded: set[Statement]) -> None:
@@ -43,10 +44,11 @@ def _cell(access: Load | Store) -> Hashable:
     return "local" if access.space == "local" else (access.address, access.offset)
 
 
-def _is_move(statement: Assign) -> bool:
-    op = statement.op
-    flips_sign = op.name == "xor" and any(isinstance(arg, Const) for arg in statement.args)
-    return op.name in _MOVES or flips_sign or (op.name == "convert" and op.type.bits == (op.source or op.type).bits)
+def _is_move(op: Op) -> bool:
+    """Whether a product could come through unrounded. Integer operations can pack, unpack and negate floats."""
+    if op.name == "convert":
+        return op.type == op.source or not (op.type.is_float or (op.source and op.source.is_float))
+    return op.name in _MOVES if op.type.is_float else op.name != "cmp"
 
 
 def _step(statement: Statement, products: set[Hashable], unrounded: set[Statement], fusable: set[Statement]) -> None:
@@ -55,7 +57,7 @@ def _step(statement: Statement, products: set[Hashable], unrounded: set[Statemen
     if isinstance(statement, Assign):
         fed = not products.isdisjoint(statement.args)
         if statement not in unrounded:
-            gives_product = fed and _is_move(statement)
+            gives_product = fed and _is_move(statement.op)
         elif statement.op.name == "mul":
             gives_product = True
         elif fed:

@@ -59,7 +59,7 @@ class Lowering:
         b = self.builder
         body, addressed = fold_addresses(function)
         for name in sorted(addressed):
-            if isinstance(slot := formals.declared[name], Slot):
+            if isinstance(slot := formals.declared[name], Slot) and slot.variable.size:
                 copy_to_local(b, slot)
         saved = b.scopes, b.span, self._origin
         b.scopes = [formals]

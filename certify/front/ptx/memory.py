@@ -102,11 +102,11 @@ def _load(b: Builder, m: Mnemonic, terms: Terms) -> None:
     name, offset = _bracketed(b, terms[1])
     if space == "param":
         slot = b.find(name)
-        if isinstance(slot, Slot):
+        if isinstance(slot, Slot) and (slot.fixed or not slot.copy):
             for i, dst in enumerate(dsts):
                 b.move(dst, read_slot(b, slot, offset + i * type_.size, type_.size), type_.signed)
             return
-        space = "local"  # An address in a register points into the argument's copy.
+        space = "local"  # The argument's copy, which a function may have changed.
     if access.lanes == 8 and "_" in elements:
         raise NotModelled
     where = _address(b, space, name, offset)
