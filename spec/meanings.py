@@ -80,6 +80,12 @@ def field(d: Domain[V], a: V, start: int, bits: int) -> V:
     return d.resize(d.shr(a, d.const(start, 32), False), bits, False)
 
 
+def field_operand(d: Domain[V], a: V, bits: int) -> V:
+    """The start or length of a bfe or bfi. PTX leaves those past 255 open: an H100 wraps them, but not for 64 bits."""
+    most = d.const(255, 32)
+    return d.select(d.less(a, most, False), a, most) if bits == 64 else d.bitwise("and", a, most)
+
+
 def shuffle_source(d: Domain[V], mode: str, lane: V, operand: V, clamp: V) -> tuple[V, V]:
     """The lane that a shuffle reads, and whether it was in range; out of range, a lane reads itself."""
     operand, segment = _mask(d, operand, 31), _mask(d, d.shr(clamp, d.const(8, 32), False), 31)
@@ -190,7 +196,8 @@ def _ones(d: Domain[V], length: V, bits: int) -> V:
 
 
 def _extract(d: Domain[V], op: Op, a: V, start: V, length: V) -> V:
-    bits, start, length = op.type.bits, _mask(d, start, 255), _mask(d, length, 255)
+    bits = op.type.bits
+    start, length = field_operand(d, start, bits), field_operand(d, length, bits)
     taken = d.bitwise("and", d.shr(a, start, op.type.signed), _ones(d, length, bits))
     if not op.type.signed:
         return taken
@@ -199,8 +206,8 @@ def _extract(d: Domain[V], op: Op, a: V, start: V, length: V) -> V:
 
 
 def _insert(d: Domain[V], op: Op, value: V, a: V, start: V, length: V) -> V:
-    bits, start = op.type.bits, _mask(d, start, 255)
-    ones = _ones(d, _mask(d, length, 255), bits)
+    bits = op.type.bits
+    start, ones = field_operand(d, start, bits), _ones(d, field_operand(d, length, bits), bits)
     kept = d.bitwise("and", a, _not(d, d.shl(ones, start), bits))
     return d.add(kept, d.shl(d.bitwise("and", value, ones), start))
 

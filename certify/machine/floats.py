@@ -126,7 +126,11 @@ def _finish(op: Op, x: Array) -> Array:
     if "relu" in op.flags:
         x = np.where(x <= 0, 0.0, x)
     bits = encode(x, op.type, op.mode)
-    return _flush(bits, op.type) if _flushes(op, op.type) else bits
+    if not _flushes(op, op.type):
+        return bits
+    # A result is flushed if it is subnormal when rounded to full precision, even where it would round up to a normal.
+    tiny = np.abs(decode(encode(2 * x, op.type, op.mode), op.type)) < 2 * least_normal(op.type)
+    return np.where(tiny, bits & (1 << op.type.bits - 1), bits)
 
 
 def _compute(op: Op, xs: Sequence[Array]) -> Array:
