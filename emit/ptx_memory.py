@@ -53,7 +53,8 @@ def atomic(ops: Operations, access: Atomic, base: Value, dst: Value | None, args
         raise text.refusal(f"PTX has no atomic operation on {type_} in {access.space} memory")
     where, scope = _address(ops, access, base), _dotted(_SCOPES[access.scope], _space(access))
     operation = f"{kind}.{_atomic_type(kind, type_)}"
-    if not _ATOMIC.fullmatch(operation):
+    # In shared memory ptxas 13.0 makes its own loop for an f16x2, and can take the high half from the wrong register.
+    if not _ATOMIC.fullmatch(operation) or (type_.half and access.space != "global"):
         _retry(ops, access, where, dst, args, guard)
     elif dst is None and kind not in ("exch", "cas"):
         text.write(f"red.{scope}.{operation}", where, *map(text.register, args), guard=guard)

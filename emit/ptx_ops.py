@@ -145,7 +145,11 @@ class Operations:
         if op.name == "convert":
             return opcode, [self.text.register(a) for a in args]
         if op.name in ("bfe", "bfi"):
-            args = [*args[:-2], *(a if a.known is None else constant(a.known & 255, 32) for a in args[-2:])]
+            args = [*args[:-2], *(meanings.field_operand(self, a, op.type.bits) for a in args[-2:])]
+        if op.name in ("shl", "shr") and op.type.bits == 16:
+            # ptxas cuts a constant count to 16 bits.
+            limit = constant(16, 32)
+            args = [args[0], self.select(self.less(args[1], limit, False), args[1], limit)]
         bare = op.name in _BITS_ONLY or op.name in ("shl", "shr", "bfe", "bfi", "funnel", "lop3", "prmt")
         return opcode, [self.operand(a, integer(64, False) if bare else op.type) for a in args]
 
@@ -190,6 +194,8 @@ class Operations:
         return self._primitive("rem", signed, a, b)
 
     def bitwise(self, kind: Literal["and", "or", "xor"], a: Value, b: Value) -> Value:
+        if a.known is not None and b.known is not None and kind == "and":
+            return constant(a.known & b.known, a.bits)
         operands = [self.text.register(v) if v.bits == 1 else v for v in (a, b)]
         return self.text.compute(f"{kind}.{bit_type(a.bits)}", a.bits, *operands)
 
@@ -200,15 +206,19 @@ class Operations:
         return a if count.known == 0 else self._primitive("shr", signed, a, count)
 
     def less(self, a: Value, b: Value, signed: bool) -> Value:
+        if a.known is not None and b.known is not None and not signed:
+            return constant(a.known < b.known, 1)
         return self._primitive("cmp", signed, a, b, "lt")
 
     def equal(self, a: Value, b: Value) -> Value:
         return self._primitive("cmp", False, a, b, "eq")
 
     def select(self, condition: Value, a: Value, b: Value) -> Value:
+        if condition.known is not None:
+            return a if condition.known else b
         if a.bits == 1:
             return self.resize(self.select(condition, self.resize(a, 16, False), self.resize(b, 16, False)), 1, False)
-        return self.text.compute(f"selp.{bit_type(a.bits)}", a.bits, a, b, self.text.register(condition))
+        return self.text.compute(f"selp.{bit_type(a.bits)}", a.bits, a, b, condition)
 
     def resize(self, a: Value, bits: int, signed: bool) -> Value:
         if a.known is not None:
