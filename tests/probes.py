@@ -3,6 +3,7 @@
 `python tests/probes.py FILE` records a GPU's answers, as in tests/data/h100.npz.
 """
 
+import math
 import sys
 import zipfile
 import zlib
@@ -26,8 +27,7 @@ from certify.spec.types import BF16, BF16X2, F16, F16X2, F32, F64, I16, I32, PRE
 
 BLOCK = 128
 THREADS = 4096
-RECORDED = 1024
-"""Operands start with the edge cases, so the threads that are recorded have all of those."""
+MOST_EDGES = 1024
 INTEGERS = [t for t in TYPES.values() if t.is_integer]
 FLOATS = [F16, BF16, F32, F64]
 PAIRS = [F16X2, BF16X2]
@@ -61,7 +61,7 @@ def edges(type_, unary=False):
         return list(dict.fromkeys(value % (2 * top) for value in values))
     unit, one, inf = 1 << FRACTION_BITS[type_.name], to_bits(Fraction(1), type_), infinity(type_)
     sizes = [0, 1, unit - 1, unit, one - unit, one - 1, one, one + 1, one + unit * 3 // 2, inf - 1, inf, inf + 1]
-    sizes += [inf + unit // 2, to_bits(Fraction(1, 2 * unit), type_)]
+    sizes += [inf + unit // 2, to_bits(Fraction(1, 2 * unit), type_), 2 * unit - 1, one + unit]
     if unary:
         exact = [Fraction(n, 2) for n in (3, 5, 255, 511, 65535, 131040, 131071)]
         exact += [Fraction(2) ** k for k in (-150, -149, -134, -133, -126, -25, -24, -14, 7, 15, 31, 32, 63, 64, 128)]
@@ -85,9 +85,10 @@ def _random(type_, seed):
 
 
 def operands(types):
+    """The first threads have combinations of edge cases, and the others random values."""
     lists = [np.array(edges(type_, len(types) == 1), np.uint64) for type_ in types]
     shape = [len(values) for values in lists]
-    picks = np.argsort(noise("edges", int(np.prod(shape))), kind="stable")[: RECORDED - 64]
+    picks = np.argsort(noise("edges", math.prod(shape)), kind="stable")[:MOST_EDGES]
     columns = np.array([_random(type_, f"{type_}{position}") for position, type_ in enumerate(types)])
     columns[:, : len(picks)] = [values[i] for values, i in zip(lists, np.unravel_index(picks, shape), strict=True)]
     return columns
@@ -139,9 +140,14 @@ class Probes:
         contract = Contract(grid, block, params, shared=Number(self.shared), large_shared=self.shared > 48 << 10)
         return ir.Kernel("probes", contract, tuple(self.body), self.arrays, target)
 
-    def run(self, device):
+    @property
+    def recorded(self):
+        """The threads whose answers are kept: those with edge cases, and a few more."""
+        return min(math.prod(len(edges(t, len(self.types) == 1)) for t in self.types), MOST_EDGES) + 64
+
+    def run(self, device, kernel=None):
         arguments = {"operands": operands(self.types), "scratch": np.zeros((THREADS, 2), np.uint64)}
-        return execute(self.kernel(), arguments, device)["answers"]
+        return execute(kernel or self.kernel(), arguments, device)["answers"]
 
 
 def _integer_operations():
@@ -200,6 +206,10 @@ def _float_operations():
                 yield Op("convert", t, other, mode), (other,)
     yield Op("cmp", F32, mode="lt", flags=frozenset({"ftz"})), (F32, F32)
     yield from ((Op("convert", t, F32, flags=f), (F32,)) for t in (F32, F16) for f in _flags("ftz", "sat"))
+    for mode in DIRECTED:
+        yield Op("convert", F32, F64, mode, frozenset({"ftz"})), (F64,)
+        yield from ((Op(name, F32, mode=mode, flags=frozenset({"ftz"})), (F32, F32)) for name in ("mul", "div") if mode)
+    yield Op("convert", F64, F32, flags=frozenset({"ftz"})), (F32,)
     yield Op("convert", I32, F32, "rp", frozenset({"ftz"})), (F32,)
     yield from ((Op("convert", t, F32, flags=frozenset({"relu"})), (F32,)) for t in (F16, BF16))
     for t in PAIRS:
@@ -271,7 +281,7 @@ def _atomics(t):
         old, new = probes.fresh(t.bits, "old"), probes.fresh(t.bits, "new")
         atomic = ir.Atomic(old, kind, (a, b) if kind == "cas" else (a,), t, space, cell)
         probes.body += [ir.Store((start,), t, space, cell), atomic, ir.Load((new,), t, space, cell)]
-        probes.answer(f"atomic {kind} {space}", new)
+        probes.answer(f"atomic {kind} {space}", new, Op(kind, t), (start, a))
         probes.answer(f"atomic {kind} {space} old", old)
     if t.is_integer:
         cell, total = ir.Param("tile", 32), probes.fresh(t.bits)
@@ -369,7 +379,7 @@ def record(path, answers):
         for name, rows in answers.items():
             if not name.startswith("constant"):
                 with archive.open(f"{name}.npy", "w") as file:
-                    np.save(file, rows[:, :RECORDED])
+                    np.save(file, rows[:, : suite()[name].recorded])
 
 
 if __name__ == "__main__":
