@@ -92,6 +92,7 @@ REALS = {
     "cvt.rmi.s8.f32 %r0, %r1;": lambda a, b: 0 if a != a else int(np.floor(min(max(a, -128), 127))),
     "cvt.rni.f32.f32 %r1, %r1; cvt.rzi.u32.f32 %r0, %r1;": lambda a, b: 0 if a != a else round(min(max(a, 0), M - 1)),
     "cvt.sat.f32.f32 %r1, %r1; abs.f32 %r0, %r1;": lambda a, b: bits_of(min(a, 1) if a > 0 else 0),
+    "min.xorsign.abs.f32 %r0, %r1, -2.0;": lambda a, b: bits_of(-np.copysign(np.fmin(abs(a), 2), a)),
     "slct.b32.f32 %r0, 1, 2, %r1;": lambda a, b: 1 if a >= 0 else 2,
     "selp.f32 %r0, -1.5e-1, 0d3FE0000000000000, 1;": lambda a, b: bits_of(-0.15),
     flags("setp.ltu.f32 %p1|%p2, %r1, %r2;"): lambda a, b: 2 if a >= b else 1,
@@ -144,7 +145,7 @@ def test_warp_instructions_in_a_partial_warp(code):
     ("code", "pure"),
     [
         ("add.rn.odd.f32 %r0, %r1, %r2;", True),
-        ("min.xorsign.abs.f32 %r0, %r1, %r2;", True),
+        ("min.f32 %r0, %r1, %r2, %r3;", True),
         ("cvt.rn.satfinite.f16.f32 %h0, %r1;", True),
         ("cvt.rna.tf32.f32 %r0, %r1;", True),
         ("prmt.b32.f4e %r0, %r1, %r2, %r3;", True),
@@ -193,7 +194,8 @@ def test_approximations_are_flagged():
 
 def test_cache_hints_and_volatile_leave_an_access_plain():
     kernel = lower(
-        "createpolicy.fractional.L2::evict_last.b64 %d2, 1.0; ld.global.nc.L2::cache_hint.v2.b32 {%r0, %r1}, [%d1], %d2;"
+        "createpolicy.fractional.L2::evict_last.b64 %d2, 1.0;"
+        "ld.global.nc.L2::cache_hint.v2.b32 {%r0, %r1}, [%d1], %d2;"
         "st.volatile.shared::cta.u8 [%r2+-1], %h1; barrier.cta.sync.aligned 1;"
     )
     load, store, barrier, _ = kernel.body

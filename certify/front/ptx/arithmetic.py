@@ -99,8 +99,6 @@ def _form(m: Mnemonic) -> _Form:
 
 def _plain(b: Builder, m: Mnemonic, terms: Terms) -> None:
     op, bits, types, unrounded = _form(m)
-    if len(terms) == 4 and op.name in ("min", "max"):
-        raise NotModelled
     b.expect(terms, len(types) + 1)
     b.assign(b.register(terms[0], bits), op, *map(b.value, terms[1:], types))
     if unrounded:
@@ -145,6 +143,22 @@ def _sum(b: Builder, m: Mnemonic, terms: Terms) -> None:
     if carries:
         b.assign(CARRY, Op("or" if carries_in else "mov", PRED), *carries)
     b.move(dst, total)
+    return None
+
+
+def _extreme(b: Builder, m: Mnemonic, terms: Terms) -> None:
+    """min and max. With `.xorsign.abs` they choose a magnitude, and give it the sign that a product would have."""
+    if len(terms) == 4:
+        raise NotModelled
+    signed = {"xorsign", "abs"}
+    if not m.type.is_float or not m.modifiers >= signed:
+        return _plain(b, m, terms)
+    type_, raw = m.type, integer(m.type.bits, False)
+    dst, args = _operands(b, terms, type_.bits, type_, type_)
+    op = _form(m._replace(modifiers=m.modifiers - signed)).op
+    magnitude = b.assign(b.temporary(type_.bits), op, *(b.compute("abs", type_, arg) for arg in args))
+    signs = Const(0x80008000 if type_.half else 1 << type_.bits - 1, type_.bits)
+    b.assign(dst, Op("or", raw), magnitude, b.compute("and", raw, b.compute("xor", raw, *args), signs))
     return None
 
 
@@ -393,6 +407,7 @@ def _convert(b: Builder, m: Mnemonic, terms: Terms) -> None:
 RULES: dict[str, Rule] = {
     **dict.fromkeys({key.partition(".")[0] for key in (*_INTEGER, *_FLOAT)}, _plain),
     **dict.fromkeys(("add", "sub", "mad", "addc", "subc", "madc"), _sum),
+    **dict.fromkeys(("min", "max"), _extreme),
     **dict.fromkeys(("mul24", "mad24"), _multiply24),
     **dict.fromkeys(("dp4a", "dp2a"), _dot),
     "sad": _absolute_difference,

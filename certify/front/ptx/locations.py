@@ -61,9 +61,8 @@ class Locations:
         return not _LIBRARY.search(file.replace("\\", "/")) and self._read(file) is not None
 
     def _span(self, frame: _Frame) -> Span:
-        column = frame.column + frame.file.endswith(".py")  # Python counts columns from 0.
         source = self._read(frame.file)
-        return source.span(frame.line, column) if source else Span(frame.file, frame.line, column)
+        return source.span(frame.line, frame.column) if source else Span(*frame)
 
     def _read(self, file: str) -> Source | None:
         if file not in self._sources:

@@ -17,7 +17,9 @@ from certify.spec.evaluate import evaluate
 from certify.spec.expr import Name, walk
 from certify.spec.ir import Array, Space
 
-_COMPILERS_OWN = re.compile(r"\$str|__unnamed_|__cudart_|__const_\$_|switch_\$_table|__nv_static_\d+__.*\$str")
+_COMPILERS_OWN = re.compile(
+    r"\$str|__unnamed_|__cudart_|__const_\$_|switch_\$_table|(assert(Message|File|Func)|printf(Format|Prefix))_\d+$"
+)
 """Strings and tables that no host code can name, and that so keep their initial contents."""
 _LARGEST_TABLE = 1 << 24
 

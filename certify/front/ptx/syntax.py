@@ -249,6 +249,8 @@ def _syntax_error(source: Source, error: UnexpectedInput) -> InputError:
     expected = error.allowed if isinstance(error, UnexpectedCharacters) else getattr(error, "expected", ())
     if word == "#":
         hint = "run the C preprocessor on the file first"
+    elif not word.isprintable():
+        word, hint = ascii(word)[1:-1], "it is a control character, such as a terminal's colour codes leave behind"
     elif ".version" not in source.text:
         hint = "PTX starts with `.version`; `nvcc -ptx` makes it from CUDA source"
     elif "_END" in expected:
