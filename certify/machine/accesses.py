@@ -9,14 +9,14 @@ import numpy as np
 from certify.diagnostics.verdicts import Finding, Note
 from certify.machine import rounding
 from certify.machine.addressing import Target, resolve
-from certify.machine.arrays import Array, some, spread
+from certify.machine.arrays import Array, some, spread, width
 from certify.machine.atomics import serialise
 from certify.machine.batch import Batch
 from certify.machine.expressions import meets
 from certify.machine.floats import decode
 from certify.machine.races import Shadow
 from certify.machine.taint import resize
-from certify.machine.values import NONE, POISON, Column, Place, Value, mark, poisoned, present, tag_type
+from certify.machine.values import NONE, POISON, Column, Place, Tag, Value, mark, poisoned, present, tag_type
 from certify.machine.wording import verb, who
 from certify.spec.ir import Access, Atomic, Load, Store, writes
 
@@ -34,6 +34,8 @@ def execute(batch: Batch, shadow: Shadow, step: int, access: Access, lanes: Arra
     batch.launch.accesses.append(step)
     parts = []
     for target in resolve(batch, access, lanes, address):
+        if target.region.direction != "in":
+            batch.changeable.add(access)
         own = [target.own(value) for value in values]
         match access:
             case Load():
@@ -73,6 +75,8 @@ def _pieces(slots: Array, count: int) -> list[Array]:
 
 def _fetch(batch: Batch, step: int, target: Target, slots: Array, skip: int) -> Value:
     region, value = target.region, target.storage.read(slots)
+    if batch.launch.skipped and region.direction != "in":
+        return poisoned(width(value.bits))
     if "undefined" in value.tags:
         fresh = (value.tags["undefined"] != 0) & (value.tags.get("hole", NONE) == 0)
         missing = value.tags["undefined"]
@@ -101,7 +105,7 @@ def _leaving(batch: Batch, step: int, target: Target, value: Value, skip: int, r
     if target.region.space != "global" or "undefined" not in value.tags:
         return value
     batch.require_defined(step, target.lanes, value, role, (target.region, target.bytes + skip))
-    tags = {name: tag for name, tag in value.tags.items() if name not in ("undefined", "hole")}
+    tags: dict[Tag, Array] = {name: tag for name, tag in value.tags.items() if name not in ("undefined", "hole")}
     return Value(value.bits, tags).tagged("doubt", mark(value.tags["undefined"], POISON))
 
 
@@ -141,12 +145,12 @@ def _update(batch: Batch, shadow: Shadow, step: int, atomic: Atomic, target: Tar
     old, new = serialise(atomic, target.region.space == "global", cell, before.bits, operands)
     batch.launch.changes += some(new != before.bits)
 
-    def pooled(sources: list[Value], ufunc: np.ufunc = np.maximum) -> Value:
+    def pooled(sources: list[Value]) -> Value:
         tags = {}
         for name in {name for source in sources for name in source.tags} - {"origin"}:
-            pool = np.zeros(rows, tag_type(name))
+            pool: Array = np.zeros(rows, tag_type(name))
             for source in sources:
-                ufunc.at(pool, cell, spread(source.tags.get(name, NONE), rows))
+                np.maximum.at(pool, cell, spread(source.tags.get(name, NONE), rows))
             tags[name] = pool[cell]
         return Value(new, present(tags))
 

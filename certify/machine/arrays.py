@@ -29,6 +29,13 @@ def pick(a: Array, index: Array) -> Array:
     return a if a.size == 1 else a[index]
 
 
+def distinct(a: Array) -> Array:
+    """As `np.unique`, whose hashing is many times slower on long runs of integers."""
+    a = np.sort(a, kind="stable")
+    result: Array = a[np.append(True, a[1:] != a[:-1])] if a.size else a
+    return result
+
+
 def item(a: Array, position: int) -> int:
     return int(a[position if a.size > 1 else 0])
 

@@ -17,7 +17,7 @@ from certify.machine.placement import WINDOWS
 from certify.machine.scenario import Fault
 from certify.machine.values import NONE, POISON, Place, Registers, Value
 from certify.machine.wording import who
-from certify.spec.ir import Const, Operand, Param, Reg, Shuffle, Special, Window
+from certify.spec.ir import Const, Operand, Param, Reg, Shuffle, Special, Statement, Window
 from certify.spec.targets import WARP
 
 _WRAP_HINT = "compute it in 64 bits, or bound the sizes in `requires`"
@@ -41,6 +41,8 @@ class Batch:
         """For each block, whether rounding may have decided the path of one of its threads."""
         self.misled = np.zeros(self.size, np.uint64)
         """For each lane, the `wrapped` tag of a guard that it went by."""
+        self.changeable: set[Statement] = set()
+        """The accesses that have gone to memory which the kernel can write."""
         self.registers = Registers(self.size)
         self.order = Order(self.first, self.size, self.width)
         self.ready: dict[int, Array] = {1: self.everyone}
@@ -48,7 +50,9 @@ class Batch:
         self.storage = dict(launch.storage)
         for region in launch.regions:
             if region.space in ("shared", "local"):
-                self.storage[region] = Storage(region, count if region.space == "shared" else self.size)
+                self.storage[region] = Storage(
+                    region, count if region.space == "shared" else self.size, busy=64 * self.size
+                )
         self._fixed: dict[Operand, Value] = {}
 
     def read(self, operand: Operand, lanes: Array) -> Value:

@@ -27,7 +27,7 @@ def _kind(statement: Statement) -> Hashable:
     """Lanes meet at any two warp operations of one kind, but only at the very same block barrier."""
     if isinstance(statement, Barrier):
         return statement
-    return type(statement), statement.mode if isinstance(statement, Shuffle | Vote) else ""
+    return type(statement).__name__, statement.mode if isinstance(statement, Shuffle | Vote) else ""
 
 
 def _warp_bits(flags: Array) -> Array:
@@ -133,12 +133,12 @@ class Meetings:
             own = (lanes % WARP).astype(np.uint32)
             source, valid = shuffle_source(LANES, shuffle.mode, own, lane.bits, clamp.bits)
             sources = lanes - own + source
-            value = offered.read(np.arange(batch.size)).take(sources)
+            value = offered.read(lanes if lanes.size == batch.size else np.arange(batch.size)).take(sources)
             absent = (self.masks[lanes] >> source & 1 == 0) | ~batch.live[sources]
             if some(absent):
                 value = choose(absent, undefined(offered.width).tagged("hole", Place.pack(step, 0, NONE)), value)
             chosen = Value(valid)
-            for control in (lane, clamp):
+            for control in (operand for operand in (lane, clamp) if operand.tags):
                 certain = Value(np.ones(1, bool), control.tags)
                 value, chosen = select(certain, value, value), select(certain, chosen, chosen)
             batch.write(shuffle.dst, lanes, resize(value, shuffle.dst.bits, False))
@@ -182,7 +182,7 @@ class Meetings:
         at = np.zeros(batch.size, np.int64)
         for step, lanes in self.waiting.items():
             at[lanes] = step
-        spoiled = batch.lost.reshape(-1, batch.width).any(axis=1)
+        spoiled = np.count_nonzero(batch.lost.reshape(-1, batch.width), axis=1) > 0
         lanes = np.flatnonzero(at)
         batch.blame("barrier", lanes, ~spoiled[lanes // batch.width], lambda i: self._stuck(int(lanes[i]), at))
         batch.lose(lanes)
@@ -210,7 +210,7 @@ class Meetings:
         apart = [other for other in partners if _kind(launch.statement(int(at[other]))) != _kind(statement)]
         other = apart[0] if apart else next(other for other in partners if self.masks[other] != self.masks[lane])
         thread, rival, theirs = batch.thread(lane), batch.thread(other), launch.statement(int(at[other]))
-        name, their_name = _NAMES[type(statement)], _NAMES[type(theirs)]  # type: ignore[index]
+        name, their_name = _NAMES[type(statement)], _NAMES[type(theirs)]
         where = f"{'a different' if name == their_name else 'a'} {their_name}"
         if not apart:
             where = f"a {name} with the mask {int(self.masks[other]):#010x}, not {int(self.masks[lane]):#010x}"

@@ -126,7 +126,8 @@ def value_of(expr: Expr, scope: Scope) -> Result:
         case Call(op="and" | "or", args=(first, *rest)):
             later = rest[0] if len(rest) == 1 else replace(expr, args=tuple(rest))
             settled = Number(int(expr.op == "or"), type=expr.type or first.type)
-            return _choice(value_of(first, scope), *((settled, later) if expr.op == "or" else (later, settled)), scope)
+            yes, no = (settled, later) if expr.op == "or" else (later, settled)
+            return _choice(value_of(first, scope), yes, no, scope)
     args = [value_of(arg, scope) for arg in expr.args]
     result = _call(expr, args, scope)
     return replace(result, invalid=reduce(np.logical_or, [arg.invalid for arg in args], result.invalid))

@@ -61,7 +61,8 @@ def decode(bits: Array, type_: Type) -> Array:
         return (as_signed(bits) if type_.signed else bits).astype(np.float64)
     if type_ == BF16:
         return (bits.astype(np.uint32) << 16).view(np.float32).astype(np.float64)
-    return bits.view(_NATIVE[type_.name]).astype(np.float64, copy=False)
+    native: Array = bits.view(_NATIVE[type_.name])
+    return native.astype(np.float64, copy=False)
 
 
 def encode(x: Array, type_: Type, mode: str = "") -> Array:

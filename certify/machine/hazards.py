@@ -52,13 +52,13 @@ class Scoreboards:
     def _check(self, statement: Statement, lanes: Array, used: tuple[Operand, ...], set_: tuple[Reg, ...]) -> None:
         for flight in self.flights.values():
             access = flight.access
-            name = "load" if isinstance(access, Load) else "store" if isinstance(access, Store) else "instruction"
+            name = "load" if isinstance(access, Load) else "store" if isinstance(access, Store) else "atomic"
             if reg := _overlap(used, writes(access)):
                 self._report(statement, lanes, flight, f"reads {reg.name} while the {name} that sets it", name)
             elif reg := _overlap(set_, writes(access)):
                 self._report(statement, lanes, flight, f"overwrites {reg.name} while the {name} that sets it", name)
-            elif isinstance(access, Store) and (reg := _overlap(set_, reads(access))):
-                self._report(statement, lanes, flight, f"overwrites {reg.name} while the store that reads it", name)
+            elif not writes(access) and (reg := _overlap(set_, reads(access))):
+                self._report(statement, lanes, flight, f"overwrites {reg.name} while the {name} that reads it", name)
 
     def _report(self, statement: Statement, lanes: Array, flight: _Flight, what: str, name: str) -> None:
         def describe(position: int) -> Finding:

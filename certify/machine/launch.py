@@ -75,6 +75,8 @@ class Launch:
         self.changes = 0
         """How many accesses have changed memory."""
         self.finished = True
+        self.skipped = False
+        """Passes of a loop were skipped, so what is in writable memory or in flight is no longer known."""
         self.suspicion = 0
         """A doubt on which the path of some thread rested."""
         self.unmodelled = 0
@@ -128,6 +130,8 @@ class Launch:
         return {region.cell(where.offset): show_bits(int(bits[0]), region.type)}
 
     def wants(self, name: str, doubt: int = 0) -> bool:
+        if self.skipped and name in ("race", "hazard"):
+            return False
         return doubt != POISON and name not in self.faults and not (doubt and name in self.doubts)
 
     def report(self, name: str, doubt: int, describe: Callable[[], Fault | Finding]) -> None:

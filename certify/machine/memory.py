@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from certify.machine.arrays import UNSIGNED, Array, some, spread
+from certify.machine.arrays import UNSIGNED, Array, distinct, some, spread
 from certify.machine.seeds import Contents
 from certify.machine.values import NONE, Tag, Value, present, tag_type
 from certify.machine.views import View
@@ -19,7 +19,8 @@ from certify.spec.types import Type
 
 _PAGE = 64
 _DENSE_SEEDED = 1 << 14
-_DENSE_BLANK = 1 << 22
+_DENSE_BLANK = 1 << 20
+_DENSE_BUSY = 1 << 22
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -69,7 +70,8 @@ def cell_name(buffer: str, index: Sequence[int]) -> str:
 class Storage:
     """Columns of data, tags and shadow memory, all indexed by the slot of a unit."""
 
-    def __init__(self, region: Region, copies: int = 1, initial: Contents | Array | None = None) -> None:
+    def __init__(self, region: Region, copies: int = 1, initial: Contents | Array | None = None, busy: int = 0) -> None:
+        """`busy` is a guess at how many units will be touched."""
         self.region = region
         self.units = -(-region.size // region.unit)
         """In each copy. Shared memory has a copy for each block, and local memory one for each lane."""
@@ -81,7 +83,7 @@ class Storage:
         self.capacity = copies * self.units
         if isinstance(initial, np.ndarray):
             self.columns["data"] = initial.view(self._dtype)
-        elif self.capacity > (_DENSE_SEEDED if initial else _DENSE_BLANK):
+        elif self.capacity > max(_DENSE_SEEDED if initial else _DENSE_BLANK, min(busy, _DENSE_BUSY)):
             self._pages, self.capacity = {}, 16 * _PAGE
         elif initial and self.capacity:
             elements = -(-self.units * region.unit // region.type.size)
@@ -103,12 +105,13 @@ class Storage:
         units = first[:, None] if count == 1 else first[:, None] + np.arange(count)
         if self._pages is None:
             return units
-        pages, inverse = np.unique(units.ravel() // _PAGE, return_inverse=True)
+        wanted = units // _PAGE
+        pages = distinct(wanted.ravel())
         known = len(self._pages)
         frames = np.array([self._pages.setdefault(page, len(self._pages)) for page in pages.tolist()], np.int64)
         if len(self._pages) > known:
             self._fill(known, pages[frames >= known])
-        result: Array = frames[inverse].reshape(units.shape) * _PAGE + units % _PAGE
+        result: Array = frames[np.searchsorted(pages, wanted)] * _PAGE + units % _PAGE
         return result
 
     def cell_slots(self, offsets: Array) -> Array:
@@ -120,7 +123,7 @@ class Storage:
         units = np.flatnonzero(self.column("writer"))
         if self._pages is not None:
             units = np.array(list(self._pages), np.int64)[units // _PAGE] * _PAGE + units % _PAGE
-        return np.unique(units * self.region.unit // self.region.type.size)
+        return distinct(units * self.region.unit // self.region.type.size)
 
     def _fill(self, frame: int, pages: Array) -> None:
         end = (frame + pages.size) * _PAGE
@@ -146,7 +149,8 @@ class Storage:
 
     def split(self, bits: Array, rows: int) -> Array:
         """A row of units for each value."""
-        return np.ascontiguousarray(spread(bits, rows)).view(self._dtype).reshape(rows, -1)
+        units: Array = np.ascontiguousarray(spread(bits, rows)).view(self._dtype)
+        return units.reshape(rows, -1)
 
     def write(self, slots: Array, value: Value) -> None:
         rows = len(slots)

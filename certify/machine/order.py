@@ -26,7 +26,8 @@ class Order:
         """Some barrier has left out a thread of its block or warp."""
 
     def marks(self, lanes: Array, stamp: int) -> Array:
-        return (lanes + self.first) << STAMP_BITS | stamp
+        result: Array = (lanes + self.first) << STAMP_BITS | stamp
+        return result
 
     def same_block(self, marks: Array, lanes: Array) -> Array:
         result: Array = ((marks >> STAMP_BITS) - self.first) // self.width == lanes // self.width

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -55,8 +56,8 @@ def check_coverage(launch: Launch, settled: Settled = ()) -> None:
                     missing &= meets(region.buffer.written, region.view.locate(offsets)[0], launch.arguments, False)
                 if some(missing):
                     first = int(missing.argmax())
-                    finding = _unwritten(launch, region, int(offsets[first]), bool(unwritten[first].all()))
-                    launch.report("bijection", launch.suspicion, lambda finding=finding: finding)  # type: ignore[misc]
+                    describe = partial(_unwritten, launch, region, int(offsets[first]), bool(unwritten[first].all()))
+                    launch.report("bijection", launch.suspicion, describe)
                     return
 
 

@@ -64,6 +64,8 @@ class Shadow:
         if stored is not None:
             changes = storage.data[slots] != stored
             rivals.append((_clash(storage, slots, marks, stored), True))
+        elif isinstance(access, Atomic) and access.scope == "block":
+            rivals.append((_clash(storage, slots, marks, lanes // self.batch.width), False))
         for other, earlier in self._earlier(storage, kind, slots, lanes):
             racing = self._conflict(kind, other, earlier, lanes)
             if some(racing):
@@ -167,12 +169,12 @@ class Shadow:
         batch.blame("race", lanes, earlier != 0, describe, np.maximum(spread(doubt, lanes.size), theirs))
 
 
-def _clash(storage: Storage, slots: Array, marks: Array, stored: Array) -> Array:
-    """For each unit stored, the mark of another lane that stores a different value there in the same step."""
+def _clash(storage: Storage, slots: Array, marks: Array, keys: Array) -> Array:
+    """For each unit, the mark of another lane that goes there in the same step with a different key."""
     scratch = storage.column("scratch", np.int32)
     scratch[slots[::-1]] = np.arange(slots.size)[::-1]
     first = scratch[slots]
-    result: Array = marks[first] * (stored[first] != stored)
+    result: Array = marks[first] * (keys[first] != keys)
     return result
 
 

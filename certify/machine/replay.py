@@ -59,7 +59,9 @@ def _prepare(kernel: Kernel, scenario: Scenario) -> Launch:
                 if 0 <= offset < region.view.extent:
                     launch.given[region.cell(offset * region.type.size)] = show_bits(value, region.type)
         if region.buffer:
-            launch.storage[region] = Storage(region, initial=launch.inputs.get(region.name))
+            launch.storage[region] = Storage(
+                region, initial=launch.inputs.get(region.name), busy=4 * launch.count * launch.threads
+            )
     launch.add_variables(seed)
     return launch
 

@@ -17,7 +17,7 @@ from certify.machine.outputs import check_coverage
 from certify.machine.scenario import Fault, Outcome
 from certify.spec.ir import Kernel
 
-_STEPS = 20_000_000
+_STEPS = 10_000_000
 
 
 def run(kernel: Kernel, sizes: Mapping[str, int], scalars: Mapping[str, int], buffers: Mapping[str, Array]) -> Outcome:
@@ -34,8 +34,8 @@ def run(kernel: Kernel, sizes: Mapping[str, int], scalars: Mapping[str, int], bu
             copy_back(storage.data.view(f"u{region.type.size}"), region.view, buffers[region.name])
     if launch.unmodelled:
         launch.report("ensures", launch.unmodelled, lambda: Finding("the outputs may differ from a GPU's", kernel.span))
-    if launch.steps <= 0 and not launch.finished:
-        finding = Finding(f"the simulator stopped after {_STEPS} steps", kernel.span, hint="try smaller sizes")
+    if launch.skipped or (launch.steps <= 0 and not launch.finished):
+        finding = Finding(f"it takes more than {_STEPS:,} steps", kernel.span, hint="try smaller sizes")
         launch.doubts.setdefault("termination", Fault("termination", finding))
     return launch.outcome()
 

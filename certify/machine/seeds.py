@@ -28,7 +28,8 @@ def noise(seed: int, name: str, offsets: Array) -> Array:
     x: Array = offsets.astype(np.uint64) * 0x9E3779B97F4A7C15 + key
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         x = (x ^ x >> shift) * factor
-    return x ^ x >> 31
+    x ^= x >> 31
+    return x
 
 
 def floats(random: Array, type_: Type, positive: bool) -> Array:

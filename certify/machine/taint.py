@@ -7,21 +7,17 @@ from functools import reduce
 
 import numpy as np
 
-from certify.machine import rounding
-from certify.machine.arrays import UNSIGNED, Array, as_signed, some, width
+from certify.machine import overflow, rounding
+from certify.machine.arrays import Array, as_signed, width
 from certify.machine.lanes import LANES, constant
 from certify.machine.values import NONE, Tag, Value, choose, mark, present
 from certify.spec.meanings import apply
 from certify.spec.ops import INEXACT, Op
-from certify.spec.types import I64
 
 _MOVED = {"pack": 2, "low": 1, "high": 1, "convert": 1, "shl": 1, "shr": 1, "funnel": 2, "prmt": 2, "bfe": 1, "bfi": 2,
           "brev": 1}  # fmt: skip
 """Operations that only move the bits of their first so many operands."""
 _BITWISE = frozenset({"and", "or", "xor", "not", "lop3"})
-_RING = frozenset({"add", "sub", "mul", "mad", "neg", "shl"})
-_BY_SIGN = frozenset({"cmp", "convert", "mulwide", "madwide", "mulhi", "div", "shr", "min", "max", "abs"})
-"""Operations whose result depends on whether their operands are read as signed."""
 _EXACT = np.zeros(1)
 
 
@@ -51,7 +47,7 @@ def compute(op: Op, args: Sequence[Value], step: int, *, wraps: bool, errors: bo
         if op.name in ("div", "rem"):
             tags["doubt"] = np.maximum(tags.get("doubt", NONE), mark(bits[1] == 0, step))
         if wraps:
-            _wrap(op, args, result, step, tags)
+            overflow.track(op, args, result, step, tags)
     return Value(result, present(tags) if tags else tags)
 
 
@@ -92,12 +88,12 @@ def _undefined(op: Op, args: Sequence[Value], floating: bool, bits: int) -> Arra
         return whole(masks)
     if op.name in _MOVED:
         data = _MOVED[op.name]
-        moved = apply(LANES, op, [*masks[:data], *(a.bits for a in args[data:])])
-        return moved.astype(np.uint64) | whole(masks[data:])
+        moved: Array = apply(LANES, op, [*masks[:data], *(a.bits for a in args[data:])])
+        return LANES.bitwise("or", moved.astype(np.uint64), whole(masks[data:]))
     if op.name in _BITWISE:
         return _sensitive(op, args, masks).astype(np.uint64)
     if op.name in ("add", "sub") and bits > 1:
-        either = masks[0] | masks[1]
+        either: Array = masks[0] | masks[1]
         upwards: Array = either | -either
         return upwards.astype(np.uint64)
     return whole(masks)
@@ -136,8 +132,7 @@ def _origin(op: Op, args: Sequence[Value]) -> Array:
 
 
 def _round(op: Op, args: Sequence[Value], result: Array, step: int, tags: dict[Tag, Array], errors: bool) -> None:
-    for name in ("signed", "unsigned"):
-        tags.pop(name, None)
+    overflow.clear(tags)
     if op.flags & INEXACT:
         tags["inexact"] = constant(step, 64)
     if errors:
@@ -145,36 +140,3 @@ def _round(op: Op, args: Sequence[Value], result: Array, step: int, tags: dict[T
         tags["error"] = rounding.bound(op, [a.bits for a in args], bounds, result)
         if "inexact" in tags:
             tags["inexact"] = np.where(tags["error"], tags["inexact"], NONE)
-
-
-def _wrap(op: Op, args: Sequence[Value], result: Array, step: int, tags: dict[Tag, Array]) -> None:
-    """Compilers use one addition for both signs, so an overflow counts only once the value is read with its sign."""
-    source = op.source or op.type
-    narrows = op.name in ("convert", "low") and width(result) <= source.bits and "sat" not in op.flags
-    if op.name in _BY_SIGN and not narrows and op.mode not in ("eq", "ne"):
-        overflow = tags.get("signed" if source.signed else "unsigned")
-        if overflow is not None:
-            tags["wrapped"] = np.where(overflow, overflow, tags.get("wrapped", NONE))
-    if op.name not in _RING and not narrows and op.name != "or":
-        for name in ("signed", "unsigned", *(("wrapped",) if op.name in ("and", "rem") and source.bits > 1 else ())):
-            tags.pop(name, None)  # type: ignore[call-overload]
-    elif width(result) == 32 and op.name != "or" and not some(tags.get("origin", NONE)):
-        readings: tuple[Tag, Tag] = ("signed", "unsigned")
-        for reading in readings:
-            exact = _unbounded(op, [a.bits for a in args], reading == "signed")
-            overflows = exact != (as_signed(result) if reading == "signed" else result)
-            if some(overflows):
-                earlier = tags.get(reading, NONE)
-                tags[reading] = np.where(earlier, earlier, mark(overflows, step))
-
-
-def _unbounded(op: Op, args: Sequence[Array], signed: bool) -> Array:
-    """The result in 64 bits. An addend that all lanes share is read as signed, since that is how one subtracts."""
-    addends = {"add": (1,), "mad": (2,)}.get(op.name, ())
-    xs = [
-        (as_signed(a) if signed or (i in addends and a.size == 1) else a).astype(np.int64) for i, a in enumerate(args)
-    ]
-    if op.name in ("convert", "low"):
-        return xs[0]
-    wide = [x.view(UNSIGNED[64]) for x in xs]
-    return as_signed(apply(LANES, Op(op.name, I64), wide))

@@ -12,7 +12,10 @@ from certify.machine.arrays import UNSIGNED, Array, item, pick, some, spread
 from certify.machine.lanes import constant
 from certify.spec.ir import Reg
 
-Tag = Literal["undefined", "hole", "doubt", "inexact", "error", "origin", "source", "signed", "unsigned", "wrapped"]
+Tag = Literal[
+    "undefined", "hole", "doubt", "inexact", "error", "origin", "source",
+    "signed", "signed_by", "unsigned", "unsigned_by", "wrapped",
+]  # fmt: skip
 """A tag is 0 where it does not apply. Steps of the program are numbered from 1.
 
 undefined   the bits that are undefined
@@ -23,6 +26,7 @@ error       the bound of `rounding`
 origin      the sum of the weights of the regions whose addresses were added to make the value
 source      the `Place` of an input cell from which the value was computed
 signed      the step at which the value overflowed, if it is read as signed; `unsigned` likewise
+signed_by   how far the unbounded result then lies above the value; `unsigned_by` likewise
 wrapped     the step of an overflow that mattered, because the value was then read that way
 """
 
