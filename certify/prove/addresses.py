@@ -1,0 +1,45 @@
+"""Finds the buffer that an address was derived from, and the offset in it."""
+
+from __future__ import annotations
+
+from certify.prove.regions import Region
+from certify.prove.setting import Setting
+from certify.prove.words import Word, reduced
+from certify.smt.digits import wrap
+from certify.smt.logic import both, negate
+from certify.smt.scope import Scope
+from certify.smt.terms import FALSE, TRUE, ZERO, Bool, Poly, mask
+from certify.spec.ir import Space
+
+_MOST_CHOICES = 5
+
+
+def locate(
+    setting: Setting, scope: Scope, address: Word, space: Space, depth: int = 0
+) -> list[tuple[Bool, Region | None, Poly]]:
+    """Cases that exclude each other and leave nothing out, each with its region and byte offset."""
+    term = reduced(address.term, address.bits)
+    found = _bases(setting, term)
+    if len(found) != 1:
+        term = reduced(scope(term), address.bits)
+        found = _bases(setting, term)
+    if len(found) == 1 and space in ("generic", found[0].space):
+        (region,) = found
+        window = setting.windows.get(region.space, ZERO) if space == "generic" else ZERO
+        return [(TRUE, region, scope(wrap(term - region.address - window, address.bits, True)))]
+    anchors = mask(region.anchor for region in setting.regions.values())
+    for monomial, coefficient in term.terms.items() if depth < _MOST_CHOICES else ():
+        if len(monomial) == 1 and (choice := monomial[0]).kind == "ite" and mask(choice.args) & anchors:
+            cases = []
+            for condition, side in zip((choice.data, negate(choice.data)), choice.args, strict=True):
+                inner = scope.assuming(condition)
+                if not inner.holds(FALSE):
+                    word = Word(term + (side - choice.poly) * coefficient, address.bits)
+                    cases += [(both(condition, c), r, o) for c, r, o in locate(setting, inner, word, space, depth + 1)]
+            if cases:
+                return cases
+    return [(TRUE, None, ZERO)]
+
+
+def _bases(setting: Setting, term: Poly) -> list[Region]:
+    return [region for region in setting.regions.values() if term.terms.get((region.anchor,)) == region.align]

@@ -1,0 +1,132 @@
+"""Proves the properties of a kernel, and says what the verdicts rest on."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+
+from certify.diagnostics.errors import InputError
+from certify.diagnostics.verdicts import PROPERTIES, Finding, KernelResult, Note, PropertyResult
+from certify.prove.analysis import Analysis, analyse
+from certify.prove.assumptions import assumptions
+from certify.prove.decide import decide
+from certify.prove.dependencies import withdraw
+from certify.prove.limits import safe_limit
+from certify.prove.obligations import Obligation
+from certify.prove.properties import (
+    alignment,
+    assertion,
+    barrier,
+    bijection,
+    bounds,
+    ensures,
+    hazard,
+    init,
+    launch,
+    race,
+    termination,
+)
+from certify.prove.session import session
+from certify.prove.setting import Setting
+from certify.prove.sizes import cases, symbolic_sizes
+from certify.prove.witnesses import Witnesses
+from certify.smt.solver import UNSAT, OutOfTimeError, Solver
+from certify.spec import ir
+
+_OBLIGATIONS: dict[str, Callable[[Analysis], Iterable[Obligation]]] = {
+    "hazard": hazard.obligations,
+    "bounds": bounds.obligations,
+    "alignment": alignment.obligations,
+    "termination": termination.obligations,
+    "assertion": assertion.obligations,
+    "barrier": barrier.obligations,
+    "race": race.obligations,
+    "init": init.obligations,
+    "bijection": bijection.obligations,
+    "ensures": ensures.obligations,
+}
+_RANK = {"refuted": 0, "unknown": 1, "proved": 2}
+
+
+@dataclass(slots=True)
+class _Case:
+    results: dict[str, PropertyResult]
+    assumptions: dict[str, None] = field(default_factory=dict)
+    warnings: list[Finding] = field(default_factory=list)
+
+
+def prove(kernel: ir.Kernel, timeout: float = 60.0, z3_only: bool = False) -> KernelResult:
+    """`z3_only` leaves every comparison and wrap-around to Z3. Raises InputError if no launch meets the contract."""
+    start = time.monotonic()
+
+    def work(solver: Solver) -> list[_Case]:
+        found = (_case(replace(kernel, contract=contract), solver, timeout) for contract in cases(kernel.contract))
+        return [case for case in found if case]
+
+    if not (found := session(work, timeout, not z3_only)):
+        span = kernel.contract.requires[0].span if kernel.contract.requires else kernel.contract.span
+        raise InputError(
+            "no sizes satisfy the contract", span, "anything could be proved from it; look for a slip in `requires`"
+        )
+    real = any(formula.real for formula in kernel.contract.ensures)
+    results = []
+    for name in _names(kernel):
+        result = min((case.results[name] for case in found), key=lambda result: _RANK[result.verdict])
+        results.append(replace(result, qualifier="over the reals") if real and name == "ensures" else result)
+    used = dict.fromkeys([*assumptions(kernel), *(text for case in found for text in case.assumptions)])
+    warnings = dict.fromkeys(warning for case in found for warning in case.warnings)
+    return KernelResult(
+        kernel.name, kernel.span.file, tuple(results), tuple(used), tuple(warnings), time.monotonic() - start
+    )
+
+
+def _names(kernel: ir.Kernel) -> list[str]:
+    traps = any(isinstance(statement, ir.Trap) for statement in ir.walk(kernel.body))
+    optional = {"ensures": bool(kernel.contract.ensures), "hazard": kernel.manual, "assertion": traps}
+    return [name for name in PROPERTIES if optional.get(name, True)]
+
+
+def _case(kernel: ir.Kernel, solver: Solver, timeout: float) -> _Case | None:
+    """None if no launch meets the contract."""
+    late = Finding(f"the time ran out after {timeout:g} s", hint="allow more with --timeout, or fix a size with --set")
+    results = {name: PropertyResult(name, "unknown", "", (late,)) for name in _names(kernel)}
+    analysis, witnesses, steers = None, None, True
+    try:
+        if (sizes := symbolic_sizes(kernel.contract, solver)) is None:
+            return None
+        setting = Setting(kernel, sizes, solver)
+        if (answer := setting.launches.example()) is UNSAT:
+            return None
+        if answer.model is None:
+            doubt = Finding("could not find any sizes that satisfy the contract", kernel.contract.span)
+            return _Case({name: replace(result, findings=(doubt,)) for name, result in results.items()})
+        results["launch"] = launch.check(setting)
+        analysis = analyse(setting)
+        witnesses = Witnesses(analysis)
+        for name, obligations in _OBLIGATIONS.items():
+            if name in results:
+                decision = decide(name, obligations(analysis), witnesses, "dataflow" if name == "hazard" else "")
+                results[name], steers = decision.result, decision.steers if name == "init" else steers
+    except OutOfTimeError:
+        if analysis is None or witnesses is None:
+            return _Case(results)
+    assert analysis and witnesses
+    _allow_for_unmodelled(analysis, results, witnesses)
+    for name, (fault, _) in witnesses.faults.items():
+        finding = fault.finding
+        if fault.wrapped and name == "bounds" and (limit := safe_limit(kernel, solver, finding)):
+            finding = replace(finding, notes=(*finding.notes, Note(limit)))
+        if name in results:
+            results[name] = PropertyResult(name, "refuted", "simulator", (finding,))
+    rejected = [Finding(doubt.claim, doubt.point.span) for doubt in analysis.trace.rejected]
+    return _Case(withdraw(analysis, results, steers), analysis.assumptions, [*analysis.warnings, *rejected])
+
+
+def _allow_for_unmodelled(analysis: Analysis, results: dict[str, PropertyResult], witnesses: Witnesses) -> None:
+    """A pure instruction's results were arbitrary to the proofs. Any other may do anything."""
+    for statement in dict.fromkeys(analysis.trace.unmodelled):
+        finding = Finding(f"{statement.what} is not modelled", statement.span)
+        for name, result in results.items():
+            if name != "launch" and (result.verdict == "unknown" or not statement.pure):
+                results[name] = PropertyResult(name, "unknown", "", (finding, *result.findings)[:4])

@@ -1,0 +1,116 @@
+"""Turns the expressions of a contract into terms."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from certify.prove.floats import Floats
+from certify.prove.regions import Region
+from certify.smt.digits import div, mod, tidy, wrap
+from certify.smt.logic import both, choose, eq, implies, ite, le, lt, maximum, minimum, ne, negate, some
+from certify.smt.terms import TRUE, Bool, Poly, const
+from certify.spec.expr import Call, Element, Expr, Name, Number, Reduce
+from certify.spec.floats import to_bits
+from certify.spec.ops import Op
+from certify.spec.span import Span
+from certify.spec.types import I64, TYPES
+
+_FLOAT_NAMES = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
+_LIBRARY = ("exp", "log", "rsqrt", "tanh")
+_MODES = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "neu"}
+
+
+class ReductionError(Exception):
+    """The expression has a `sum` or a `maximum`, which no term stands for."""
+
+
+@dataclass(slots=True)
+class Translator:
+    names: Mapping[str, Poly]
+    floats: Floats = field(default_factory=Floats)
+    regions: Mapping[str, Region] = field(default_factory=dict)
+    needs: list[tuple[Bool, str, Span]] = field(default_factory=list)
+    """What must hold for the expressions so far to have a value, and what it means when it does not."""
+
+    def term(self, expr: Expr, path: Bool = TRUE) -> Poly:
+        """An integer's value, or a float's bits."""
+        match expr:
+            case Number(value=value):
+                return const(to_bits(Fraction(value), expr.type) if expr.type else int(value))
+            case Name():
+                return self.names[expr.name]
+            case Element():
+                region, index = self.regions[expr.buffer], [self.term(i, path) for i in expr.index]
+                self.needs.append((implies(path, region.has(index)), f"reads outside `{region.name}`", expr.span))
+                return region.cell(region.offset(index))
+            case Reduce():
+                raise ReductionError
+            case Call(op="if", args=(test, yes, no)):
+                c = self.condition(test, path)
+                return ite(c, self.term(yes, both(path, c)), self.term(no, both(path, negate(c))))
+        args = [self.term(arg, path) for arg in expr.args]
+        source = expr.args[0].type
+        if target := TYPES.get(expr.op):
+            if target.is_integer and source is None:
+                return wrap(args[0], target.bits, target.signed)
+            if source is None:
+                self.needs.append((implies(path, eq(args[0], wrap(args[0], 64, True))), "overflows", expr.span))
+            op = Op("convert", target, source or I64, "rz" if target.is_integer else "")
+            return args[0] if source == target else self.floats.apply(op, args)
+        if expr.type:
+            # The exact functions get names of their own, so that no instruction's result is ever taken for one.
+            name = f"exact {expr.op}" if expr.op in _LIBRARY else _FLOAT_NAMES.get(expr.op, expr.op)
+            return self.floats.apply(Op(name, expr.type), args)
+        if expr.op in ("/", "%", "cdiv"):
+            self.needs.append((implies(path, ne(args[1], 0)), "divides by zero", expr.span))
+        return _integer(expr.op, args[0], args[-1])
+
+    def condition(self, expr: Expr, path: Bool = TRUE) -> Bool:
+        assert isinstance(expr, Call)
+        match expr.op:
+            case "not":
+                return negate(self.condition(expr.args[0], path))
+            case "and" | "or":
+                undecided = TRUE
+                for arg in expr.args:
+                    part = self.condition(arg, both(path, undecided))
+                    undecided = both(undecided, part if expr.op == "and" else negate(part))
+                return undecided if expr.op == "and" else negate(undecided)
+            case "if":
+                c = self.condition(expr.args[0], path)
+                yes, no = (
+                    self.condition(expr.args[1], both(path, c)),
+                    self.condition(expr.args[2], both(path, negate(c))),
+                )
+                return choose(c, yes, no)
+        a, b, *more = [self.term(arg, path) for arg in expr.args]
+        if type_ := expr.args[0].type:
+            return self.floats.compare(Op("cmp", type_, mode=_MODES[expr.op]), a, b)
+        if expr.op == "in":
+            return some(eq(a, choice) for choice in (b, *more))
+        if expr.op in (">", ">="):
+            a, b = b, a
+        return {"<": lt, ">": lt, "<=": le, ">=": le, "==": eq, "!=": ne}[expr.op](a, b)
+
+
+def _integer(op: str, a: Poly, b: Poly) -> Poly:
+    match op:
+        case "+":
+            return tidy(a + b)
+        case "-":
+            return tidy(a - b)
+        case "*":
+            return a * b
+        case "/":
+            return div(a, b)
+        case "%":
+            return mod(a, b)
+        case "cdiv":
+            return ite(lt(0, b), div(a + b - 1, b), -div(-a, b))
+        case "neg":
+            return -a
+        case "abs":
+            return maximum(a, -a)
+    return {"min": minimum, "max": maximum}[op](a, b)

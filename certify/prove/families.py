@@ -1,0 +1,136 @@
+"""Rolls accesses that differ by a constant step into one, so that an unrolled kernel costs no more than its loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import gcd, prod
+
+from certify.prove.events import Access, Point, Value
+from certify.prove.regions import Region
+from certify.smt.digits import div, field, mod
+from certify.smt.logic import every, flag, le, nonnegative
+from certify.smt.rewrite import pick, table
+from certify.smt.scope import Scope
+from certify.smt.terms import ZERO, Atom, Bool, Poly, mask, variable
+from certify.spec import ir
+
+
+@dataclass(eq=False)
+class Family:
+    """With its digits at any values, this is one unit of one member, and each such unit is this just once."""
+
+    region: Region
+    members: Sequence[Access]
+    point: Point
+    digits: tuple[Atom, ...]
+    slot: Poly
+    """Which member."""
+    part: Poly
+    """Which unit of it."""
+    unit: int
+    """In bytes. It is the same for every access to the region, so two touch one byte just when their cells agree."""
+    cell: Poly
+
+    @property
+    def kind(self) -> str:
+        return self.members[0].kind
+
+    @property
+    def statement(self) -> ir.Access:
+        return self.members[0].statement
+
+    @cached_property
+    def value(self) -> Value:
+        """What a store leaves in the cell."""
+        bits, units = 8 * self.unit, self.statement.type.size // self.unit
+        values = [value for member in self.members for value in member.values]
+        index = self.slot * (self.members[0].width // self.unit) + self.part
+        terms = [field(value.term, k * bits, bits) for value in values for k in range(units)]
+        flaws = [flag(value.undefined) for value in values for _ in range(units)]
+        return Value(pick(index, terms), le(1, pick(index, flaws)))
+
+    def axes(self, cell: Poly, scope: Scope) -> tuple[Poly, ...]:
+        """A cell by the axes of a buffer, and then by its place in the element."""
+        if self.region.buffer is None:
+            return (cell,)
+        units = self.region.element.size // self.unit
+        return (*self.region.index(div(cell, units), scope), mod(cell, units))
+
+
+def unit_of(region: Region, accesses: Sequence[Access]) -> int:
+    sizes = [size for access in accesses for size in (access.statement.type.size, access.offset.content())]
+    return gcd(region.element.size if region.cells or region.buffer else 0, *sizes) or 1
+
+
+@dataclass(slots=True)
+class _Run:
+    terms: tuple[Poly, ...]
+    """The offset, then each inequality of the guard."""
+    members: list[Access]
+
+
+def families(region: Region, accesses: Sequence[Access], unit: int, fixed: int) -> Iterator[Family]:
+    """`fixed` holds the variables that a step may depend on."""
+
+    def varying(p: Poly) -> Poly:
+        return p.where(lambda monomial: mask(monomial) & ~fixed)
+
+    groups: dict[object, tuple[Bool, list[_Run]]] = {}
+    for access in accesses:
+        point, statement = access.point, access.statement
+        limits = sorted((c.poly for c in point.guard.conjuncts if c.kind == "ge"), key=lambda p: varying(p).serial)
+        others = every(c for c in point.guard.conjuncts if c.kind != "ge")
+        kind = (
+            access.kind,
+            access.width,
+            statement.type.size,
+            getattr(statement, "readonly", 0),
+            getattr(statement, "scope", 0),
+        )
+        terms = (access.offset, *limits)
+        key = kind, others, point.known, point.counters, tuple(point.phases.values()), tuple(map(varying, terms))
+        groups.setdefault(key, (others, []))[1].append(_Run(terms, [access]))
+    for others, runs in groups.values():
+        for run, digits, slot in _roll(runs, (), ZERO):
+            first = run.members[0]
+            part = ZERO if first.width == unit else variable("part", 0, first.width // unit - 1).poly
+            guard = every([others, *map(nonnegative, run.terms[1:])])
+            position = table([member.point.position.const for member in run.members], slot)
+            point = replace(first.point, guard=guard, position=position)
+            own = (*digits, part.atom) if part.atom else digits
+            yield Family(region, run.members, point, own, slot, part, unit, div(run.terms[0], unit) + part)
+
+
+def _roll(runs: list[_Run], digits: tuple[Atom, ...], slot: Poly) -> Iterator[tuple[_Run, tuple[Atom, ...], Poly]]:
+    """Joins the runs along their shortest step, and then joins the results."""
+    if len(runs) == 1:
+        yield runs[0], digits, slot
+        return
+    runs = sorted(runs, key=lambda run: magnitude(run.terms[0]))
+    step = [b - a for a, b in zip(runs[0].terms, runs[1].terms, strict=True)]
+    waiting: dict[tuple[Poly, ...], list[_Run]] = {}
+    for run in runs:
+        waiting.setdefault(run.terms, []).append(run)
+    chains: dict[int, list[_Run]] = {}
+    for start in runs:
+        chain, terms = [], start.terms
+        while waiting.get(terms):
+            chain.append(waiting[terms].pop(0))
+            terms = tuple(term + gap for term, gap in zip(terms, step, strict=True))
+        if chain:
+            chains.setdefault(len(chain), []).append(_Run(start.terms, [m for run in chain for m in run.members]))
+    for length, joined in chains.items():
+        if length == 1:
+            yield from _roll(joined, digits, slot)
+            continue
+        digit = variable("step", 0, length - 1)
+        for run in joined:
+            run.terms = tuple(term + digit.poly * gap for term, gap in zip(run.terms, step, strict=True))
+        yield from _roll(joined, (*digits, digit), slot + digit.poly * len(runs[0].members))
+
+
+def magnitude(p: Poly) -> int:
+    """A term's value if everything in it were large, which orders strides as they usually are."""
+    return sum(c * prod((1 << 40) + (atom.serial << 20) for atom in m) for m, c in p.terms.items())

@@ -1,0 +1,173 @@
+"""Float operations as opaque functions of bit patterns, and the rewrites of them that keep every bit but a NaN's."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from certify.prove.marks import FLOAT
+from certify.smt.digits import wrap
+from certify.smt.logic import both, either, eq, flag, le, negate
+from certify.smt.rewrite import Replacement, Term
+from certify.smt.terms import TRUE, Atom, Bool, Function, Poly, apply, const
+from certify.spec.floats import from_bits, to_bits
+from certify.spec.ops import INEXACT, Op
+from certify.spec.types import F32, F64, Type
+
+_COMMUTATIVE = frozenset({"add", "mul", "fma", "min", "max"})
+_EXACT: dict[str, Callable[..., Fraction]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "fma": lambda a, b, c: a * b + c,
+    "neg": operator.neg,
+    "rcp": lambda a: 1 / a,
+    "convert": lambda a: a,
+}
+
+
+def operation(p: Poly) -> tuple[Op, tuple[Poly, ...]] | None:
+    """The float operation that a term is the result of."""
+    if p.atom and p.atom.kind == "apply" and isinstance(p.atom.data.meaning, Op):
+        return p.atom.data.meaning, p.atom.args
+    return None
+
+
+class Floats:
+    """Operands and results are unsigned bit patterns, except that an integer is its own value."""
+
+    def __init__(self) -> None:
+        self._functions: dict[tuple[Op, object], Function] = {}
+        self._canonical = Replacement(FLOAT, self._rewrite)
+
+    def apply(self, op: Op, args: Sequence[Poly], site: object = None) -> Poly:
+        """`site` tells apart the instructions whose result depends on how ptxas compiles each."""
+        if op.name == "cmp":
+            return flag(self.compare(op, args[0], args[1]))
+        return _folded(op, args) or apply(self._function(op, site if "fusable" in op.flags else None), *args)
+
+    def compare(self, op: Op, a: Poly, b: Poly) -> Bool:
+        def test(mode: str, x: Poly, y: Poly) -> Bool:
+            left, right = (None if p.value is None else from_bits(p.value, op.type) for p in (x, y))
+            if left is not None and right is not None and not op.flags:
+                return le(1, int(getattr(operator, mode)(left, right)))
+            return le(1, apply(self._function(replace(op, mode=mode), None), x, y))
+
+        opposite = {"ltu": "ge", "leu": "gt", "gtu": "le", "geu": "lt", "neu": "eq", "equ": "ne", "nan": "num"}
+        match op.mode:
+            case "lt" | "le":
+                return test(op.mode, a, b)
+            case "gt" | "ge":
+                return test({"gt": "lt", "ge": "le"}[op.mode], b, a)
+            case "eq":
+                return both(test("le", a, b), test("le", b, a))
+            case "ne":
+                return either(test("lt", a, b), test("lt", b, a))
+            case "num":
+                return both(test("le", a, a), test("le", b, b))
+        return negate(self.compare(replace(op, mode=opposite[op.mode]), a, b))
+
+    def _function(self, op: Op, site: object) -> Function:
+        if (op, site) not in self._functions:
+            lo, hi = (0, 1) if op.name == "cmp" else (op.type.least, op.type.greatest)
+            self._functions[op, site] = Function(str(op), lo, hi, FLOAT, op)
+        return self._functions[op, site]
+
+    def canonical(self, term: Term) -> Term:
+        """One spelling for the forms that compilers exchange, such as `x + x` for `2 * x`."""
+        return self._canonical(term)
+
+    def commutes(self, atom: Atom) -> Bool:
+        """That an atom is what it would be with its operands exchanged, if that is so."""
+        if (found := operation(atom.poly)) and _is_commutative(found[0]):
+            return eq(atom.poly, apply(atom.data, atom.args[1], atom.args[0], *atom.args[2:]))
+        return TRUE
+
+    def _rewrite(self, atom: Atom) -> Poly | None:
+        if (found := operation(atom.poly)) is None or found[0].flags:
+            return None
+        op, args = found
+
+        def make(name: str, *operands: Poly) -> Poly:
+            return self._canonical(self.apply(replace(op, name=name), operands))
+
+        def number(p: Poly) -> Fraction | None:
+            return None if p.value is None else from_bits(p.value, op.type)
+
+        if folded := _folded(op, args):
+            return folded
+        if _is_commutative(op) and _rank(args[1]) < _rank(args[0]):
+            return make(op.name, args[1], args[0], *args[2:])
+        if op.mode and op.name != "cmp":
+            return None
+        inner = operation(args[0])
+        match op.name:
+            case "add" if args[0] is args[1]:
+                return make("mul", args[0], _literal(Fraction(2), op.type))
+            case "sub":
+                return make("add", args[0], make("neg", args[1]))
+            case "rcp":
+                return make("div", _literal(Fraction(1), op.type), args[0])
+            case "div" if (d := number(args[1])) and from_bits(to_bits(1 / d, op.type), op.type) == 1 / d:
+                return make("mul", args[0], _literal(1 / d, op.type))
+            case "mul" if number(args[1]) in (1, -1):
+                return args[0] if number(args[1]) == 1 else make("neg", args[0])
+            case "neg" if inner and inner[0] == op:
+                return inner[1][0]
+            case "mul" | "div" if signed := [k for k, a in enumerate(args) if _negated(a, op.type)]:
+                plain = [(_negated(a, op.type) or a) if k == signed[0] else a for k, a in enumerate(args)]
+                return make("neg", make(op.name, *plain))
+            case "convert" if inner and _is_widening(inner[0]) and op.type.is_float:
+                first = inner[1][0]
+                source = inner[0].source
+                return first if source == op.type else self._canonical(self.apply(replace(op, source=source), [first]))
+            case "convert" if op.source and op.source.is_integer and op.source.bits < 64:
+                return self.apply(replace(op, source=_ANY_INTEGER), args)
+        return None
+
+
+_ANY_INTEGER = Type("integer", 65, "signed")
+
+
+def _rank(p: Poly) -> tuple[bool, int]:
+    return p.value is not None, p.serial
+
+
+def _is_commutative(op: Op) -> bool:
+    return op.name in _COMMUTATIVE and not op.flags & INEXACT
+
+
+def _is_widening(op: Op) -> bool:
+    widens = op.source is not None and op.source.is_float and op.type in (F32, F64) and op.source.bits < op.type.bits
+    return op.name == "convert" and widens and not op.flags
+
+
+def _negated(p: Poly, type_: Type) -> Poly | None:
+    if p.value is not None:
+        return const(p.value ^ 1 << type_.bits - 1) if p.value >> type_.bits - 1 else None
+    found = operation(p)
+    return found[1][0] if found and found[0] == Op("neg", type_) else None
+
+
+def _literal(value: Fraction, type_: Type) -> Poly:
+    return const(to_bits(value, type_))
+
+
+def _folded(op: Op, args: Sequence[Poly]) -> Poly | None:
+    """The result for constant operands, where no infinity, NaN or sign of a zero is in question."""
+    source = op.source or op.type
+    if op.name not in _EXACT or op.mode or op.flags or not op.type.is_float or any(a.value is None for a in args):
+        return None
+    if source.is_integer:
+        return _literal(Fraction(args[0].const), op.type)
+    if op.name == "neg" and from_bits(args[0].const, source) == 0:
+        return wrap(args[0] + (1 << source.bits - 1), source.bits, False)
+    values = [from_bits(a.const, source) for a in args]
+    if op.name == "convert" and args[0].value == 0:
+        return args[0]
+    if not all(values) or not (result := _EXACT[op.name](*values)):
+        return None
+    return _literal(result, op.type)

@@ -1,0 +1,104 @@
+"""Guesses what holds of the registers that have no closed form, and keeps the guesses that induction confirms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from math import gcd
+
+from certify.smt.digits import mod
+from certify.smt.logic import eq, le, lt
+from certify.smt.rewrite import Replacement, Substitution, atoms
+from certify.smt.scope import Scope
+from certify.smt.solver import GLANCE, NORMAL
+from certify.smt.terms import COMPOUND, FALSE, TRUE, Atom, Bool, Poly, mask
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One iteration. The substitutions give the loop's registers and its counter at three moments."""
+
+    entry: Scope
+    inside: Scope
+    """Also knows what holds of every iteration reached, and that this one is followed by another."""
+    first: Substitution
+    now: Substitution
+    following: Substitution
+
+
+def guesses(step: Step, registers: Sequence[Atom], counter: Atom, repeats: Bool) -> list[Bool]:
+    """Conditions on the registers and the counter."""
+    return [
+        guess
+        for guess in dict.fromkeys(
+            g for register in registers for g in _about(step, register, registers, counter, repeats)
+        )
+        if guess not in (TRUE, FALSE)
+    ]
+
+
+def _about(step: Step, register: Atom, registers: Sequence[Atom], counter: Atom, repeats: Bool) -> Iterator[Bool]:
+    own, first = register.poly, step.entry(step.first(register.poly))
+    yield from (le(first, own), le(own, first), le(0, own), le(1, own), le(-1, own))
+    yield from (le(first + counter.poly, own), le(own, first + counter.poly))
+    for other in registers:
+        if other is not register:
+            yield from (le(own, other.poly), le(own, other.poly + 1))
+            yield from (le(own, step.first(other.poly)), le(step.first(other.poly), own))
+    following = step.inside(step.following(own))
+    stride = gcd(*(following - step.now(own)).terms.values())
+    if stride > 1:
+        yield eq(mod(own - first, stride), 0)
+    # Whatever bounds a value that the register may take next is likely to bound the register.
+    for value in _choices(following):
+        for fact in (*step.inside(repeats).conjuncts, *step.inside.known):
+            for sign in (1, -1):
+                rest = fact.poly + value * sign
+                if (
+                    fact.kind == "ge"
+                    and value.value is None
+                    and len(rest.terms) < len(fact.poly.terms) + bool(rest.const)
+                ):
+                    if not rest.free & counter.free:
+                        yield le(own * sign, rest)
+                        yield le(own * sign, rest + 1)
+        for atom in atoms([value], lambda atom: False):
+            if atom.poly is value and atom.kind == "apply" and atom.data.fact:
+                named = Replacement(~COMPOUND, lambda a, atom=atom: own if a is atom else None)  # type: ignore[misc]
+                yield from (named(c) for c in atom.data.fact(atom).conjuncts if c.kind == "ge")
+
+
+def _choices(p: Poly, depth: int = 0) -> Iterator[Poly]:
+    for monomial, coefficient in p.terms.items():
+        if len(monomial) == 1 and monomial[0].kind in ("ite", "min") and depth < 4:
+            for side in monomial[0].args:
+                yield from _choices(p + (side - monomial[0].poly) * coefficient, depth + 1)
+            return
+    yield p
+
+
+def confirmed(step: Step, candidates: Sequence[Bool], stated: Sequence[Bool]) -> list[Bool]:
+    """The largest set that holds on entry and that each iteration keeps. The author's get more of the solver's work."""
+    effort = {c: GLANCE * 2 for c in candidates} | dict.fromkeys(stated, NORMAL)
+    kept = [c for c in effort if step.entry.proves(step.first(c), effort[c])]
+    while True:
+        inside = step.inside.assuming(*map(step.now, kept))
+        survivors = [c for c in kept if inside.proves(step.following(c), effort[c])]
+        if len(survivors) == len(kept):
+            return kept
+        kept = survivors
+
+
+def ends(step: Step, registers: Sequence[Atom], invariants: Sequence[Bool], repeats: Bool) -> bool:
+    """Whether some measure always moves one way. Registers are finite, so it cannot do so for ever."""
+    inside = step.inside.assuming(*map(step.now, invariants))
+    now = {register: step.now(register.poly) for register in registers}
+    relevant = [r.poly for r in registers if any(atom in atoms([repeats]) for atom in atoms([now[r]], lambda a: False))]
+    measures = [*relevant, *(m for a, b in combinations(relevant[:4], 2) for m in (a - b, a + b))]
+    assert not mask(measures) & ~mask(registers)
+    return any(
+        inside.proves(lt(step.following(measure) * sign, step.now(measure) * sign), GLANCE * 4)
+        for measure in measures
+        for sign in (1, -1)
+    )

@@ -1,0 +1,164 @@
+"""Guesses which thread, in which iteration, touches a given cell. Nothing trusts a guess: its user checks it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from certify.prove.families import magnitude
+from certify.smt.bits import bitwise
+from certify.smt.digits import div, mod, multiples, tidy
+from certify.smt.logic import every
+from certify.smt.ranges import Ranges
+from certify.smt.rewrite import Substitution, table
+from certify.smt.scope import SMALL, combinations
+from certify.smt.terms import ONE, OPAQUE, TABULAR, ZERO, Atom, Bool, Poly, const, mask, poly, total, variables
+
+Equation = tuple[Poly, Poly]
+"""A term over the unknowns, and the value that it should have."""
+_MOST_STEPS = 80
+
+
+def invert(equations: Sequence[Equation], unknowns: Sequence[Atom], guard: Bool) -> dict[Atom, Poly]:
+    """A value for each unknown that may meet the equations and the guard."""
+    solver = _Inversion(mask(unknowns), guard)
+    ranges = Ranges(c.poly for c in guard.conjuncts if c.kind == "ge")
+    for part in guard.conjuncts:
+        for atom in (m[0] for m in part.poly.terms if len(m) == 1 and m[0].free & solver.open):
+            lo, hi = ranges.bounds(atom)
+            if lo == hi:
+                solver.learn(atom, const(int(lo)))
+    solver.pending += [*equations, *((c.poly, ZERO) for c in guard.conjuncts if c.kind == "eq")]
+    solver.run()
+    for unknown in variables(solver.open):
+        solver.values[unknown] = const(int(ranges.bounds(unknown)[0]))
+    return solver.values
+
+
+@dataclass(slots=True)
+class _Inversion:
+    open: int
+    guard: Bool
+    values: dict[Atom, Poly] = field(default_factory=dict)
+    digits: dict[Atom, Poly] = field(default_factory=dict)
+    """Values of atoms over unknowns, to be put together into the values of what they are digits of."""
+    pending: list[Equation] = field(default_factory=list)
+
+    def learn(self, atom: Atom, value: Poly) -> None:
+        if atom.kind == "var":
+            self.values[atom], self.open = value, self.open & ~atom.free
+        else:
+            self.digits.setdefault(atom, value)
+
+    def run(self) -> None:
+        for _ in range(_MOST_STEPS):
+            self.digits = {atom: value for atom, value in self.digits.items() if atom.free & self.open}
+            if self.pending:
+                left, right = self.pending.pop(0)
+                left = Substitution(self.values)(left)
+                unknown = left.where(lambda m: mask(m) & self.open)
+                if unknown is not ZERO and not self.tabulate(unknown, right - (left - unknown)):
+                    self.peel(unknown, tidy(right - (left - unknown)))
+            elif self.digits:
+                self.assemble()
+            else:
+                return
+
+    def tabulate(self, left: Poly, right: Poly) -> bool:
+        """A swizzle of small variables is undone by looking its values up."""
+        leaves = variables(left.free)
+        if (
+            left.marks & OPAQUE
+            or not left.marks & TABULAR
+            or left.free & ~self.open
+            or combinations(leaves) > SMALL >> 4
+        ):
+            return False
+        from certify.smt.tables import preimages
+
+        guard = every(c for c in self.guard.conjuncts if not c.free & ~left.free and not c.marks & OPAQUE)
+        if (found := preimages(left, guard, leaves)) is None:
+            return False
+        for leaf, entries in zip(leaves, found[1], strict=True):
+            self.learn(leaf, table(entries, right - found[0]))
+        return True
+
+    def peel(self, left: Poly, right: Poly) -> None:
+        """Takes the digit of least weight off a sum, and leaves the rest of the equation for later."""
+        weights: dict[Atom, Poly] = {}
+        for monomial, coefficient in left.terms.items():
+            atoms = [atom for atom in monomial if atom.free & self.open]
+            if len(atoms) > 1:
+                return
+            weight = poly({tuple(a for a in monomial if a is not atoms[0]): coefficient})
+            weights[atoms[0]] = weights.get(atoms[0], ZERO) + weight
+        for atom in [atom for atom in weights if atom in self.digits]:
+            self.pending.insert(0, (left - atom.poly * weights[atom], right - self.digits[atom] * weights[atom]))
+            return
+        order = sorted(weights, key=lambda a: (abs(magnitude(weights[a])), a.kind != "var", a.lo - a.hi))
+        if magnitude(weights[order[-1]]) < 0:
+            left, right, weights = -left, -right, {atom: -weight for atom, weight in weights.items()}
+        # Each digit counts up from its origin, or down from it if its weight is negative.
+        signs = {atom: -1 if magnitude(weight) < 0 else 1 for atom, weight in weights.items()}
+        ends = {atom: atom.lo if sign > 0 else atom.hi for atom, sign in signs.items()}
+        origins = {atom: end if isinstance(end, int) and atom.kind != "apply" else 0 for atom, end in ends.items()}
+        lowest = order[0]
+        weight = weights[lowest] * signs[lowest]
+        higher = [a for a in order if weights[a] * signs[a] is not weight]
+        rest = right - total(weights[atom] * origins[atom] for atom in (lowest, *higher))
+        radices = [weights[atom] * signs[atom] for atom in higher]
+        for at in reversed(range(len(radices))):
+            if at == 0 or multiples(radices[at], radices[at - 1])[1] is not ZERO:
+                rest = mod(rest, radices[at])
+        value = div(rest, weight) * signs[lowest] + origins[lowest]
+        self.learn(lowest, value)
+        self.pending.insert(0, (left - lowest.poly * weights[lowest], tidy(right - value * weights[lowest])))
+
+    def assemble(self) -> None:
+        """Makes an equation of the digits of one number: the outermost, since it may hold digits of the others."""
+        numbers: dict[Poly, list[tuple[Atom, Poly, Poly | None]]] = {}
+        for atom in self.digits:
+            number, weight, modulus = _as_digit(atom)
+            numbers.setdefault(number, []).append((atom, weight, modulus))
+        number = max(numbers, key=lambda p: (_is_ready(p, self.open), _depth(p)))
+        parts = [(self.digits.pop(atom), weight, modulus) for atom, weight, modulus in numbers[number]]
+        if (atom := number.atom) and atom is numbers[number][0][0]:
+            self.look_inside(atom, parts[0][0])
+            return
+        value = tidy(total(digit * weight for digit, weight, _ in parts))
+        known = number.where(lambda m: not mask(m) & self.open)
+        if known is not ZERO and all(modulus for _, _, modulus in parts):
+            period = max((weight * modulus for _, weight, modulus in parts if modulus), key=magnitude)
+            sign = -1 if magnitude(number - known) < 0 else 1
+            known = Substitution(self.values)(known)
+            value = known + mod((value - known) * sign, period) * sign
+        self.pending.append((number, value))
+
+    def look_inside(self, atom: Atom, value: Poly) -> None:
+        sides = [Substitution(self.values)(arg) for arg in atom.args]
+        sides.sort(key=lambda side: not side.free & self.open)
+        if atom.kind == "xor" and not sides[1].free & self.open:
+            self.pending.append((sides[0], mod(bitwise("xor", value, sides[1], atom.data), 1 << atom.data)))
+        elif atom.kind in ("min", "ite") and sides[0].free & self.open:
+            self.pending.append((sides[0], value))
+
+
+def _as_digit(atom: Atom) -> tuple[Poly, Poly, Poly | None]:
+    """An atom as `number / weight % modulus`."""
+    number, weight, modulus = atom.poly, ONE, None
+    if atom.kind == "mod":
+        number, modulus = atom.args
+    while number.atom and number.atom.kind == "div":
+        number, weight = number.atom.args[0], weight * number.atom.args[1]
+    return number, weight, modulus
+
+
+def _is_ready(number: Poly, unknown: int) -> bool:
+    """An exclusive or waits until one of its sides is known."""
+    return not (number.atom and number.atom.kind == "xor" and all(arg.free & unknown for arg in number.atom.args))
+
+
+def _depth(p: Poly) -> int:
+    return len(p.terms) + max(
+        (2 + _depth(arg) for m in p.terms for a in m if a.kind != "apply" for arg in a.args), default=0
+    )

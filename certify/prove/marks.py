@@ -1,0 +1,11 @@
+"""The marks by which the prover finds its own kinds of opaque value inside a term."""
+
+from certify.smt.terms import FIRST_FREE_MARK
+
+CELL = FIRST_FREE_MARK  # memory as it was at launch
+READ = CELL << 1  # a load of memory that the kernel may write
+SHUFFLED = CELL << 2  # another lane's value
+FLOAT = CELL << 3  # a float operation
+UNSET = CELL << 4  # whether a loaded, shuffled or loop-carried value is undefined
+GUESSED = CELL << 5  # what the first look at a loop could not follow
+VOTED = CELL << 6  # the result of a vote

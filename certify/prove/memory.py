@@ -1,0 +1,222 @@
+"""Follows values through memory: which store a load sees, and what it left there.
+
+All of this assumes that the kernel has no race, so that a load sees the last of the stores that are ordered before it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations_with_replacement, product
+
+from certify.prove.events import Access, Trace, Value
+from certify.prove.families import Family, families, unit_of
+from certify.prove.instances import Instance, second
+from certify.prove.inverse import invert
+from certify.prove.obligations import Obligation
+from certify.prove.order import Order, shared_loops
+from certify.prove.regions import Region
+from certify.prove.setting import Setting
+from certify.smt.logic import both, choose, either, eq, every, ite, negate, some
+from certify.smt.rewrite import Substitution
+from certify.smt.scope import Scope
+from certify.smt.solver import GLANCE, NORMAL
+from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly
+
+_LONGEST_LAG = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Writer:
+    family: Family
+    instance: Instance
+    writes: Bool
+    """It happens, to the cell in question, and in the order in question."""
+
+
+class Memory:
+    def __init__(self, setting: Setting, trace: Trace) -> None:
+        self.setting, self.trace, self.order = setting, trace, Order(setting, trace)
+        accesses: dict[Region, list[Access]] = {}
+        for access in trace.accesses:
+            if access.region:
+                accesses.setdefault(access.region, []).append(access)
+        self.units = {region: unit_of(region, own) for region, own in accesses.items()}
+        self.families = {r: list(families(r, own, self.units[r], setting.fixed)) for r, own in accesses.items()}
+        self._axes: dict[Family, tuple[Poly, ...]] = {}
+        self._once: dict[Region, bool] = {}
+
+    def alone(self, access: Access) -> Family:
+        assert access.region
+        return next(families(access.region, [access], self.units[access.region], self.setting.fixed))
+
+    def writes(self, region: Region) -> list[Family]:
+        return [family for family in self.families.get(region, ()) if family.kind != "load"]
+
+    def scope(self, *instances: Instance) -> Scope:
+        return self.setting.threads.assuming(*(instance.facts for instance in instances))
+
+    def own(self, family: Family) -> Instance:
+        return Instance(self.setting, family.point)
+
+    def other(self, family: Family) -> Instance:
+        """Any execution that could touch the same memory as the arbitrary thread's."""
+        instance = second(self.setting, family.point, family.digits, family.region.space == "global")
+        if family.region.space != "local":
+            return instance
+        threads = self.setting.thread_variables
+        return Instance(
+            self.setting, family.point, {v: twin for v, twin in instance.values.items() if v not in threads}
+        )
+
+    def axes(self, family: Family) -> tuple[Poly, ...]:
+        if family not in self._axes:
+            self._axes[family] = family.axes(family.cell, self.scope(self.own(family)))
+        return self._axes[family]
+
+    def meets(self, family: Family, instance: Instance, cell: Poly, scope: Scope) -> Bool:
+        """That an execution touches a cell."""
+        units = family.region.element.size // family.unit if family.region.buffer else 0
+        strides = [stride * units for stride in family.region.strides if stride.value is None]
+        return scope.zero(instance.put(family.cell) - cell, strides)
+
+    def distinctness(self, writes: Sequence[Family]) -> Iterator[Obligation]:
+        """That no two of these executions write one cell."""
+        for a, b in combinations_with_replacement(writes, 2):
+            first, other = self.own(a), self.other(b)
+            scope = self.scope(first, other)
+            same = every(eq(v.poly, twin) for v, twin in other.values.items()) if a is b else FALSE
+            goal = either(negate(self.meets(b, other, a.cell, scope)), same)
+            yield Obligation(
+                f"no cell of `{a.region.name}` is written twice", b.point.span, scope, goal, (first, other)
+            )
+
+    def written_once(self, region: Region) -> bool:
+        if region not in self._once:
+            self._once[region] = all(
+                o.scope.proves(o.goal, NORMAL // 8) for o in self.distinctness(self.writes(region))
+            )
+        return self._once[region]
+
+    def guess(
+        self, family: Family, axes: Sequence[Poly], given: dict[Atom, Poly], own: Sequence[Poly] = ()
+    ) -> Instance:
+        """An execution that may touch the cell with these axes. `own` stands in for the family's."""
+        general = second(self.setting, family.point, family.digits)
+        partial = Instance(self.setting, family.point, {**general.values, **given})
+        open_ = {v: twin.atom for v, twin in general.values.items() if v not in given and twin.atom}
+        equations = list(zip(map(partial.put, own or self.axes(family)), axes, strict=True))
+        found = invert(equations, list(open_.values()), partial.put(family.point.guard))
+        return Instance(self.setting, family.point, given | {v: found[twin] for v, twin in open_.items()})
+
+    def writers(
+        self, reader: Instance, region: Region, cell: Poly, scope: Scope, later: bool = False
+    ) -> Iterator[Writer]:
+        """Executions that may write a cell before the reader, the most recent first; or after it."""
+        setting, seen = self.setting, set()
+        block = {p.atom: value for p, value in zip(setting.block, reader.block, strict=True) if p.atom}
+        thread = {p.atom: value for p, value in zip(setting.thread, reader.thread, strict=True) if p.atom}
+        plans = [
+            (rank, f, counters) for f in self.writes(region) for rank, counters in self._iterations(f, reader, later)
+        ]
+        for _, family, counters in sorted(plans, key=lambda plan: plan[0], reverse=True):
+            timed = Instance(setting, family.point, block | counters)
+            private = region.space == "local" or all(timed.phase(key) is reader.phase(key) for key in self.trace.final)
+            found = self.guess(family, family.axes(cell, scope), block | counters | (thread if private else {}))
+            values = {variable: scope(value) for variable, value in found.values.items()}
+            for instance in self._last_iterations(family, values, counters):
+                if (key := (family, *instance.values.values())) in seen:
+                    continue
+                seen.add(key)
+                ordered = self.order.before(reader, instance) if later else self.order.before(instance, reader)
+                if (writes := scope(ordered)) is not FALSE:
+                    writes = scope(both(writes, instance.runs, eq(instance.put(family.cell), cell)))
+                    if writes is not FALSE:
+                        yield Writer(family, instance, writes)
+
+    def _iterations(
+        self, family: Family, reader: Instance, later: bool
+    ) -> Iterator[tuple[tuple[int, ...], dict[Atom, Poly]]]:
+        """Guesses at the iterations of the loops around both, each with how recent that would be."""
+        counters, position = family.point.counters, int(family.point.position.hi)
+        shared = shared_loops(counters, reader.point.counters)
+        same = list(zip(counters[:shared], reader.counters, strict=False))
+        yield (shared, 0, 0, position), dict(same)
+        for depth in range(shared):
+            counter, now = same[depth]
+            for lag in range(1, _LONGEST_LAG + 1 if counter.free & family.cell.free else 2):
+                yield (depth, 1, -lag, position), dict(same[:depth]) | {counter: now + (lag if later else -lag)}
+            if counter.free & family.cell.free:
+                yield (depth, 1, -_LONGEST_LAG - 1, position), dict(same[:depth])
+
+    def _last_iterations(self, family: Family, values: dict[Atom, Poly], given: dict[Atom, Poly]) -> Iterator[Instance]:
+        """Where the cell does not tell the iteration, the last ones and the first are tried."""
+        loose = [t for t in family.point.counters if t not in given and not any(t in m for m in family.cell.terms)]
+        for lags in product((0, 1, 2, None), repeat=len(loose[:2])):
+            chosen = dict(values)
+            for counter, lag in zip(loose, lags, strict=False):
+                chosen[counter] = (
+                    values[counter] if lag is None else Substitution(chosen)(self.trace.last[counter]) - lag
+                )
+            yield Instance(self.setting, family.point, chosen)
+
+    def written(self, reader: Instance, region: Region, cell: Poly) -> Bool:
+        """A condition under which the cell has been written before the reader gets there."""
+        scope, found = self.scope(reader), []
+        for writer in self.writers(reader, region, cell, scope):
+            if writer.writes is TRUE:
+                return TRUE
+            found.append(writer.writes)
+        return some(found)
+
+    def value(self, reader: Instance, region: Region, cell: Poly, fallback: Value) -> Value | None:
+        """What the reader finds in a cell, or `fallback` where that is not known."""
+        scope, writers = self.scope(reader), list[Writer]()
+        for writer in self.writers(reader, region, cell, scope):
+            writers.append(writer)
+            if scope.proves(some(w.writes for w in writers), GLANCE):
+                writers[-1] = Writer(writer.family, writer.instance, TRUE)
+                break
+        if not (writers and writers[-1].writes is TRUE and self.written_once(region)):
+            if not self._complete(reader, region, cell, writers):
+                return None
+            unit = self.units[region]
+            fallback = Value(region.initial(cell * unit, unit)) if region.cells else Value(fallback.term, TRUE)
+        term, undefined = fallback
+        for writer in reversed(writers):
+            if writer.family.kind != "store":
+                return None
+            put, stored = writer.instance.put, writer.family.value
+            term, undefined = (
+                ite(writer.writes, put(stored.term), term),
+                choose(writer.writes, put(stored.undefined), undefined),
+            )
+        return Value(scope(term), undefined)
+
+    def _complete(self, reader: Instance, region: Region, cell: Poly, writers: Sequence[Writer]) -> bool:
+        """Whether every write to the cell before the reader is the first writer that applies, or comes before that."""
+        block = {p.atom: value for p, value in zip(self.setting.block, reader.block, strict=True) if p.atom}
+        if region.space == "local":
+            block |= {p.atom: value for p, value in zip(self.setting.thread, reader.thread, strict=True) if p.atom}
+        for family in self.writes(region):
+            rival = Instance(self.setting, family.point, {**self.other(family).values, **block})
+            excused = FALSE
+            for writer in reversed(writers):
+                known = writer.instance
+                same = FALSE
+                if writer.family is family:
+                    same = every(eq(value, known.put(v.poly)) for v, value in rival.values.items())
+                excused = choose(writer.writes, either(same, self.order.before(rival, known)), excused)
+            scope = self.scope(reader, rival)
+            clash = both(self.order.before(rival, reader), self.meets(family, rival, cell, scope))
+            if not scope.proves(either(negate(clash), excused), NORMAL // 4):
+                return False
+        return True
+
+
+def units_read(memory: Memory, access: Access, start: int, size: int) -> list[Poly]:
+    """The cells that `size` bytes of an access lie in."""
+    assert access.region
+    unit = memory.units[access.region]
+    first = (access.offset + start).exactly(unit) if access.offset is not ZERO else ZERO + start // unit
+    return [first + k for k in range(size // unit)]

@@ -1,0 +1,59 @@
+"""Says when one execution is certain to come before another."""
+
+from __future__ import annotations
+
+from certify.prove.events import BLOCK, Trace
+from certify.prove.instances import Instance
+from certify.prove.lanes import in_mask
+from certify.prove.setting import Setting
+from certify.smt.logic import both, either, eq, lt, some
+from certify.smt.terms import TRUE, Bool, mask
+from certify.spec import ir
+
+
+class Order:
+    def __init__(self, setting: Setting, trace: Trace) -> None:
+        self.setting, self.trace = setting, trace
+        threads = mask(setting.thread)
+
+        def is_uniform(key: int) -> bool:
+            kind = ir.Barrier if key == BLOCK else ir.WarpBarrier
+            meetings = [m for m in trace.meetings if isinstance(m.statement, kind)]
+            return not any(
+                term.free & threads for m in meetings for term in (m.point.guard, m.mask) if term is not None
+            )
+
+        self.uniform = {key for key in trace.final if is_uniform(key)}
+        """The kinds of barrier that all the threads of a block execute alike."""
+
+    def by_barrier(self, a: Instance, b: Instance) -> Bool:
+        """For threads of one block. The first must itself execute the barrier: to exit orders nothing."""
+        ways = []
+        for key, final in self.trace.final.items():
+            arrives = TRUE if key in self.uniform else lt(a.phase(key), a.put(final))
+            ways.append(
+                both(lt(a.phase(key), b.phase(key)), arrives, TRUE if key == BLOCK else self._together(key, a, b))
+            )
+        return some(ways)
+
+    def _together(self, lanes: int, a: Instance, b: Instance) -> Bool:
+        setting = self.setting
+        named = (in_mask(lanes, setting.lane(instance.thread)) for instance in (a, b))
+        return both(eq(setting.warp(a.thread), setting.warp(b.thread)), *named)
+
+    def before(self, a: Instance, b: Instance) -> Bool:
+        return both(a.same_block(b), either(self.by_barrier(a, b), both(a.same_thread(b), earlier(a, b))))
+
+
+def earlier(a: Instance, b: Instance) -> Bool:
+    """In the order of one thread's program."""
+    result = lt(a.put(a.point.position), b.put(b.point.position))
+    for depth in reversed(range(shared_loops(a.point.counters, b.point.counters))):
+        result = either(
+            lt(a.counters[depth], b.counters[depth]), both(eq(a.counters[depth], b.counters[depth]), result)
+        )
+    return result
+
+
+def shared_loops(a: tuple[object, ...], b: tuple[object, ...]) -> int:
+    return sum(x is y for x, y in zip(a, b, strict=False))

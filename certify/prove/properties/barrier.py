@@ -1,0 +1,85 @@
+"""`barrier`: a block's threads meet at the same barriers, and the lanes of a mask at the same warp operations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import combinations_with_replacement
+
+from certify.diagnostics.verdicts import Finding
+from certify.prove import lanes
+from certify.prove.analysis import Analysis
+from certify.prove.events import BLOCK, Ballot, Meeting
+from certify.prove.instances import Instance, second
+from certify.prove.obligations import Obligation
+from certify.prove.order import earlier
+from certify.smt.logic import both, either, eq, every, lt, ne, negate
+from certify.smt.solver import GLANCE, NORMAL
+from certify.smt.terms import TRUE
+from certify.spec import ir
+
+
+def obligations(analysis: Analysis) -> Iterator[Obligation]:
+    meetings = analysis.trace.meetings
+    if BLOCK not in analysis.memory.order.uniform:
+        yield from _block(analysis, [m for m in meetings if isinstance(m.statement, ir.Barrier)])
+    seen = set()
+    for meeting in meetings:
+        point = meeting.point
+        if (
+            meeting.mask
+            and (key := (point.guard, point.known, point.counters, point.phases[BLOCK], meeting.mask)) not in seen
+        ):
+            seen.add(key)
+            yield from _warp(analysis, meeting)
+
+
+def _block(analysis: Analysis, barriers: list[Meeting]) -> Iterator[Obligation]:
+    """The hardware pairs one thread's k-th barrier with another's k-th, so those must be one instruction."""
+    setting, memory = analysis.setting, analysis.memory
+    for a, b in combinations_with_replacement(barriers, 2):
+        first, other = Instance(setting, a.point), second(setting, b.point, other_block=False)
+        goal = ne(first.phase(BLOCK), other.phase(BLOCK))
+        if a.statement is b.statement:
+            # A combined result is taken to be the same for the threads that are in the same iteration.
+            same = every(map(eq, first.counters, other.counters))
+            goal = TRUE if not ir.writes(a.statement) else either(goal, same) if a is b else goal
+        if goal is not TRUE:
+            claim = f"no thread waits here while another waits on line {a.point.span.line}"
+            yield Obligation(claim, b.point.span, memory.scope(first, other), goal, (first, other))
+    leaver = Instance(setting, barriers[0].point, {v: setting.twin(v) for v in setting.thread_variables})
+    for meeting in barriers:
+        own = Instance(setting, meeting.point)
+        stays = lt(own.phase(BLOCK), leaver.put(analysis.trace.final[BLOCK]))
+        if memory.scope(own).assuming(leaver.put(setting.exists)).refute(stays, GLANCE).model:
+            message = "some threads of a block may exit without reaching this barrier"
+            analysis.warnings.append(
+                Finding(message, meeting.point.span, hint="that is legal, but it orders none of their accesses")
+            )
+            break
+
+
+def _warp(analysis: Analysis, meeting: Meeting) -> Iterator[Obligation]:
+    setting, trace, point, mask = analysis.setting, analysis.trace, meeting.point, meeting.mask
+    assert mask
+    twins = {v: setting.twin(v) for v in setting.thread_variables}
+    own, lane = Instance(setting, point), Instance(setting, point, twins)
+    source = trace.sources.get(mask.atom.data) if mask.atom and mask.atom.kind == "apply" else None
+    active = isinstance(source, Ballot) and source.holds is None
+    scope = analysis.memory.scope(own)
+    if not active:
+        named = lanes.named(setting, trace, mask, setting.linear(own.thread), surely=True)
+        yield Obligation("each lane that executes this is in its own mask", point.span, scope, named, (own,))
+    together = eq(setting.warp(own.thread), setting.warp(lane.thread))
+    named = lanes.named(setting, trace, mask, setting.linear(lane.thread), surely=False)
+    scope = scope.assuming(lane.put(setting.exists), together, named)
+    claim = "each lane in the mask executes this or has exited"
+    agrees = both(TRUE if active else eq(lane.put(mask), mask), eq(lane.phase(BLOCK), own.phase(BLOCK)))
+    yield Obligation(claim, point.span, scope.assuming(lane.facts), agrees, (own,))
+    if scope.proves(lane.runs, NORMAL // 2):
+        return
+    # A lane that skips it must have nothing left to do.
+    scope = scope.assuming(negate(lane.runs))
+    for later in dict.fromkeys([*(a.point for a in trace.accesses), *(m.point for m in trace.meetings)]):
+        busy = second(setting, later, other_block=False)
+        if (done := negate(earlier(lane, busy))) is not TRUE:
+            yield Obligation(claim, point.span, scope.assuming(busy.facts), done, (own,))

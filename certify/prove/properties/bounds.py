@@ -1,0 +1,36 @@
+"""`bounds`: every access lies inside the buffer that its address came from, and none writes an `in` buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from certify.prove.analysis import Analysis
+from certify.prove.instances import Instance
+from certify.prove.obligations import Obligation
+from certify.smt.digits import div
+from certify.smt.logic import below, both
+from certify.smt.terms import FALSE
+
+
+def obligations(analysis: Analysis) -> Iterator[Obligation]:
+    memory = analysis.memory
+    for region, families in memory.families.items():
+        for family in families:
+            own = memory.own(family)
+            scope, span, offset = memory.scope(own), family.point.span, family.cell * family.unit
+            if family.kind != "load" and not region.writable:
+                yield Obligation(
+                    f"this write to `{region.name}`, which is read-only, never happens", span, scope, FALSE, (own,)
+                )
+            if region.view:
+                goal = region.holds(div(offset, region.element.size), scope)
+            else:
+                goal = both(region.present, below(offset, region.count * region.element.size - family.unit + 1))
+            yield Obligation(f"this {family.kind} stays inside `{region.name}`", span, scope, goal, (own,))
+    for access in analysis.trace.accesses:
+        if access.region is None:
+            own = Instance(analysis.setting, access.point)
+            hint = "an address must be one buffer's plus an offset; a pointer read from memory cannot be followed"
+            yield Obligation(
+                "this address comes from a buffer", access.point.span, memory.scope(own), FALSE, (own,), hint=hint
+            )

@@ -1,0 +1,107 @@
+"""`ensures`: what is left in each cell is what the contract's formula says."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from certify.prove.analysis import Analysis
+from certify.prove.expressions import ReductionError, Translator
+from certify.prove.families import Family
+from certify.prove.instances import Instance
+from certify.prove.obligations import Obligation
+from certify.prove.properties.bijection import any_cell, covered, is_wanted, separateness
+from certify.prove.regions import Region
+from certify.prove.resolve import Resolver
+from certify.prove.values import agreement
+from certify.smt.digits import div
+from certify.smt.logic import both, either, some
+from certify.smt.rewrite import Substitution
+from certify.smt.scope import Scope
+from certify.smt.solver import NORMAL
+from certify.smt.terms import FALSE, TRUE, Bool, Poly, const
+from certify.spec.contract import Formula
+from certify.spec.expr import Reduce, walk
+
+_NO_SUMS = "formulas with `sum` or `maximum` can be refuted, but not yet proved"
+
+
+@dataclass(frozen=True, slots=True)
+class _Expectation:
+    applies: Bool
+    value: Poly
+    meaningful: Bool
+    """The formula reads only cells that exist, and divides no integer by zero."""
+
+
+def obligations(analysis: Analysis) -> Iterator[Obligation]:
+    resolver = Resolver(analysis.memory, floats=True)
+    for formula in analysis.setting.contract.ensures:
+        region = analysis.setting.regions[formula.buffer]
+        try:
+            yield from _formula(analysis, formula, region, resolver)
+        except ReductionError:
+            span = next((node.span for node in walk(formula.value) if isinstance(node, Reduce)), formula.span)
+            yield Obligation(
+                f"`{region.name}` holds this reduction", span, analysis.setting.launches, FALSE, hint=_NO_SUMS
+            )
+
+
+def _expected(analysis: Analysis, formula: Formula, region: Region, index: Sequence[Poly]) -> _Expectation:
+    setting = analysis.setting
+    translator = Translator(
+        setting.names | dict(zip(formula.names, index, strict=True)), setting.floats, setting.regions
+    )
+    applies = translator.condition(formula.where) if formula.where else TRUE
+    value = translator.term(formula.value, applies)
+    return _Expectation(applies, value, both(*(need for need, _, _ in translator.needs)))
+
+
+def _formula(analysis: Analysis, formula: Formula, region: Region, resolver: Resolver) -> Iterator[Obligation]:
+    memory, cell = analysis.memory, any_cell(analysis, region)
+    scope = cell.scope.assuming(is_wanted(analysis.setting, region, cell.index))
+    expected = _expected(analysis, formula, region, cell.index)
+    claim = "the formula reads only cells that exist, and never divides by zero"
+    yield Obligation(claim, formula.span, scope, expected.meaningful, cell=(region, cell.offset))
+    if region.cells:
+        yield from separateness(region, cell)
+        scope = scope.assuming(expected.applies)
+        goal = covered(analysis, region, cell, scope)
+        if not scope.proves(goal, NORMAL // 4):
+            goal = either(goal, agreement(analysis, formula, scope, region.cell(cell.offset), expected.value))
+        claim = f"each element of `{region.name}` is written, or already holds what the formula says"
+        yield Obligation(claim, formula.span, scope, goal, cell=(region, cell.offset))
+    for family in memory.writes(region):
+        own = memory.own(family)
+        if family.kind != "store" or family.unit != region.element.size:
+            what = "an atomic operation" if family.kind != "store" else "a store of part of an element"
+            offset = family.cell * family.unit
+            claim, at = f"{what} leaves what the formula says", (region, div(offset, region.element.size))
+            yield Obligation(claim, family.point.span, memory.scope(own), FALSE, (own,), at)
+        else:
+            yield from _stores(analysis, formula, family, resolver)
+
+
+def _stores(analysis: Analysis, formula: Formula, family: Family, resolver: Resolver) -> Iterator[Obligation]:
+    memory, region = analysis.memory, family.region
+    for member in family.members:
+        single = memory.alone(member)
+        own = memory.own(single)
+        outer = memory.scope(own)
+        for k in range(member.width // single.unit):
+            part = {digit: const(k) for digit in single.digits}
+            offset, value = (Substitution(part)(term) for term in (single.cell, single.value.term))
+            expected = _expected(analysis, formula, region, region.index(offset, outer))
+            scope = outer.assuming(outer(expected.applies))
+            goal = agreement(analysis, formula, scope, resolver.refill()(value), expected.value)
+            if goal is not TRUE and not memory.written_once(region) and not scope.proves(goal, NORMAL // 4):
+                goal = either(goal, _overwritten(analysis, own, region, offset, scope))
+            claim = f"this store leaves in `{region.name}` what the formula says"
+            hint = "" if formula.real else "if they differ only by rounding, or by an approximate instruction, use `~=`"
+            hint = hint if region.element.is_float else ""
+            yield Obligation(claim, member.point.span, scope, goal, (own,), (region, offset), hint)
+
+
+def _overwritten(analysis: Analysis, store: Instance, region: Region, cell: Poly, scope: Scope) -> Bool:
+    """The last store to a cell is not, so that one is still held to the formula."""
+    return some(writer.writes for writer in analysis.memory.writers(store, region, cell, scope, later=True))

@@ -1,0 +1,60 @@
+"""`race`: no two accesses to a byte, one of them a write, are unordered."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import combinations_with_replacement
+
+from certify.prove.analysis import Analysis
+from certify.prove.families import Family
+from certify.prove.obligations import Obligation
+from certify.prove.resolve import Resolver
+from certify.smt.logic import both, either, eq, negate
+from certify.smt.solver import NORMAL
+from certify.smt.terms import FALSE, TRUE
+from certify.spec import ir
+
+SAME_VALUE = "two stores of the same value to a byte do not race"
+
+
+def obligations(analysis: Analysis) -> Iterator[Obligation]:
+    memory = analysis.memory
+    for region, families in memory.families.items():
+        if region.space == "local" or not region.writable:
+            continue
+        for a, b in combinations_with_replacement(families, 2):
+            if a.kind == b.kind == "load" or ("load" not in (a.kind, b.kind) and memory.written_once(region)):
+                continue
+            if obligation := _pair(analysis, a, b):
+                yield obligation
+
+
+def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
+    memory, order = analysis.memory, analysis.memory.order
+    first, other = memory.own(a), memory.other(b)
+    near = first.same_block(other)
+    safe = either(
+        first.same_thread(other), both(near, either(order.by_barrier(first, other), order.by_barrier(other, first)))
+    )
+    if any(isinstance(f.statement, ir.Load) and f.statement.readonly for f in (a, b)):
+        safe = FALSE
+    if (
+        isinstance(a.statement, ir.Atomic)
+        and isinstance(b.statement, ir.Atomic)
+        and a.members[0].width == b.members[0].width
+    ):
+        safe = either(safe, TRUE if a.statement.scope == b.statement.scope == "device" else near)
+    if safe is TRUE:
+        return None
+    scope = memory.scope(first, other)
+    goal = either(safe, negate(memory.meets(b, other, a.cell, scope)))
+    if a.kind == b.kind == "store" and not scope.proves(goal, NORMAL // 2):
+        resolve = Resolver(memory, floats=True)
+        goal = either(goal, eq(resolve(a.value.term), other.put(resolve(b.value.term))))
+        if scope.proves(goal):
+            analysis.assumptions[SAME_VALUE] = None
+    where = "another execution of it" if a is b else f"the {a.kind} on line {a.point.span.line}"
+    claim = f"this {b.kind} and {where} are ordered when they meet in `{a.region.name}`"
+    fenced = any(isinstance(statement, ir.Fence) for statement in ir.walk(analysis.setting.kernel.body))
+    hint = "ordering by fences and flags is not modelled" if fenced else ""
+    return Obligation(claim, b.point.span, scope, goal, (first, other), hint=hint)

@@ -1,0 +1,91 @@
+"""Puts the registers that a loop carries in closed form, as functions of the iteration."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from certify.prove.marks import GUESSED
+from certify.prove.words import reduced
+from certify.smt.digits import expand, mod
+from certify.smt.logic import eq, ite
+from certify.smt.rewrite import Substitution, pick
+from certify.smt.scope import Scope
+from certify.smt.terms import OPAQUE, ZERO, Atom, Poly, mask
+from certify.spec.ir import Reg
+
+_LONGEST_PERIOD = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Recurrence:
+    """A register holds `first` on entry. If it holds `now` at the head of the loop, it next holds `following`."""
+
+    reg: Reg
+    now: Atom
+    first: Poly
+    following: Poly
+
+
+def closed_forms(recurrences: Sequence[Recurrence], counter: Atom, scope: Scope) -> dict[Atom, Poly]:
+    """Terms over the counter for as many as have one. Each is right in its register's low bits."""
+    closed: dict[Atom, Poly] = {}
+    while True:
+        put = Substitution(dict(closed))
+        rest = [
+            Recurrence(r.reg, r.now, r.first, reduced(put(r.following), r.reg.bits))
+            for r in recurrences
+            if r.now not in closed
+        ]
+        unsolved = mask(r.now for r in rest)
+        followed = [r for r in rest if not r.following.marks & GUESSED]
+        found = {r.now: form for r in followed if (form := _single(r, counter, unsolved))}
+        if not (found := found or _periodic(followed, counter, unsolved, scope)):
+            return closed
+        closed |= found
+
+
+def _single(r: Recurrence, counter: Atom, unsolved: int) -> Poly | None:
+    t, changing = counter.poly, unsolved | counter.free
+    step = reduced(r.following - r.now.poly, r.reg.bits)
+    if not step.free & changing:
+        return r.first + t * step
+    if not r.following.free & unsolved:
+        before = Substitution({counter: t - 1})(r.following)
+        fits = Substitution({counter: ZERO})(before) is r.first
+        return before if fits else ite(eq(t, 0), r.first, before)
+    if (atom := r.following.atom) and atom.kind == "mod" and (modulus := atom.args[1].value):
+        step = atom.args[0] - r.now.poly
+        if not step.free & changing and (1 << r.reg.bits) % modulus == 0:
+            later = mod(r.first + t * step, modulus)
+            return later if mod(r.first, modulus) is r.first else ite(eq(t, 0), r.first, later)
+    return None
+
+
+def self_contained(recurrences: Sequence[Recurrence], start: Recurrence, unsolved: int) -> list[Recurrence] | None:
+    """A recurrence with those that it depends on, if they are all among these."""
+    group, needed = [start], start.now.free | start.following.free & unsolved
+    while more := [r for r in recurrences if r.now.free & needed and r not in group]:
+        group += more
+        needed |= mask(r.following for r in more) & unsolved
+    return group if mask(r.now for r in group) == needed else None
+
+
+def advance(group: Sequence[Recurrence], values: Mapping[Atom, Poly], scope: Scope) -> dict[Atom, Poly]:
+    put = Substitution(values)
+    return {r.now: reduced(scope(put(r.following)), r.reg.bits) for r in group}
+
+
+def _periodic(recurrences: Sequence[Recurrence], counter: Atom, unsolved: int, scope: Scope) -> dict[Atom, Poly]:
+    """Registers that come back to their first values, as the stages of a double buffer do."""
+    steady = [r for r in recurrences if not r.following.free & counter.free and not r.following.marks & OPAQUE]
+    for start in steady:
+        if group := self_contained(steady, start, unsolved):
+            history = [{r.now: r.first for r in group}]
+            while len(history) <= _LONGEST_PERIOD and all(len(v.terms) < 32 for v in history[-1].values()):
+                values = advance(group, history[-1], scope)
+                if all(reduced(expand(values[r.now] - r.first), r.reg.bits) is ZERO for r in group):
+                    stage = mod(counter.poly, len(history))
+                    return {r.now: pick(stage, [past[r.now] for past in history]) for r in group}
+                history.append(values)
+    return {}

@@ -1,0 +1,94 @@
+"""Buffers and arrays as the prover sees them: where they start, which cells they have, and what those held at launch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from certify.smt.digits import div, field, mod, tidy, wrap
+from certify.smt.logic import below, both, eq, every
+from certify.smt.rewrite import table
+from certify.smt.scope import Scope
+from certify.smt.terms import ONE, TRUE, ZERO, Atom, Bool, Function, Poly, apply, total
+from certify.spec.contract import Buffer
+from certify.spec.ir import Space
+from certify.spec.span import Span
+from certify.spec.types import Type
+
+
+@dataclass(eq=False, slots=True)
+class Region:
+    name: str
+    space: Space
+    anchor: Atom
+    """Its address is `align` times this."""
+    align: int
+    element: Type
+    shape: tuple[Poly, ...]
+    span: Span
+    writable: bool = True
+    view: tuple[Poly, ...] | None = None
+    """The strides of a buffer that is not dense."""
+    present: Bool = TRUE
+    buffer: Buffer | None = None
+    cells: Function | None = None
+    """The value at launch of the element at an offset. Without it, the region starts undefined."""
+    data: bytes | None = None
+
+    @property
+    def address(self) -> Poly:
+        return self.anchor.poly * self.align
+
+    @property
+    def strides(self) -> tuple[Poly, ...]:
+        return self.view or tuple(accumulate(reversed(self.shape), Poly.__mul__, initial=ONE))[-2::-1]
+
+    @property
+    def count(self) -> Poly:
+        return list(accumulate(self.shape, Poly.__mul__))[-1]
+
+    def offset(self, index: Sequence[Poly]) -> Poly:
+        return tidy(total(i * stride for i, stride in zip(index, self.strides, strict=True)))
+
+    def has(self, index: Sequence[Poly]) -> Bool:
+        return both(self.present, *map(below, index, self.shape))
+
+    def index(self, offset: Poly, scope: Scope | None = None) -> tuple[Poly, ...]:
+        """An index for each axis. Those of a cell are in range, and have this offset."""
+        strides, index = self.strides, [ZERO] * len(self.shape)
+        axes = [axis for axis, stride in enumerate(strides) if stride is not ZERO]
+        for axis in sorted(axes, key=lambda axis: (-strides[axis].hi, -strides[axis].lo)) if self.view else axes:
+            stride = strides[axis]
+            split = (offset, ZERO) if stride is ONE else scope.divide(offset, stride) if scope else None
+            index[axis], offset = split or (div(offset, stride), mod(offset, stride))
+        return tuple(index)
+
+    def holds(self, offset: Poly, scope: Scope | None = None) -> Bool:
+        """That there is an element at this offset. For a view whose axes interleave, it may fail although there is."""
+        if self.view is None:
+            return both(self.present, below(offset, self.count))
+        index = self.index(offset, scope)
+        return every([self.has(index), eq(self.offset(index), offset)])
+
+    def cell(self, offset: Poly) -> Poly:
+        assert self.cells is not None
+        if self.buffer and self.buffer.zeroed:
+            return ZERO
+        size = self.element.size
+        if self.data is not None and len(self.data) <= 1024 * size and self.element.is_integer:
+            chunks = (self.data[at : at + size] for at in range(0, len(self.data), size))
+            return table([int.from_bytes(chunk, "little", signed=self.element.signed) for chunk in chunks], offset)
+        return apply(self.cells, offset)
+
+    def initial(self, offset: Poly, size: int) -> Poly:
+        """A term whose low bits are the `size` bytes at a byte offset at launch, which is a multiple of `size`."""
+        element = self.element
+        first = div(offset, element.size)
+        if size == element.size:
+            return self.cell(first)
+        if size > element.size:
+            parts = (wrap(self.cell(first + k), element.bits, False) for k in range(size // element.size))
+            return total(part * (1 << k * element.bits) for k, part in enumerate(parts))
+        shift = table([1 << 8 * k for k in range(element.size)], mod(offset, element.size))
+        return field(div(self.cell(first), shift), 0, 8 * size)

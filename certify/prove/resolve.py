@@ -1,0 +1,101 @@
+"""Replaces loaded and shuffled values by the terms that were stored or sent."""
+
+from __future__ import annotations
+
+from certify.prove.events import Exchange, Read, Trace, Value
+from certify.prove.instances import Instance, bound
+from certify.prove.marks import FLOAT, READ, SHUFFLED
+from certify.prove.memory import Memory, units_read
+from certify.prove.setting import Setting
+from certify.smt.digits import tidy, wrap
+from certify.smt.logic import both, eq, ite
+from certify.smt.rewrite import Rewriter
+from certify.smt.solver import GLANCE
+from certify.smt.terms import TRUE, Atom, Bool, Function, Poly, total
+
+_MOST_PER_TERM = 80
+
+
+def sender(setting: Setting, exchange: Exchange, atom: Atom) -> tuple[Instance, Instance, Bool]:
+    """The execution of a shuffle that an atom belongs to, the one that it reads, and that that one takes part."""
+    reader = bound(setting, exchange.point, atom.args)
+    place = reader.put(exchange.source)
+    other = bound(setting, exchange.point, atom.args, setting.thread_at(place))
+    return reader, other, both(other.runs, reader.put(exchange.named), eq(setting.linear(other.thread), place))
+
+
+class Resolver(Rewriter):
+    """What cannot be followed stays opaque, and so does a value that depends on its own earlier self."""
+
+    def __init__(self, memory: Memory, floats: bool) -> None:
+        super().__init__()
+        self._memory, self._floats = memory, floats
+        self._active: list[Function] = []
+        self._budget = _MOST_PER_TERM
+
+    def refill(self) -> Resolver:
+        self._budget = _MOST_PER_TERM
+        return self
+
+    def touches(self, term: Atom | Poly | Bool) -> bool:
+        return bool(term.marks & (READ | SHUFFLED))
+
+    def atom(self, atom: Atom) -> Poly:
+        if atom.kind == "apply" and atom.data.marks & FLOAT and not self._floats:
+            return atom.poly
+        if atom.kind != "apply" or not atom.data.marks & (READ | SHUFFLED):
+            return super().atom(atom)
+        source = self._memory.trace.sources.get(atom.data)
+        if atom.data in self._active or self._budget <= 0 or not isinstance(source, Read | Exchange):
+            return atom.poly
+        self._budget -= 1
+        self._active.append(atom.data)
+        found = self._loaded(atom, source) if isinstance(source, Read) else self._shuffled(atom, source)
+        result = self(found) if found else atom.poly
+        self._active.pop()
+        return result
+
+    def _loaded(self, atom: Atom, read: Read) -> Poly | None:
+        memory, access = self._memory, read.accesses[0]
+        if len(read.accesses) > 1 or access.region is None:
+            return None
+        reader, bits = bound(memory.setting, read.point, atom.args), 8 * memory.units[access.region]
+        parts = []
+        for k, cell in enumerate(units_read(memory, access, read.start, read.size)):
+            unknown = (
+                wrap(atom.poly, bits * (k + 1), False) - wrap(atom.poly, bits * k, False)
+                if k
+                else wrap(atom.poly, bits, False)
+            )
+            value = memory.value(reader, access.region, reader.put(cell), Value(unknown.exactly(1 << bits * k)))
+            if value is None:
+                return None
+            parts.append(wrap(value.term, bits, False) * (1 << bits * k))
+        return tidy(total(parts))
+
+    def _shuffled(self, atom: Atom, exchange: Exchange) -> Poly:
+        reader, other, present = sender(self._memory.setting, exchange, atom)
+        scope = self._memory.scope(reader)
+        sent = wrap(other.put(exchange.value.term), int(atom.hi).bit_length(), False)
+        return scope(ite(TRUE if scope.proves(present, GLANCE) else present, sent, atom.poly))
+
+
+def resolve_steering(setting: Setting, trace: Trace) -> Memory:
+    """Follows, in place, the values that decide addresses and paths. Gives the memory of the result."""
+    memory = Memory(setting, trace)
+    resolver = Resolver(memory, floats=False)
+    guards = {p: resolver.refill()(p.guard) for p in trace.points}
+    phases = {p: {key: resolver.refill()(count) for key, count in p.phases.items()} for p in trace.points}
+    offsets = {access: resolver.refill()(access.offset) for access in trace.accesses}
+    final = {key: resolver.refill()(count) for key, count in trace.final.items()}
+    known = {p: resolver.refill()(p.known) for p in trace.points}
+    if all(p.guard is guard for p, guard in guards.items()) and all(a.offset is o for a, o in offsets.items()):
+        return memory
+    trace.final = final
+    for point, guard in guards.items():
+        point.phases, point.known = phases[point], known[point]
+        point.guard = point.guard if guard is point.guard else setting.threads(guard)
+    for access, offset in offsets.items():
+        if offset is not access.offset:
+            access.offset = setting.threads.assuming(access.point.known, access.point.guard)(offset)
+    return Memory(setting, trace)

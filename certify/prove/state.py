@@ -1,0 +1,57 @@
+"""A thread's registers on one path through the program, and their merging where paths meet."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+
+from certify.prove.events import Phases, Value
+from certify.prove.words import chosen
+from certify.smt.logic import choose, ite, some, without
+from certify.smt.rewrite import Rewriter
+from certify.smt.terms import TRUE, Bool
+from certify.spec.ir import Reg
+
+
+@dataclass(slots=True)
+class State:
+    guard: Bool
+    """The thread takes this path. Elsewhere the values mean nothing."""
+    values: dict[Reg, Value]
+    phases: Phases
+
+    def fork(self, guard: Bool) -> State:
+        return State(guard, dict(self.values), self.phases)
+
+    def rewritten(self, put: Rewriter, guard: Bool, live: Container[Reg]) -> State:
+        values = {reg: Value(put(v.term), put(v.undefined)) for reg, v in self.values.items() if reg in live}
+        return State(guard, values, {key: put(count) for key, count in self.phases.items()})
+
+
+def either_value(condition: Bool, yes: Value | None, no: Value | None, bits: int) -> Value:
+    """A register that was never written is undefined, and its bits are taken to be the other side's.
+
+    That is sound only because `init` shows that an undefined value decides nothing, and the rest depend on `init`.
+    """
+    if yes and no:
+        return Value(chosen(condition, yes.term, no.term, bits), choose(condition, yes.undefined, no.undefined))
+    present = yes or no
+    assert present
+    return Value(present.term, choose(condition, yes.undefined if yes else TRUE, no.undefined if no else TRUE))
+
+
+def merge(states: Sequence[State], live: Container[Reg], guard: Bool | None = None) -> State | None:
+    """One state for paths that exclude each other. `guard` is a plainer way to say that one of them is taken."""
+    if not states:
+        return None
+    *earlier, merged = states
+    for state in reversed(earlier):
+        condition = without(state.guard, merged.guard.conjuncts)
+        values = {}
+        for reg in state.values | merged.values:
+            if reg in live:
+                yes, no = state.values.get(reg), merged.values.get(reg)
+                values[reg] = yes if yes and yes is no else either_value(condition, yes, no, reg.bits)
+        phases = {key: ite(condition, count, merged.phases[key]) for key, count in state.phases.items()}
+        merged = State(some([state.guard, merged.guard]), values, phases)
+    return merged if guard is None else State(guard, merged.values, merged.phases)

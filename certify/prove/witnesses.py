@@ -1,0 +1,165 @@
+"""Turns a failed obligation into the smallest launch that shows it, and has the simulator replay that.
+
+This only searches. A property is refuted by what the simulator sees, never by a model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from math import prod
+
+from certify.diagnostics.verdicts import Triple
+from certify.machine.scenario import Fault, Scenario
+from certify.prove.analysis import Analysis
+from certify.prove.instances import Instance, second
+from certify.prove.marks import CELL
+from certify.prove.obligations import Obligation
+from certify.prove.regions import Region
+from certify.prove.sizes import example, smallest
+from certify.smt.digits import div
+from certify.smt.logic import both, eq, every, le, lt, ne, negate, some
+from certify.smt.solver import GLANCE, UNSAT, Model
+from certify.smt.terms import FALSE, Bool, Poly
+from certify.spec.evaluate import evaluate
+
+_WHOLE_GRID_THREADS = 1 << 15
+_MOST_WRITERS = 24
+_TRIAL_SIZES = (0, 2, 5, 37, 300, 1100)
+
+
+class Witnesses:
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis, self.setting = analysis, analysis.setting
+        self.faults: dict[str, tuple[Fault, Model]] = {}
+        """For each property, the fault at the smallest sizes so far."""
+        self.doubts: dict[str, Fault] = {}
+        self._replayed: set[str] = set()
+        self._trials = self._trial_runs()
+
+    def smaller(self, name: str) -> Bool:
+        """That the sizes come before those of the property's fault."""
+        model, result = self.faults[name][1], FALSE
+        for size in reversed(self.setting.sizes.variables):
+            value = model[size.poly]
+            nearer = both(lt(-abs(value), size.poly), lt(size.poly, abs(value)))
+            result = some([nearer, both(eq(size.poly, value), result)])
+        return result
+
+    def pursue(self, name: str, obligation: Obligation, failure: Bool, model: Model) -> bool:
+        """Whether a case of the failure showed a fault of this property."""
+        solver, before = self.setting.solver, self.faults.get(name)
+        least = smallest(solver, failure, model, self.setting.sizes.variables)
+        pinned = both(failure, self._sizes(least))
+        origin = every(eq(axis, 0) for instance in obligation.instances[:1] for axis in instance.block)
+        for case in dict.fromkeys([solver.check(both(pinned, origin), GLANCE).model or least, model]):
+            for scenario in self._scenarios(obligation, case):
+                self._replay(scenario, case)
+                if self.faults.get(name) is not before:
+                    return True
+        return False
+
+    def search(self, name: str) -> None:
+        """Without a model that replays: where an induction failed, and then at small sizes."""
+        while name not in self.faults and next(self._trials, None):
+            pass
+
+    def _trial_runs(self) -> Iterator[bool]:
+        setting = self.setting
+        for doubt in self.analysis.trace.suspects:
+            own = Instance(setting, doubt.point)
+            if model := setting.solver.check(doubt.failure).model:
+                self.pursue(
+                    "", Obligation(doubt.claim, doubt.point.span, setting.threads, FALSE, (own,)), doubt.failure, model
+                )
+                yield True
+        sizes = replace(setting.sizes, allowed=setting.launches.hypothesis)
+        for least in _TRIAL_SIZES if sizes.variables else _TRIAL_SIZES[:1]:
+            if model := example(setting.solver, sizes, least):
+                corners = product(*({0, min(1, model[extent] - 1), model[extent] - 1} for extent in setting.grid))
+                blocks = None if self._is_small(model, 16) else tuple((x, y, z) for x, y, z in sorted(corners))
+                self._replay(Scenario(sizes.values(model), blocks), model)
+                yield True
+
+    def _sizes(self, model: Model) -> Bool:
+        return every(eq(size.poly, model[size.poly]) for size in self.setting.sizes.variables)
+
+    def _is_small(self, model: Model, factor: int = 1) -> bool:
+        return (
+            prod(model[extent] for extent in (*self.setting.grid, *self.setting.block_shape))
+            <= _WHOLE_GRID_THREADS * factor
+        )
+
+    def _scenarios(self, obligation: Obligation, model: Model) -> Iterator[Scenario]:
+        blocks = [_triple(model, instance.block) for instance in obligation.instances]
+        scenario = Scenario(self.setting.sizes.values(model), tuple(dict.fromkeys(blocks)) or ((0, 0, 0),))
+        if obligation.cell:
+            region, offset = obligation.cell[0], model[obligation.cell[1]]
+            if (writers := self._writers(region, offset, model)) is not None:
+                chosen = tuple(dict.fromkeys([*blocks, *writers])) or scenario.blocks
+                scenario = replace(scenario, blocks=chosen, settled=((region.name, offset),))
+            elif self._is_small(model, 32):
+                scenario = replace(scenario, blocks=None)
+        yield replace(scenario, cells=self._cells(model, floats=False))
+        floats = {n: model[self.setting.names[n]] for n, s in self.setting.contract.scalars.items() if s.type.is_float}
+        yield replace(scenario, cells=self._cells(model, floats=True), scalars=floats)
+
+    def _writers(self, region: Region, offset: int, model: Model) -> list[Triple] | None:
+        """Every block that could write an element, if they are few."""
+        if self.analysis.trace.unmodelled or any(access.region is None for access in self.analysis.trace.accesses):
+            return None
+        found: list[Triple] = []
+        for family in self.analysis.memory.writes(region):
+            writer = second(self.setting, family.point, family.digits)
+            hits = eq(div(writer.put(family.cell) * family.unit, region.element.size), offset)
+            condition = both(self.setting.launches.hypothesis, self._sizes(model), writer.facts, hits)
+            while True:
+                others = every(some(map(ne, writer.block, block)) for block in found)
+                if (answer := self.setting.solver.check(both(condition, others))) is UNSAT:
+                    break
+                if answer.model is None or len(found) >= _MOST_WRITERS:
+                    return None
+                found.append(_triple(answer.model, writer.block))
+        return found
+
+    def _cells(self, model: Model, floats: bool) -> dict[str, dict[int, int]]:
+        cells: dict[str, dict[int, int]] = {}
+        for atom, value in model.values.items():
+            if atom.kind == "apply" and atom.data.marks & CELL:
+                region: Region = atom.data.meaning
+                exists = negate(region.holds(atom.args[0]))
+                if region.buffer and (floats or region.element.is_integer) and model(exists) is FALSE:
+                    cells.setdefault(region.name, {})[model[atom.args[0]]] = value
+        return cells
+
+    def _replay(self, scenario: Scenario, model: Model) -> None:
+        from certify.machine.replay import replay
+
+        setting = self.setting
+        limits = zip((*setting.grid, *setting.block_shape), (2**31, 2**31, 2**31, 1024, 1024, 1024), strict=True)
+        launchable = all(1 <= model[extent] <= most for extent, most in limits)
+        launchable = (
+            launchable and model(le(prod(setting.block_shape[1:], start=setting.block_shape[0]), 1024)) is not FALSE
+        )
+        if repr(scenario) in self._replayed or not launchable or not _allows(self.analysis, scenario):
+            return
+        self._replayed.add(repr(scenario))
+        outcome = replay(setting.kernel, scenario)
+        setting.solver.tick()
+        for fault in outcome.faults:
+            if fault.property not in self.faults or model(self.smaller(fault.property)) is not FALSE:
+                self.faults[fault.property] = fault, model
+        for doubt in outcome.doubts:
+            self.doubts.setdefault(doubt.property, doubt)
+
+
+def _triple(model: Model, block: Sequence[Poly]) -> Triple:
+    return model[block[0]], model[block[1]], model[block[2]]
+
+
+def _allows(analysis: Analysis, scenario: Scenario) -> bool:
+    try:
+        return all(evaluate(condition, scenario.sizes) for condition in analysis.setting.contract.requires)
+    except ZeroDivisionError:
+        return False

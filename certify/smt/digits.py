@@ -1,0 +1,251 @@
+"""Builds quotients and remainders, splitting an index into its digits wherever their ranges allow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from math import gcd, inf
+
+from certify.smt.terms import (
+    COMPOUND,
+    ZERO,
+    Atom,
+    Bound,
+    Interval,
+    Monomial,
+    Poly,
+    const,
+    make_atom,
+    poly,
+    quotient,
+    shortcuts,
+    total,
+)
+
+Ranges = Callable[[Poly], Interval]
+"""Bounds on terms. What is built with tighter ones than the static is right only where they hold."""
+
+WIDE = 1 << 15
+"""A constant divisor from here on more likely comes from a register's width than from an index's layout."""
+
+
+def static_range(p: Poly) -> Interval:
+    return p.lo, p.hi
+
+
+def div(p: Poly, divisor: Poly | int, ranges: Ranges = static_range) -> Poly:
+    return _divide(p, divisor, ranges, remainder=False)
+
+
+def mod(p: Poly, divisor: Poly | int, ranges: Ranges = static_range) -> Poly:
+    return _divide(p, divisor, ranges, remainder=True)
+
+
+def wrap(p: Poly, bits: int, signed: bool) -> Poly:
+    """The integer that the low bits of `p` stand for."""
+    half = 1 << bits - 1 if signed else 0
+    if -half <= p.lo and p.hi < (1 << bits) - half and shortcuts():
+        return p
+    return mod(p + half, 1 << bits) - half
+
+
+def field(p: Poly, start: int, bits: int) -> Poly:
+    return mod(div(p, 1 << start), 1 << bits)
+
+
+def _divide(p: Poly, divisor: Poly | int, ranges: Ranges, remainder: bool) -> Poly:
+    d = divisor if isinstance(divisor, int) else divisor.value
+    if d is None:
+        assert isinstance(divisor, Poly)
+        return _by_term(p, divisor, ranges, remainder)
+    if d == 0:
+        return p if remainder else ZERO
+    if d < 0:
+        return -_mod_const(-p, -d, ranges) if remainder else _div_const(-p, -d, ranges)
+    return (_mod_const if remainder else _div_const)(p, d, ranges)
+
+
+def multiples(p: Poly, divisor: Poly) -> tuple[Poly, Poly]:
+    """Some `q` and `r` with `p = divisor * q + r`, where `q` takes the monomials that are plainly multiples."""
+    lead = max(divisor.terms, key=lambda m: (len(m), [atom.serial for atom in m]))
+    unit, whole = divisor.terms[lead], ZERO
+    if not lead:
+        whole = poly({m: c // unit for m, c in p.terms.items() if not m or c % unit == 0})
+        return whole, p - whole * unit
+    for _ in range(4):
+        rests = ((quotient(m, lead), c) for m, c in p.terms.items() if c % unit == 0)
+        step = poly({rest: c // unit for rest, c in rests if rest is not None})
+        if step is ZERO:
+            break
+        whole, p = whole + step, p - step * divisor
+    return whole, p
+
+
+def floor(value: Bound, d: int) -> Bound:
+    return value // d if isinstance(value, int) else value
+
+
+def _one_bucket(p: Poly, d: int, ranges: Ranges) -> int | None:
+    if d >= WIDE and p.value is None and not shortcuts():
+        return None
+    lo, hi = ranges(p)
+    return int(lo // d) if isinstance(lo, int) and floor(lo, d) == floor(hi, d) else None
+
+
+def _low_digit(p: Poly, d: int, ranges: Ranges) -> tuple[int, Poly, Poly] | None:
+    """A divisor `g` of `d`, with `p = g * high + low` and `0 <= low < g`."""
+    radices = {gcd(d, c) for m, c in p.terms.items() if m}
+    for radix in sorted(radices - {1, d}, reverse=True):
+        low = poly({m: c for m, c in p.terms.items() if not m or c % radix})
+        if (bucket := _one_bucket(low, radix, ranges)) is not None:
+            low -= bucket * radix
+            return radix, (p - low).exactly(radix), low
+    return None
+
+
+def _div_const(p: Poly, d: int, ranges: Ranges) -> Poly:
+    if d == 1:
+        return p
+    if (bucket := _one_bucket(p, d, ranges)) is not None:
+        return const(bucket)
+    if merged := _merge_quotients(p, d):
+        return _div_const(*merged, ranges)
+    if simple := _unscale(p, d, ranges):
+        return _div_const(*simple, ranges)
+    whole, rest = multiples(p, const(d))
+    if (bucket := _one_bucket(rest, d, ranges)) is not None:
+        return whole + bucket
+    if digit := _low_digit(rest, d, ranges):
+        return whole + _div_const(digit[1], d // digit[0], ranges)
+    if merged := _merge_quotients(rest, d):
+        return whole + _div_const(*merged, ranges)
+    if (atom := rest.atom) and atom.kind == "mod" and (outer := atom.args[1].value) and outer % d == 0:
+        return whole + _mod_const(_div_const(atom.args[0], d, ranges), outer // d, ranges)
+    return whole + make_atom("div", (rest, const(d)), None, floor(rest.lo, d), floor(rest.hi, d))
+
+
+def _merge_quotients(p: Poly, d: int) -> tuple[Poly, int] | None:
+    """Turns two divisions into one, where the inner stands alone or is a step of a division by multiplying."""
+    inner = [(m[0], c) for m, c in p.terms.items() if len(m) == 1 and m[0].kind == "div" and m[0].args[1].value]
+    if len(p.terms) == 1 + (p.const != 0) or any(_is_scaled(atom) for atom, _ in inner):
+        for atom, coefficient in sorted(inner, key=lambda pair: pair[0].args[1].const):
+            if coefficient == 1:
+                return atom.args[0] + (p - atom.poly) * atom.args[1], d * atom.args[1].const
+    return None
+
+
+def _is_scaled(atom: Atom) -> bool:
+    numerator, d = atom.args
+    return d.const >= WIDE and gcd(*(c for m, c in numerator.terms.items() if m)) > 16
+
+
+def _unscale(p: Poly, d: int, ranges: Ranges) -> tuple[Poly, int] | None:
+    """Recovers `x / 10` from `x * 3435973837 / 2**35`, if the two agree over the whole range of `x`.
+
+    With a/b <= m/d, the excess x * (m/d - a/b) cannot carry a * x / b past an integer while it is under 1/b.
+    """
+    m = p.content()
+    if d < 256 or d & d - 1 or m // gcd(m, d) < 16:
+        return None
+    x = p.exactly(m)
+    lo, hi = ranges(x)
+    if lo < 0 or hi == inf:
+        return None
+    for a, b in _convergents(m, d):
+        if a and b * 2 <= d // gcd(m, d) and 0 <= (m * b - a * d) * hi < d:
+            return x * a, b
+    return None
+
+
+def _convergents(m: int, d: int) -> Iterator[tuple[int, int]]:
+    a, b, last_a, last_b = 1, 0, 0, 1
+    while d:
+        whole, m, d = m // d, d, m % d
+        a, b, last_a, last_b = whole * a + last_a, whole * b + last_b, a, b
+        yield a, b
+
+
+def _mod_const(p: Poly, d: int, ranges: Ranges) -> Poly:
+    rest = multiples(p, const(d))[1]
+    if (bucket := _one_bucket(rest, d, ranges)) is not None:
+        return rest - bucket * d
+    if digit := _low_digit(rest, d, ranges):
+        radix, high, low = digit
+        return _mod_const(high, d // radix, ranges) * radix + low
+    for m, c in rest.terms.items():
+        if len(m) == 1 and m[0].kind == "mod" and (inner := m[0].args[1].value) and c * inner % d == 0:
+            return _mod_const(rest + (m[0].args[0] - m[0].poly) * c, d, ranges)
+    if d == 2 and rest.const:
+        return 1 - _mod_const(rest - 1, 2, ranges)
+    return make_atom("mod", (rest, const(d)), None, 0, d - 1)
+
+
+def _by_term(p: Poly, divisor: Poly, ranges: Ranges, remainder: bool) -> Poly:
+    whole = ZERO
+    if ranges(divisor)[0] > 0:
+        whole, p = multiples(p, divisor)
+        if ranges(p)[0] >= 0 and ranges(divisor - p)[0] > 0:
+            return p if remainder else whole
+        if (factor := divisor.content()) > 1:
+            high, divisor = _div_const(p, factor, ranges), divisor.exactly(factor)
+            part = _by_term(high, divisor, ranges, remainder)
+            return part * factor + _mod_const(p, factor, ranges) if remainder else whole + part
+    if remainder:
+        lo, hi = (0, divisor.hi - 1) if divisor.lo > 0 else (min(divisor.lo, p.lo, 0), max(divisor.hi, p.hi, 0))
+        return make_atom("mod", (p, divisor), None, lo, min(hi, p.hi) if p.lo >= 0 and divisor.lo >= 0 else hi)
+    return whole + make_atom("div", (p, divisor), None, *quotient_range((p.lo, p.hi), (divisor.lo, divisor.hi)))
+
+
+def quotient_range(p: Interval, divisor: Interval) -> Interval:
+    if divisor[0] < 0:
+        most = max(-p[0], p[1])
+        return -most, most
+    least = max(int(divisor[0]), 1)
+    lo = floor(p[0], divisor[1]) if p[0] >= 0 and divisor[0] > 0 and isinstance(divisor[1], int) else 0
+    return (floor(p[0], least) if p[0] < 0 else lo), max(floor(p[1], least), 0)
+
+
+def expand(p: Poly) -> Poly:
+    """The same value with quotients in place of remainders, in which form the digits of one number cancel."""
+    if not p.marks & COMPOUND:
+        return p
+    if p.expanded is None:
+        p.expanded = total(_expand_monomial(m) * c for m, c in p.terms.items())
+    return p.expanded
+
+
+def _expand_monomial(monomial: Monomial) -> Poly:
+    result = poly({tuple(atom for atom in monomial if atom.kind != "mod"): 1})
+    for atom in monomial:
+        if atom.kind == "mod":
+            numerator, divisor = atom.args
+            whole = div(numerator, divisor)
+            # A quotient may itself be rewritten to a remainder, but only to one with a smaller divisor.
+            result *= expand(numerator) - expand(divisor) * (whole if whole.atom is atom else expand(whole))
+    return result
+
+
+def tidy(p: Poly) -> Poly:
+    """The same value with fewer terms, where `x - d * (x / d)` or `d * (x / d) + x % d` can be seen in it."""
+    if not p.marks & COMPOUND or len(p.terms) < 2:
+        return p
+    for monomial, coefficient in p.terms.items():
+        for atom in monomial:
+            if atom.kind == "mod" and len(monomial) == 1:
+                numerator, divisor = atom.args
+                other = p + (numerator - divisor * div(numerator, divisor) - atom.poly) * coefficient
+            elif atom.kind == "div":
+                numerator, divisor = atom.args
+                rest = poly({quotient(monomial, (atom,)) or (): coefficient})
+                factor = multiples(rest, divisor)[0]
+                if not factor.value or divisor.terms.keys().isdisjoint(rest.terms):
+                    continue
+                other = p + (numerator - mod(numerator, divisor) - divisor * atom.poly) * factor
+            else:
+                continue
+            if _weight(other) < _weight(p):
+                return tidy(other)
+    return p
+
+
+def _weight(p: Poly) -> int:
+    return len(p.terms) - (p.const != 0)

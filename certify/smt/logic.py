@@ -1,0 +1,230 @@
+"""Builds conditions, and the terms that choose by them, in a normal form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from math import gcd
+
+from certify.smt.terms import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    Atom,
+    Bool,
+    Bound,
+    Poly,
+    const,
+    make_atom,
+    make_bool,
+    poly,
+    shortcuts,
+)
+
+
+def nonnegative(p: Poly) -> Bool:
+    if p.value is None and not shortcuts():
+        return make_bool("ge", p)
+    if p.lo >= 0 or p.hi < 0:
+        return TRUE if p.lo >= 0 else FALSE
+    factor = gcd(*(c for m, c in p.terms.items() if m))
+    if factor > 1:
+        p = p.exactly(factor)  # Rounds the constant down, which is exact over the integers.
+    if atom := _lone(p):
+        sign = p.terms[(atom,)]
+        if atom.kind == "div" and (divisor := atom.args[1].value):
+            shifted = atom.args[0] * sign + p.const * divisor
+            return nonnegative(shifted if sign > 0 else shifted + (divisor - 1))
+        if atom.kind == "ite" and all(side.value is not None for side in atom.args):
+            return choose(atom.data, *(nonnegative(side * sign + p.const) for side in atom.args))
+    return make_bool("ge", p)
+
+
+def zero(p: Poly) -> Bool:
+    if p.value is None and not shortcuts():
+        return make_bool("eq", p)
+    if p.lo > 0 or p.hi < 0 or p is ZERO:
+        return TRUE if p is ZERO else FALSE
+    factor = gcd(*(c for m, c in p.terms.items() if m))
+    if p.const % factor:
+        return FALSE
+    first = min((m for m in p.terms if m), key=lambda m: [atom.serial for atom in m])
+    p = p.exactly(factor if p.terms[first] > 0 else -factor)
+    if digits := _split(p):
+        return both(*map(zero, digits))
+    if p.lo == 0 or p.hi == 0:
+        return nonnegative(-p if p.lo == 0 else p)
+    if (atom := _lone(p)) and atom.kind == "ite" and all(side.value is not None for side in atom.args):
+        return choose(atom.data, *(zero(side + p.const) for side in atom.args))
+    return make_bool("eq", p)
+
+
+def _lone(p: Poly) -> Atom | None:
+    """The atom of a term that has only one, beside a constant."""
+    if len(p.terms) == 1 + (p.const != 0):
+        for monomial in p.terms:
+            if len(monomial) == 1:
+                return monomial[0]
+    return None
+
+
+def _split(p: Poly) -> tuple[Poly, Poly] | None:
+    """Two terms that are both 0 just when `p` is: a multiple of some radix, and a rest that can reach only one."""
+    radix = 0
+    for size in sorted({abs(c) for m, c in p.terms.items() if m}, reverse=True):
+        radix = gcd(radix, size)
+        if radix == 1:
+            break
+        low = poly({m: c for m, c in p.terms.items() if not m or c % radix})
+        if isinstance(low.lo, int) and isinstance(low.hi, int) and -(-low.lo // radix) >= low.hi // radix:
+            low -= low.hi // radix * radix
+            return p - low, low
+    return None
+
+
+def le(a: Poly | int, b: Poly | int) -> Bool:
+    return nonnegative(_term(b) - a)
+
+
+def lt(a: Poly | int, b: Poly | int) -> Bool:
+    return nonnegative(_term(b) - a - 1)
+
+
+def eq(a: Poly, b: Poly | int) -> Bool:
+    return zero(a - b)
+
+
+def ne(a: Poly, b: Poly | int) -> Bool:
+    return negate(zero(a - b))
+
+
+def below(index: Poly, extent: Poly | int) -> Bool:
+    return both(nonnegative(index), lt(index, extent))
+
+
+def within(p: Poly, lo: Bound, hi: Bound) -> Bool:
+    return both(le(lo, p) if isinstance(lo, int) else TRUE, le(p, hi) if isinstance(hi, int) else TRUE)
+
+
+def _term(value: Poly | int) -> Poly:
+    return const(value) if isinstance(value, int) else value
+
+
+def negate(b: Bool) -> Bool:
+    if b.negation is None:
+        if b.kind == "ge":
+            b.negation = make_bool("ge", -1 - b.poly)
+        elif b.kind in ("eq", "ne"):
+            b.negation = make_bool("ne" if b.kind == "eq" else "eq", b.poly)
+        else:
+            b.negation = make_bool("any" if b.kind == "all" else "all", ZERO, tuple(map(negate, b.parts)))
+        b.negation.negation = b
+    return b.negation
+
+
+def both(*parts: Bool) -> Bool:
+    return every(parts)
+
+
+def either(*parts: Bool) -> Bool:
+    return some(parts)
+
+
+def every(parts: Iterable[Bool]) -> Bool:
+    flat: dict[Bool, None] = {}
+    for part in parts:
+        if part is FALSE:
+            return FALSE
+        flat.update(dict.fromkeys(part.conjuncts))
+    if len(flat) == 1:
+        return next(iter(flat))
+    for part in flat:
+        if part.negation in flat or (part.kind == "any" and all(p.negation in flat for p in part.parts)):
+            return FALSE
+    return make_bool("all", ZERO, tuple(flat))
+
+
+def some(parts: Iterable[Bool]) -> Bool:
+    """What the alternatives share is taken out, and two that differ in one sign are joined, as paths are."""
+    options = list(dict.fromkeys(o for part in parts for o in (part.parts if part.kind == "any" else (part,))))
+    if len(options) < 2:
+        return options[0] if options else FALSE
+    shared = [c for c in options[0].conjuncts if all(c in other.conjuncts for other in options[1:])]
+    if shared:
+        return both(*shared, some([without(option, shared) for option in options]))
+    plain = {negate(option) for option in options}
+    if any(c in plain for option in options if option.kind == "all" for c in option.parts):
+        for at, option in enumerate(options):
+            # One option at a time, so that two cannot each be shortened on the strength of the other.
+            if option.kind == "all" and (shorter := without(option, plain)) is not option:
+                return some([*options[:at], shorter, *options[at + 1 :]])
+    return negate(every(map(negate, options)))
+
+
+def without(b: Bool, dropped: Iterable[Bool]) -> Bool:
+    gone = set(dropped)
+    return every(c for c in b.conjuncts if c not in gone)
+
+
+def implies(a: Bool, b: Bool) -> Bool:
+    return either(negate(a), b)
+
+
+def choose(condition: Bool, yes: Bool, no: Bool) -> Bool:
+    return yes if yes is no else either(both(condition, yes), both(negate(condition), no))
+
+
+def ite(condition: Bool, yes: Poly, no: Poly) -> Poly:
+    if condition is TRUE or yes is no:
+        return yes
+    if condition is FALSE:
+        return no
+    if condition.kind in ("ne", "any") or (condition.kind == "ge" and _leans_down(condition.poly)):
+        condition, yes, no = negate(condition), no, yes
+    gap = yes - no
+    if condition.kind == "ge":
+        if condition in (nonnegative(-gap), nonnegative(-1 - gap)):
+            return minimum(yes, no)
+        if condition in (nonnegative(gap), nonnegative(gap - 1)):
+            return maximum(yes, no)
+        if condition.poly.lo == -1 and condition.poly.hi == 0 and gap.value is not None and not _is_flag(yes, no):
+            return yes + condition.poly * gap
+    if condition.kind == "eq" and gap.exactly(gap.content()) in (condition.poly, -condition.poly):
+        return no
+    shared, factor, (yes, no) = factor_out((yes, no))
+    return shared + make_atom("ite", (yes, no), condition, min(yes.lo, no.lo), max(yes.hi, no.hi)) * factor
+
+
+def _is_flag(yes: Poly, no: Poly) -> bool:
+    return {yes, no} == {ZERO, ONE}
+
+
+def _leans_down(p: Poly) -> bool:
+    """Holds of just one of a comparison and its negation."""
+    return p.terms[max(p.terms, key=lambda m: [atom.serial for atom in m])] < 0
+
+
+def factor_out(options: tuple[Poly, ...]) -> tuple[Poly, int, tuple[Poly, ...]]:
+    """Writes each option as `shared + factor * rest`. They must not all be the same."""
+    first, *others = options
+    shared = first.where(lambda m: all(other.terms.get(m) == first.terms[m] for other in others))
+    rests = [option - shared for option in options]
+    factor = gcd(*(c for rest in rests for m, c in rest.terms.items() if m), *(r.const - rests[0].const for r in rests))
+    return shared + rests[0].const % factor, factor, tuple(rest.exactly(factor) for rest in rests)
+
+
+def minimum(a: Poly, b: Poly) -> Poly:
+    gap = a - b
+    if gap.hi <= 0 or gap.lo >= 0:
+        return a if gap.hi <= 0 else b
+    shared, factor, (a, b) = factor_out((a, b) if a.serial < b.serial else (b, a))
+    args = (a, b) if a.serial < b.serial else (b, a)
+    return shared + make_atom("min", args, None, min(a.lo, b.lo), min(a.hi, b.hi)) * factor
+
+
+def maximum(a: Poly, b: Poly) -> Poly:
+    return -minimum(-a, -b)
+
+
+def flag(condition: Bool) -> Poly:
+    return ite(condition, ONE, ZERO)

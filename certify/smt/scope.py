@@ -1,0 +1,236 @@
+"""Reasons under a hypothesis: decides conditions by the cheapest means that works, and simplifies terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from math import prod
+
+from certify.smt.digits import WIDE, expand, floor, multiples
+from certify.smt.logic import below, both, every, ite, minimum, negate, nonnegative, some, zero
+from certify.smt.ranges import Ranges
+from certify.smt.rewrite import Rewriter, atoms, rebuild
+from certify.smt.solver import GLANCE, NORMAL, UNSAT, Answer, Model, Solver
+from certify.smt.terms import (
+    COMPOUND,
+    FALSE,
+    OPAQUE,
+    TABULAR,
+    TRUE,
+    ZERO,
+    Atom,
+    Bool,
+    Poly,
+    const,
+    mask,
+    shortcuts,
+    variables,
+)
+
+SMALL = 1 << 20
+"""The most combinations of values that are worth enumerating."""
+
+
+def combinations(leaves: Iterable[Atom]) -> float:
+    return prod(leaf.hi - leaf.lo + 1 for leaf in leaves)
+
+
+class Scope(Rewriter):
+    """Calling a scope on a term gives a simpler one that is equal to it wherever the hypothesis holds."""
+
+    def __init__(self, solver: Solver, hypothesis: Bool = TRUE, thorough: bool = True) -> None:
+        super().__init__()
+        self.solver, self.hypothesis = solver, hypothesis
+        self.thorough = thorough
+        """Simplification may ask Z3 whether a value wraps."""
+        self._family: dict[tuple[Bool, bool], Scope] = {}
+        self._depth = 0
+
+    def assuming(self, *conditions: Bool, thorough: bool | None = None) -> Scope:
+        key = both(self.hypothesis, *conditions), self.thorough if thorough is None else thorough
+        if key == (self.hypothesis, self.thorough):
+            return self
+        if key not in self._family:
+            self._family[key] = scope = Scope(self.solver, *key)
+            scope._family = self._family
+        return self._family[key]
+
+    @cached_property
+    def known(self) -> dict[Bool, None]:
+        """The hypothesis, with each alternative that is the last one left."""
+        known = dict.fromkeys(self.hypothesis.conjuncts)
+        for part in self.hypothesis.conjuncts:
+            if part.kind == "any":
+                left = [p for p in part.parts if not all(c in known for c in negate(p).conjuncts)]
+                if len(left) == 1:
+                    known.update(dict.fromkeys(left[0].conjuncts))
+        return known
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        facts = [c.poly for c in self.known if c.kind in ("ge", "eq")]
+        return Ranges(facts + [-c.poly for c in self.known if c.kind == "eq"])
+
+    def holds(self, goal: Bool) -> bool:
+        """Whether the goal plainly follows. No means only that it is not plain."""
+        if goal is TRUE or goal in self.known or self.hypothesis is FALSE:
+            return True
+        if not shortcuts() or self.ranges.contradictory:
+            return shortcuts()
+        shown, p = self.ranges.nonnegative, goal.poly
+        match goal.kind:
+            case "ge":
+                return shown(p)
+            case "eq":
+                return expand(p) is ZERO or (shown(p) and shown(-p))
+            case "ne":
+                return shown(p - 1) or shown(-1 - p)
+        return (all if goal.kind == "all" else any)(map(self.holds, goal.parts))
+
+    def _holds_by_cases(self, goal: Bool) -> bool:
+        splits = [c for c in self.known if c.kind == "any" and len(c.parts) == 2 and c.free & goal.free][-2:]
+        return goal.kind == "ge" and any(all(self.assuming(p).holds(goal) for p in c.parts) for c in splits)
+
+    def proves(self, goal: Bool, effort: int = NORMAL) -> bool:
+        return self.refute(goal, effort) is UNSAT
+
+    def refute(self, goal: Bool, effort: int = NORMAL) -> Answer:
+        """Looks for a case in which the hypothesis holds and the goal does not."""
+        self.solver.tick()
+        goal = every([part for part in goal.conjuncts if not (self.holds(part) or self._holds_by_cases(part))])
+        failure = both(self.hypothesis, negate(goal))
+        if failure is FALSE or (shortcuts() and failure.marks & TABULAR and _enumerates_to_false(failure)):
+            return UNSAT
+        return self.solver.check(failure, effort)
+
+    def example(self) -> Answer:
+        """A case in which the hypothesis holds."""
+        if not self.hypothesis.marks & OPAQUE and Model({})(self.hypothesis) is TRUE:
+            return Answer("sat", Model({}))
+        return self.solver.check(self.hypothesis)
+
+    def touches(self, term: Atom | Poly | Bool) -> bool:
+        return isinstance(term, Bool) or bool(term.marks & COMPOUND)
+
+    def condition(self, b: Bool) -> Bool:
+        if b in self.known or negate(b) in self.known:
+            return TRUE if b in self.known else FALSE
+        if b.kind == "any":
+            return some([self(part) for part in b.parts])
+        if b.kind == "all":
+            return self._in_turn(b.parts)
+        b = super().condition(b)
+        if b.kind in ("eq", "ne"):
+            b = self.zero(b.poly) if b.kind == "eq" else negate(self.zero(b.poly))
+        if b.kind in ("all", "any"):
+            return b
+        return TRUE if self.holds(b) else FALSE if self.holds(negate(b)) else b
+
+    def _in_turn(self, parts: Sequence[Bool]) -> Bool:
+        """A conjunct that may wrap is simplified with the help of those that cannot."""
+        plain = every([self(part) for part in parts if not part.marks & COMPOUND])
+        return both(plain, *[self._branch(plain)(part) for part in parts if part.marks & COMPOUND])
+
+    def _branch(self, condition: Bool) -> Scope:
+        """A scope that may assume the condition. Nesting is cut short, or a chain of choices would cost its square."""
+        if self._depth >= 2 or condition is TRUE:
+            return self
+        fresh = (both(self.hypothesis, condition), self.thorough) not in self._family
+        scope = self.assuming(condition)
+        if fresh and scope is not self:
+            scope._depth = self._depth + 1
+        return scope
+
+    def atom(self, atom: Atom) -> Poly:
+        self.solver.tick()
+        if atom.kind == "var":
+            return atom.poly
+        if atom.kind == "ite":
+            condition = self(atom.data)
+            if condition in (TRUE, FALSE):
+                return self(atom.args[condition is FALSE])
+            return ite(condition, self._branch(condition)(atom.args[0]), self._branch(negate(condition))(atom.args[1]))
+        args = [self(arg) for arg in atom.args]
+        if atom.kind == "min":
+            gap = args[1] - args[0]
+            if self.ranges.nonnegative(gap) or self.ranges.nonnegative(-gap):
+                return args[0] if self.ranges.nonnegative(gap) else args[1]
+            return minimum(*args)
+        if atom.kind in ("div", "mod"):
+            suspect = args[1].value is None or args[1].value >= WIDE
+            if suspect and (split := self.divide(*args)):
+                return split[atom.kind == "mod"]
+        return _fitted(rebuild(atom, args, self.ranges.interval))
+
+    def divide(self, p: Poly, divisor: Poly) -> tuple[Poly, Poly] | None:
+        """The quotient and remainder, if they can be had without dividing."""
+        if divisor is ZERO or self.ranges.interval(divisor)[0] <= 0:
+            return None
+        whole, rest = multiples(p, divisor)
+        carries = [0, -1, 1]
+        if d := divisor.value:
+            lo, hi = self.ranges.interval(rest)
+            carries = [k for k in ([1, 0] if rest.const > d * 3 // 4 else [0, 1]) if floor(lo, d) <= k <= floor(hi, d)]
+        elif self.ranges.interval(rest)[1] < 0:
+            carries = [-1]
+        for carry in carries:
+            if self.holds(below(rest - divisor * carry, divisor)):
+                return whole + carry, rest - divisor * carry
+        worthwhile = self.thorough and carries and (d or whole is not ZERO)
+        if worthwhile and self.proves(below(rest - divisor * carries[0], divisor), GLANCE):
+            return whole + carries[0], rest - divisor * carries[0]
+        return None
+
+    def zero(self, p: Poly, strides: Sequence[Poly] = ()) -> Bool:
+        """That `p` is 0, as one equation for each digit: `s * a + b` with `|b| < s` is 0 only if both are."""
+        if expand(p) is ZERO:
+            return TRUE
+        plain = zero(p)
+        if plain.kind == "all":
+            return every(self.zero(part.poly, strides) if part.kind == "eq" else part for part in plain.parts)
+        if plain.kind != "eq":
+            return plain
+        p = plain.poly
+        factors = dict.fromkeys(atom.poly for monomial in p.terms if len(monomial) > 1 for atom in monomial)
+        for radix in (*strides, *factors, *map(const, sorted({abs(c) for m, c in p.terms.items() if m})[1:][::-1])):
+            high, low = multiples(p, radix)
+            if high.value is not None:
+                continue
+            if radix.value is None:
+                radix, high = radix * high.content(), high.exactly(high.content())
+            for carry in (0, 1) if radix.value and low.const else (0,):
+                rest = low - radix * carry
+                if self.holds(both(nonnegative(radix - 1 - rest), nonnegative(radix - 1 + rest))):
+                    return both(self.zero(high + carry, strides), self.zero(rest, strides))
+        return plain
+
+
+def _fitted(p: Poly) -> Poly:
+    """A swizzle undone by another often comes to a plain sum of the thread index's digits."""
+    if p.marks & TABULAR and not p.marks & OPAQUE and combinations(leaves := variables(p.free)) <= SMALL >> 6:
+        from certify.smt.tables import fit
+
+        return fit(p, leaves) or p
+    return p
+
+
+def _enumerates_to_false(condition: Bool) -> bool:
+    """Tries every value of the small variables, in as many conjuncts as can be afforded."""
+
+    def is_leaf(atom: Atom) -> bool:
+        small = all(v.hi - v.lo < 1024 for v in variables(atom.free))
+        return atom.kind in ("var", "apply") or not (small or atom.marks & TABULAR)
+
+    needs = {c: [a for a in atoms([c], lambda a: not is_leaf(a)) if is_leaf(a)] for c in condition.conjuncts}
+    leaves: dict[Atom, None] = {}
+    chosen: list[Bool] = []
+    for part in sorted(needs, key=lambda c: (not c.marks & TABULAR, combinations(needs[c]))):
+        wanted = leaves | dict.fromkeys(needs[part])
+        if combinations(wanted) <= SMALL and (part.marks & TABULAR or part.free & mask(leaves)):
+            leaves = wanted
+            chosen.append(part)
+    if not chosen or len(leaves) > 30:
+        return False
+    from certify.smt.tables import satisfiable
+
+    return not satisfiable(chosen, list(leaves))

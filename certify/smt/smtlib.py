@@ -1,0 +1,177 @@
+"""Writes a condition in SMT-LIB, over the integers and without quantifiers."""
+
+from __future__ import annotations
+
+from itertools import permutations
+
+from certify.smt.digits import div, mod
+from certify.smt.terms import FALSE, TRUE, Atom, Bool, Function, Monomial, Poly, poly, product, quotient
+
+_MOST_LEMMAS = 200
+
+
+def _number(value: int) -> str:
+    return str(value) if value >= 0 else f"(- {-value})"
+
+
+def name(atom: Atom) -> str:
+    return f"a{atom.serial}"
+
+
+class Script:
+    """Declarations and assertions that can be met just when the conditions added can."""
+
+    def __init__(self) -> None:
+        self.atoms: list[Atom] = []
+        self.nonlinear: dict[Monomial, None] = {}
+        self._lines: list[str] = []
+        self._texts: dict[Atom | Poly | Bool, str] = {}
+        self._applications: dict[tuple[Function, int], list[Atom]] = {}
+        self._inequalities: dict[Poly, None] = {}
+        self._pending: list[Bool] = []
+
+    def text(self, condition: Bool) -> str:
+        self._pending.append(condition)
+        while self._pending:
+            for part in self._pending.pop().conjuncts:
+                self._assert(self._condition(part))
+                if part.kind == "ge":
+                    self._inequalities[part.poly] = None
+        self._multiply_inequalities()
+        return "\n".join(self._lines)
+
+    def _assert(self, text: str) -> None:
+        self._lines.append(f"(assert {text})")
+
+    def _condition(self, b: Bool) -> str:
+        if b in (TRUE, FALSE):
+            return "true" if b is TRUE else "false"
+        if b not in self._texts:
+            if b.kind in ("all", "any"):
+                text = f"({'and' if b.kind == 'all' else 'or'} {' '.join([self._condition(p) for p in b.parts])})"
+                self._lines.append(f"(define-const c{b.serial} Bool {text})")
+                self._texts[b] = f"c{b.serial}"
+            else:
+                self._texts[b] = f"({ {'ge': '>=', 'eq': '=', 'ne': 'distinct'}[b.kind] } {self._poly(b.poly)} 0)"
+        return self._texts[b]
+
+    def _poly(self, p: Poly) -> str:
+        if p not in self._texts:
+            parts = []
+            for monomial, coefficient in p.terms.items():
+                text = " ".join([self._atom(atom) for atom in monomial])
+                if len(monomial) > 1:
+                    self.nonlinear[monomial], text = None, f"(* {text})"
+                scaled = f"(* {_number(coefficient)} {text})" if text else _number(coefficient)
+                parts.append(text if text and coefficient == 1 else scaled)
+            self._texts[p] = f"(+ {' '.join(parts)})" if len(parts) > 1 else parts[0] if parts else "0"
+        return self._texts[p]
+
+    def _atom(self, atom: Atom) -> str:
+        if atom not in self._texts:
+            own = self._texts[atom] = name(atom)
+            self.atoms.append(atom)
+            self._lines.append(f"(declare-const {own} Int)")
+            if isinstance(atom.lo, int):
+                self._assert(f"(>= {own} {_number(atom.lo)})")
+            if isinstance(atom.hi, int):
+                self._assert(f"(<= {own} {_number(atom.hi)})")
+            self._define(atom, own)
+        return self._texts[atom]
+
+    def _define(self, atom: Atom, own: str) -> None:
+        args = [self._poly(arg) for arg in atom.args]
+        match atom.kind:
+            case "div" | "mod":
+                self._division(atom)
+            case "min":
+                self._assert(f"(and (<= {own} {args[0]}) (<= {own} {args[1]}))")
+                self._assert(f"(or (>= {own} {args[0]}) (>= {own} {args[1]}))")
+                self._inequalities.update(dict.fromkeys(arg - atom.poly for arg in atom.args))
+            case "ite":
+                self._assert(f"(= {own} (ite {self._condition(atom.data)} {args[0]} {args[1]}))")
+            case "and" | "or" | "xor":
+                self._bitwise(atom, own, args)
+            case "table":
+                self._assert(_tree(own, args[0], atom.data, 0, len(atom.data)))
+            case "apply":
+                self._application(atom, own, args)
+
+    def _division(self, atom: Atom) -> None:
+        numerator, divisor = atom.args
+        if atom.kind == "mod":
+            whole, rest = div(numerator, divisor), atom.poly
+            if whole.atom and whole.atom.kind == "div" and whole.atom.args == atom.args:
+                self._poly(whole)
+                return
+        else:
+            whole, rest = atom.poly, mod(numerator, divisor)
+        # The rewritten partner ties this atom to the other digits of its number. The bounds alone define it.
+        r, d = self._poly(rest), self._poly(divisor)
+        self._assert(f"(= {self._poly(numerator - divisor * whole)} {r})")
+        if divisor.lo > 0:
+            self._assert(f"(and (<= 0 {r}) (< {r} {d}))")
+            if divisor.value is None:
+                self._inequalities[divisor - 1 - rest] = None
+        else:
+            cases = f"(ite (> {d} 0) (and (<= 0 {r}) (< {r} {d})) (and (>= 0 {r}) (> {r} {d})))"
+            self._assert(f"(ite (= {d} 0) (= {self._poly(whole)} 0) {cases})")
+
+    def _bitwise(self, atom: Atom, own: str, args: list[str]) -> None:
+        bits = [[f"{own}{side}{bit}" for bit in range(atom.data)] for side in "lr"]
+        self._lines += [f"(declare-const {bit} Bool)" for side in bits for bit in side]
+        bits.append([f"({atom.kind} {left} {right})" for left, right in zip(*bits, strict=True)])
+        sums = [f"(+ 0 {' '.join(f'(ite {bit} {1 << k} 0)' for k, bit in enumerate(side))})" for side in bits]
+        for text, value in zip([*args, own], sums, strict=True):
+            self._assert(f"(= {text} {value})")
+        left, right = args
+        if atom.kind == "and":
+            self._assert(f"(and (<= {own} {left}) (<= {own} {right}))")
+        else:
+            self._assert(f"(<= {own} (+ {left} {right}))")
+
+    def _application(self, atom: Atom, own: str, args: list[str]) -> None:
+        function: Function = atom.data
+        earlier = self._applications.setdefault((function, len(args)), [])
+        earlier.append(atom)
+        if args:
+            symbol = f"f{earlier[0].serial}"
+            if len(earlier) == 1:
+                self._lines.append(f"(declare-fun {symbol} ({' '.join(['Int'] * len(args))}) Int)")
+            self._assert(f"(= {own} ({symbol} {' '.join(args)}))")
+        if function.fact:
+            self._pending.append(function.fact(atom))
+        if function.relation and len(earlier) < 24:
+            self._pending += [
+                function.relation(*pair) for other in earlier[:-1] for pair in permutations((other, atom))
+            ]
+
+    def _multiply_inequalities(self) -> None:
+        """Adds products of an inequality and an atom that is at least 0, which spares Z3 most nonlinear search."""
+        wanted = list(self.nonlinear)
+        factors = dict.fromkeys((atom,) for m in wanted for atom in m if atom.lo >= 0)
+        factors.update(dict.fromkeys(rest for m in wanted for a in m if len(rest := quotient(m, (a,)) or ()) > 1))
+        lemmas = [
+            inequality * poly({factor: 1})
+            for inequality in self._inequalities
+            for factor in factors
+            if all(atom.lo >= 0 for atom in factor)
+            and sum(len(m) > 0 and product(m, factor) in self.nonlinear for m in inequality.terms)
+            >= max(1, len(inequality.terms) - (inequality.const != 0) - 1)
+        ]
+        for monomial in wanted:
+            for atom in dict.fromkeys(monomial):
+                rest = poly({quotient(monomial, (atom,)) or (): 1})
+                if isinstance(rest.lo, int):
+                    ends = [(atom.poly - atom.lo) if isinstance(atom.lo, int) else None]
+                    ends.append((atom.hi - atom.poly) if isinstance(atom.hi, int) else None)
+                    lemmas += [end * (rest - rest.lo) for end in ends if end]
+        for lemma in lemmas[:_MOST_LEMMAS]:
+            self._assert(f"(>= {self._poly(lemma)} 0)")
+
+
+def _tree(own: str, index: str, entries: tuple[int, ...], start: int, end: int) -> str:
+    if len(set(entries[start:end])) == 1:
+        return f"(= {own} {_number(entries[start])})"
+    middle = (start + end) // 2
+    return f"(ite (< {index} {middle}) {_tree(own, index, entries, start, middle)} {_tree(own, index, entries, middle, end)})"

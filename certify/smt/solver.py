@@ -1,0 +1,91 @@
+"""Asks Z3 whether a condition can hold, within a budget of work so that the answer repeats."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from certify.smt.rewrite import Rewriter
+from certify.smt.smtlib import Script, name
+from certify.smt.terms import FALSE, Atom, Bool, Poly, const
+
+GLANCE, NORMAL = 150_000, 4_000_000
+"""Z3's resource limits: for what would only be nice to know, and for an obligation."""
+
+
+class OutOfTimeError(Exception):
+    """The kernel's time is spent. Nothing catches this to try another way, or verdicts would depend on the clock."""
+
+
+class Model(Rewriter):
+    """Values for the atoms of a condition that make it hold. Any other variable is as near to 0 as it can be."""
+
+    def __init__(self, values: Mapping[Atom, int]) -> None:
+        super().__init__()
+        self.values = values
+
+    def __getitem__(self, p: Poly) -> int:
+        return self(p).const
+
+    def atom(self, atom: Atom) -> Poly:
+        if atom in self.values or atom.kind in ("var", "apply"):
+            return const(self.values.get(atom, int(min(max(atom.lo, 0), atom.hi))))
+        return super().atom(atom)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    status: Literal["sat", "unsat", "unknown"]
+    model: Model | None = None
+
+
+UNSAT = Answer("unsat")
+
+
+class Solver:
+    def __init__(self, seconds: float) -> None:
+        self.deadline = time.monotonic() + seconds
+        self.calls = 0
+        self._context: Any = None
+        self._answers: dict[Bool, tuple[int, Answer]] = {}
+
+    def tick(self) -> None:
+        if time.monotonic() > self.deadline:
+            raise OutOfTimeError
+
+    def check(self, condition: Bool, effort: int = NORMAL) -> Answer:
+        if condition is FALSE:
+            return UNSAT
+        self.calls += 1
+        spent, answer = self._answers.get(condition, (0, Answer("unknown")))
+        if answer.status == "unknown" and spent < effort:
+            script = Script()
+            answer = self.run(script.text(condition), script.atoms, effort, bool(script.nonlinear))
+            self._answers[condition] = effort, answer
+        return answer
+
+    def run(self, text: str, atoms: list[Atom], effort: int, nonlinear: bool) -> Answer:
+        import z3
+
+        self._context = self._context or z3.Context()
+        # Nonlinear search is erratic: a short try with each of several seeds decides more than one long try.
+        tries = [effort // 16, effort // 8, effort // 4, effort // 2] if nonlinear and effort > GLANCE else [effort]
+        for seed, limit in enumerate(tries):
+            self.tick()
+            solver = z3.SimpleSolver(ctx=self._context)
+            milliseconds = int(min(self.deadline - time.monotonic(), 1e6) * 1000) + 50
+            solver.set(rlimit=limit, timeout=milliseconds, random_seed=seed, ctrl_c=False)
+            solver.set("arith.nl.nra", False)  # It can run for minutes on a few units of the resource limit.
+            solver.from_string(text)
+            status = solver.check()
+            if status == z3.unsat:
+                return UNSAT
+            if status == z3.sat:
+                model = solver.model()
+                found = {decl.name(): decl for decl in model.decls()}
+                leaves = (atom for atom in atoms if atom.kind in ("var", "apply") and name(atom) in found)
+                return Answer("sat", Model({atom: model[found[name(atom)]].as_long() for atom in leaves}))
+        self.tick()
+        return Answer("unknown")
