@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
+
 import click
 
 from certify import __version__
@@ -51,3 +54,6 @@ def main() -> None:
     Try:          certify check head_to_token.sm86
     Exit status:  0 proved, 1 refuted, 2 bad input or usage, 3 unknown
     """
+    # Collecting garbage during the imports and at exit would take a sixth of a short check.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)

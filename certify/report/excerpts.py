@@ -101,10 +101,10 @@ def _places(span: Span, margin: str, colour: str) -> Iterator[str]:
 
 
 def _split(span: Span) -> tuple[str, str, str]:
-    """The line before, under and after the carets. Without a column, they mark all of it."""
+    """The line before, under and after the carets. Without a length, they run to its end."""
     line = span.text.rstrip()
     start = span.column - 1 if span.column else len(line) - len(line.lstrip())
-    end = start + max(span.length, 1) if span.column else len(line)
+    end = start + span.length if span.column and span.length else max(len(line), start)
     left = max(start - _LEAD, 0) if len(line) > _LONGEST_LINE else 0
     right = left + _LONGEST_LINE
     before = ("..." if left else "") + line[left:start]
