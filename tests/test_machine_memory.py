@@ -74,8 +74,8 @@ def test_wrapping_there_and_back_is_not_blamed():
 
 
 def test_a_counter_that_wraps_after_thousands_of_passes():
-    clauses = "(scalar i32 n) (in x (f32 n)) (grid 4096) (block 256)"
-    program = "(reg f32 v) (For (i (+ (* ctaid.x 256) tid.x) n 0x100000) (Load v (at x i)))"
+    clauses = "(scalar i32 n) (in x (f32 n)) (out y (f32 n)) (grid 4096) (block 256)"
+    program = f"{START} (Loop {COPY} (IADD i i 0x100000) (If (>= i n) (Break)))"
     result = outcome(clauses, program, {"n": 2146435073}, blocks=((0, 0, 0),))
     assert only(result, "bounds").witness.index == (-(2**31),)
     assert result.faults[0].wrapped

@@ -214,3 +214,8 @@ def test_a_register_in_flight_must_be_left_alone(program, expected):
 def test_a_failed_assertion_hides_what_would_follow_it():
     finding = only(outcome(LANES, '(Assert (< tid.x 31) "too far") (Barrier) (Store (at y tid.x) 1)'), "assertion")
     assert finding.message == "thread 31 of block 0 fails an assertion: too far"
+
+
+def test_a_replay_stops_at_its_deadline():
+    result = outcome(BLOCK, WRITE + read(1), deadline=0.0)
+    assert (result.faults, result.finished) == ((), False)

@@ -32,10 +32,12 @@ def execute(batch: Batch, shadow: Shadow, step: int, access: Access, lanes: Arra
     operands = access.values if isinstance(access, Store) else access.args if isinstance(access, Atomic) else ()
     values = [batch.context(lanes, resize(batch.read(o, lanes), access.type.bits, False)) for o in operands]
     batch.launch.accesses.append(step)
+    sound = 0
     parts = []
     for target in resolve(batch, access, lanes, address):
         if target.region.direction != "in":
             batch.changeable.add(access)
+        sound += target.lanes.size
         own = [target.own(value) for value in values]
         match access:
             case Load():
@@ -47,7 +49,12 @@ def execute(batch: Batch, shadow: Shadow, step: int, access: Access, lanes: Arra
     for number, dst in enumerate(writes(access)):
         value = _gather([(target, results[number]) for target, results in parts], lanes.size, access.type.bits)
         batch.write(dst, lanes, resize(value, dst.bits, access.type.signed))
-    return lanes
+    if sound == lanes.size:
+        return lanes
+    # A lane whose index has wrapped would come round to cells that it has been to.
+    derailed = batch.strayed[lanes] & (np.maximum(batch.misled[lanes], address.tags.get("wrapped", NONE)) != 0)
+    batch.lose(lanes[derailed])
+    return lanes[~derailed] if some(derailed) else lanes
 
 
 def _gather(parts: list[tuple[Target, Value]], size: int, bits: int) -> Value:

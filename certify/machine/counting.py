@@ -142,8 +142,8 @@ class _Pass:
         return line
 
     def _room(self, access: Access, address: Line) -> Array:
-        """The passes until a moving address leaves the region that it is in."""
-        at, room = _number(address.start, False) + access.offset, _NEVER
+        """The passes until a moving address leaves the region that it is in. There are none if it is in none."""
+        at, room = _number(address.start, False) + access.offset, np.zeros(1)
         for region in self.batch.launch.regions:
             if access.space in (region.space, "generic"):
                 low = region.base + (WINDOWS[region.space] if access.space == "generic" else 0)

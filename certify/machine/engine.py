@@ -34,7 +34,7 @@ def execute(launch: Launch) -> None:
     """The caller turns NumPy's floating-point warnings off."""
     size = max(_LANES // launch.width, 1)
     for start in range(0, launch.count, size):
-        if launch.steps <= 0:
+        if launch.steps <= 0 or launch.late:
             launch.finished = False
             return
         _Engine(Batch(launch, start, min(size, launch.count - start))).run()
@@ -54,7 +54,7 @@ class _Engine:
         while batch.ready or self._unblock():
             if limit is None and launch.faults:
                 limit = 2 * taken + _PATIENCE
-            if launch.steps <= 0 or taken == limit:
+            if launch.steps <= 0 or taken == limit or launch.late:
                 launch.finished = False
                 return
             number = min(batch.ready)

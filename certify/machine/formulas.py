@@ -20,7 +20,7 @@ from certify.spec import expr, ir
 from certify.spec.contract import Formula
 from certify.spec.types import Type
 
-_TOLERANCE = 8.0
+TOLERANCE = 8.0
 """Without the kernel's own bounds, a real formula may be missed by this many times the formula's."""
 _SHOWN = 6
 
@@ -63,8 +63,8 @@ class Comparison:
         result: Array = (np.abs(wanted) + slack < largest(self.type)) & ~(np.abs(x - wanted) <= slack)
         return result
 
-    def finding(self, position: int) -> Finding:
-        """Its witness lacks the threads."""
+    def finding(self, position: int, explained: bool = False) -> Finding:
+        """Its witness lacks the threads. `explained` is whether the kernel's rounding may account for it."""
         formula, arguments = self.formula, self.scope.arguments
         index = tuple(item(self.scope.indices[name], position) for name in formula.names)
         cell, computed = cell_name(formula.buffer, index), show_bits(int(self.computed[position]), self.type)
@@ -82,7 +82,7 @@ class Comparison:
         message = f"{cell} is {computed}, but the formula gives {expected}"
         hint = ""
         if self.approximate:
-            message += ", and rounding does not explain the difference"
+            message += "" if explained else ", and rounding does not explain the difference"
         elif self.type.is_float and self._only_rounding(position):
             hint = "they differ only by rounding: write the formula with `~=` to claim it over the reals"
         return Finding(message, formula.span, replace(witness, expected=expected), hint=hint)
@@ -90,7 +90,7 @@ class Comparison:
     def _only_rounding(self, position: int) -> bool:
         """One close cell may be chance, so all of them must be close."""
         wanted, error = (spread(a, self.scope.size)[position] for a in (self.expected.value, self.expected.error))
-        return bool(np.isfinite(wanted + error)) and not self.beyond(_TOLERANCE / 2).any()
+        return bool(np.isfinite(wanted + error)) and not self.beyond(TOLERANCE / 2).any()
 
     def reads(self, position: int, limit: int = _SHOWN) -> tuple[dict[str, str], str]:
         """The first input cells of each read for one cell, with their values, and one that is out of range."""
@@ -149,7 +149,7 @@ def compare(
             first, wrong, total = None, 0, 0
             for index in view.chunks():
                 if found := comparison(formula, arguments, index, bits[view.offsets(index)], coarsest):
-                    bad = (found.beyond(_TOLERANCE) if formula.real else found.differs()) | found.expected.invalid
+                    bad = (found.beyond(TOLERANCE) if formula.real else found.differs()) | found.expected.invalid
                     wrong, total = wrong + int(bad.sum()), total + bad.size
                     first = first or (found.finding(int(bad.argmax())) if bad.any() else None)
             if first:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -23,9 +24,7 @@ from certify.spec.evaluate import evaluate
 from certify.spec.expr import Expr
 from certify.spec.ir import Assign, Fence, Kernel, Statement
 from certify.spec.ops import INEXACT
-from certify.spec.targets import WARP
-
-_THREADS = 1024
+from certify.spec.targets import TARGETS, WARP
 
 
 def _triple(axes: Sequence[Expr], sizes: Mapping[str, int]) -> Triple:
@@ -69,7 +68,7 @@ class Launch:
         self.explain = explain
         """Whether to keep the tags that only explain a fault or settle a doubt."""
         self.errors = explain and (inexact or any(formula.real for formula in kernel.contract.ensures))
-        self.steps = steps
+        self.steps, self.deadline = steps, math.inf
         self.accesses = [0]
         """The step that made each stamp."""
         self.changes = 0
@@ -86,7 +85,13 @@ class Launch:
 
     @property
     def possible(self) -> bool:
-        return min(*self.grid, *self.block) > 0 and self.threads <= _THREADS
+        target = TARGETS[self.kernel.target]
+        extents = zip((*self.grid, *self.block), (*target.grid, *target.block), strict=True)
+        return all(1 <= extent <= most for extent, most in extents) and self.threads <= target.threads
+
+    @property
+    def late(self) -> bool:
+        return time.monotonic() > self.deadline
 
     @property
     def whole(self) -> bool:

@@ -13,7 +13,7 @@ from certify.diagnostics.verdicts import Finding, Note
 from certify.machine import rounding
 from certify.machine.arrays import Array, some, spread
 from certify.machine.expressions import TooLarge, meets
-from certify.machine.formulas import Comparison, comparison
+from certify.machine.formulas import TOLERANCE, Comparison, comparison
 from certify.machine.lanes import constant
 from certify.machine.launch import Launch
 from certify.machine.memory import Region
@@ -74,8 +74,9 @@ def check_formulas(launch: Launch, settled: Settled) -> None:
         region = regions[formula.buffer]
         try:
             for offsets in _conclusive(launch, region, settled):
-                if launch.wants("ensures"):
-                    _check(launch, formula, region, offsets)
+                if launch.late or not launch.wants("ensures"):
+                    return
+                _check(launch, formula, region, offsets)
         except TooLarge:
             finding = Finding("the formula has too many terms at these sizes to check every cell", formula.span)
             launch.doubts.setdefault("ensures", Fault("ensures", finding))
@@ -112,6 +113,11 @@ def _check(launch: Launch, formula: Formula, region: Region, offsets: Array) -> 
     far = found.beyond(rounding.MARGIN, cells.tags.get("error", NONE))
     wrong = (far if formula.real else found.differs()) | found.expected.invalid
     if not some(wrong):
+        unbounded = found.beyond(TOLERANCE) & np.isinf(cells.tags.get("error", NONE))
+        if some(unbounded) and "ensures" not in launch.doubts:
+            finding = found.finding(int(unbounded.argmax()), explained=True)
+            note = Note("the kernel's rounding error could not be bounded, so it may be the cause")
+            launch.doubts["ensures"] = Fault("ensures", replace(finding, notes=(note,)))
         return
     doubt = np.maximum(cells.tags.get("doubt", NONE), np.where(far, NONE, cells.tags.get("inexact", NONE)))
     if region.direction == "inout" or (region.buffer and region.buffer.rewrite):

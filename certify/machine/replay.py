@@ -49,6 +49,7 @@ def _prepare(kernel: Kernel, scenario: Scenario) -> Launch:
     launch = Launch(kernel, sizes, scalars, scenario.blocks, steps=scenario.steps, explain=True)
     if not launch.possible or any(region.size >> 51 or min(region.view.strides) < 0 for region in launch.regions):
         raise seeds.Disallowed
+    launch.deadline = scenario.deadline
     launch.arguments.budget = _TERMS_A_STEP * scenario.steps
     launch.given = {name: show_bits(scalars[name], t) for name, t in floats.items() if name in scenario.scalars}
     for region in launch.regions:
@@ -60,7 +61,7 @@ def _prepare(kernel: Kernel, scenario: Scenario) -> Launch:
                     launch.given[region.cell(offset * region.type.size)] = show_bits(value, region.type)
         if region.buffer:
             launch.storage[region] = Storage(
-                region, initial=launch.inputs.get(region.name), busy=4 * launch.count * launch.threads
+                region, initial=launch.inputs.get(region.name), busy=32 * launch.count * launch.threads
             )
     launch.add_variables(seed)
     return launch

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -24,7 +25,9 @@ class Scenario:
     """Cells, by buffer and element offset, that no block outside `blocks` can write."""
     seed: int = 0
     steps: int = 2_000_000
-    """The most statements to execute, each over all its lanes. A count, not a time, so that results repeat."""
+    """The most statements to execute, each counting again for every 2,048 lanes. A count, so that results repeat."""
+    deadline: float = field(default=math.inf, repr=False, compare=False)
+    """The `time.monotonic()` at which to stop as if the steps had run out."""
 
 
 @dataclass(frozen=True, slots=True)
