@@ -31,7 +31,7 @@ from certify.prove.session import session
 from certify.prove.setting import Setting
 from certify.prove.sizes import cases, symbolic_sizes
 from certify.prove.witnesses import Witnesses
-from certify.smt.solver import UNSAT, OutOfTimeError, Solver
+from certify.smt.solver import GLANCE, NORMAL, UNSAT, OutOfTimeError, Solver
 from certify.spec import ir
 
 _OBLIGATIONS: dict[str, Callable[[Analysis], Iterable[Obligation]]] = {
@@ -92,6 +92,7 @@ def _case(kernel: ir.Kernel, solver: Solver, timeout: float) -> _Case | None:
     late = Finding(f"the time ran out after {timeout:g} s", hint="allow more with --timeout, or fix a size with --set")
     results = {name: PropertyResult(name, "unknown", "", (late,)) for name in _names(kernel)}
     analysis, witnesses, steers = None, None, True
+    solver.most_effort = NORMAL
     try:
         if (sizes := symbolic_sizes(kernel.contract, solver)) is None:
             return None
@@ -108,10 +109,13 @@ def _case(kernel: ir.Kernel, solver: Solver, timeout: float) -> _Case | None:
             if name in results:
                 decision = decide(name, obligations(analysis), witnesses, "dataflow" if name == "hazard" else "")
                 results[name], steers = decision.result, decision.steers if name == "init" else steers
+                if witnesses.faults:
+                    solver.most_effort = 2 * GLANCE  # The verdict is settled, and what follows a fault is often hard.
     except OutOfTimeError:
         if analysis is None or witnesses is None:
             return _Case(results)
     assert analysis and witnesses
+    solver.most_effort = NORMAL
     _allow_for_unmodelled(analysis, results, witnesses)
     for name, (fault, _) in witnesses.faults.items():
         finding = fault.finding

@@ -9,11 +9,12 @@ from math import gcd, prod
 
 from certify.prove.events import Access, Point, Value
 from certify.prove.regions import Region
+from certify.prove.setting import Setting
 from certify.smt.digits import div, field, mod
-from certify.smt.logic import every, flag, le, nonnegative
+from certify.smt.logic import both, eq, every, flag, le, nonnegative, some
 from certify.smt.rewrite import pick, table
 from certify.smt.scope import Scope
-from certify.smt.terms import ZERO, Atom, Bool, Poly, mask, variable
+from certify.smt.terms import TABULAR, TRUE, ZERO, Atom, Bool, Poly, mask, variable
 from certify.spec import ir
 
 
@@ -71,36 +72,52 @@ class _Run:
     members: list[Access]
 
 
-def families(region: Region, accesses: Sequence[Access], unit: int, fixed: int) -> Iterator[Family]:
-    """`fixed` holds the variables that a step may depend on."""
+def families(region: Region, accesses: Sequence[Access], unit: int, setting: Setting) -> Iterator[Family]:
+    fixed, threads = setting.fixed, mask(setting.thread)
 
     def varying(p: Poly) -> Poly:
         return p.where(lambda monomial: mask(monomial) & ~fixed)
 
+    def family(members: list[Access], guard: Bool, offset: Poly, digits: tuple[Atom, ...], slot: Poly) -> Family:
+        first = members[0]
+        part = ZERO if first.width == unit else variable("part", 0, first.width // unit - 1).poly
+        point = replace(first.point, guard=guard, position=table([m.point.position.const for m in members], slot))
+        own = (*digits, part.atom) if part.atom else digits
+        return Family(region, members, point, own, slot, part, unit, div(offset, unit) + part)
+
     groups: dict[object, tuple[Bool, list[_Run]]] = {}
+    swizzled: dict[object, list[Access]] = {}
     for access in accesses:
         point, statement = access.point, access.statement
-        limits = sorted((c.poly for c in point.guard.conjuncts if c.kind == "ge"), key=lambda p: varying(p).serial)
-        others = every(c for c in point.guard.conjuncts if c.kind != "ge")
-        kind = (
+        manner = getattr(statement, "readonly", None), getattr(statement, "scope", None)
+        alike = (
             access.kind,
             access.width,
             statement.type.size,
-            getattr(statement, "readonly", 0),
-            getattr(statement, "scope", 0),
+            manner,
+            point.known,
+            point.counters,
+            *point.phases.values(),
         )
-        terms = (access.offset, *limits)
-        key = kind, others, point.known, point.counters, tuple(point.phases.values()), tuple(map(varying, terms))
-        groups.setdefault(key, (others, []))[1].append(_Run(terms, [access]))
+        swizzle = access.offset.where(lambda monomial: monomial and not mask(monomial) & ~threads)
+        if swizzle.marks & TABULAR and region.space == "shared" and access.kind == "store":
+            swizzled.setdefault((alike, varying(access.offset - swizzle)), []).append(access)
+            continue
+        limits = sorted((c.poly for c in point.guard.conjuncts if c.kind == "ge"), key=lambda p: varying(p).serial)
+        others, terms = every(c for c in point.guard.conjuncts if c.kind != "ge"), (access.offset, *limits)
+        groups.setdefault((alike, others, *map(varying, terms)), (others, []))[1].append(_Run(terms, [access]))
     for others, runs in groups.values():
         for run, digits, slot in _roll(runs, (), ZERO):
-            first = run.members[0]
-            part = ZERO if first.width == unit else variable("part", 0, first.width // unit - 1).poly
-            guard = every([others, *map(nonnegative, run.terms[1:])])
-            position = table([member.point.position.const for member in run.members], slot)
-            point = replace(first.point, guard=guard, position=position)
-            own = (*digits, part.atom) if part.atom else digits
-            yield Family(region, run.members, point, own, slot, part, unit, div(run.terms[0], unit) + part)
+            yield family(run.members, every([others, *map(nonnegative, run.terms[1:])]), run.terms[0], digits, slot)
+    # Swizzled stores have no common step, but together they fill a tile, and so have one plain inverse.
+    for members in swizzled.values():
+        slot = variable("member", 0, len(members) - 1).poly if len(members) > 1 else ZERO
+        guards: dict[Bool, list[Bool]] = {}
+        for k, member in enumerate(members):
+            guards.setdefault(member.point.guard, []).append(eq(slot, k))
+        guard = some(both(own, some(slots) if len(guards) > 1 else TRUE) for own, slots in guards.items())
+        offset = pick(slot, [member.offset for member in members])
+        yield family(members, guard, offset, (slot.atom,) if slot.atom else (), slot)
 
 
 def _roll(runs: list[_Run], digits: tuple[Atom, ...], slot: Poly) -> Iterator[tuple[_Run, tuple[Atom, ...], Poly]]:

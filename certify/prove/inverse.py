@@ -122,8 +122,8 @@ class _Inversion:
             numbers.setdefault(number, []).append((atom, weight, modulus))
         number = max(numbers, key=lambda p: (_is_ready(p, self.open), _depth(p)))
         parts = [(self.digits.pop(atom), weight, modulus) for atom, weight, modulus in numbers[number]]
-        if (atom := number.atom) and atom is numbers[number][0][0]:
-            self.look_inside(atom, parts[0][0])
+        if number.atom is numbers[number][0][0]:
+            self.look_inside(number.atom, parts[0][0])
             return
         value = tidy(total(digit * weight for digit, weight, _ in parts))
         known = number.where(lambda m: not mask(m) & self.open)

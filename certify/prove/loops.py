@@ -143,7 +143,7 @@ class _Run:
                 repeats = Substitution(closed)(without(back.guard, self.entry.guard.conjuncts))
                 look = _Look(counter, recurrences, closed, repeats)
                 # A load through a pointer that the loop carries can be followed once that has its closed form.
-                if not found or not any(t.marks & GUESSED for t in (repeats, *(r.following for r in look.open))):
+                if not found or not (repeats.marks & GUESSED or any(r.following.marks & GUESSED for r in look.open)):
                     return look
         finally:
             executor.trace, executor.probing = trace, False

@@ -42,13 +42,13 @@ class Memory:
             if access.region:
                 accesses.setdefault(access.region, []).append(access)
         self.units = {region: unit_of(region, own) for region, own in accesses.items()}
-        self.families = {r: list(families(r, own, self.units[r], setting.fixed)) for r, own in accesses.items()}
+        self.families = {r: list(families(r, own, self.units[r], setting)) for r, own in accesses.items()}
         self._axes: dict[Family, tuple[Poly, ...]] = {}
         self._once: dict[Region, bool] = {}
 
     def alone(self, access: Access) -> Family:
         assert access.region
-        return next(families(access.region, [access], self.units[access.region], self.setting.fixed))
+        return next(families(access.region, [access], self.units[access.region], self.setting))
 
     def writes(self, region: Region) -> list[Family]:
         return [family for family in self.families.get(region, ()) if family.kind != "load"]

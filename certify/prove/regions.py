@@ -1,4 +1,4 @@
-"""Buffers and arrays as the prover sees them: where they start, which cells they have, and what those held at launch."""
+"""Buffers and arrays as the prover sees them: where they start, their cells, and what those held at launch."""
 
 from __future__ import annotations
 

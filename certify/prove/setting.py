@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from certify.diagnostics.errors import InputError
 from certify.prove.expressions import Translator
@@ -16,6 +16,7 @@ from certify.smt.scope import Scope
 from certify.smt.solver import GLANCE, Solver
 from certify.smt.terms import TRUE, ZERO, Atom, Function, Poly, const, mask, variable, variables
 from certify.spec.contract import Buffer
+from certify.spec.expr import Expr
 from certify.spec.ir import Array, Kernel
 from certify.spec.targets import WARP
 from certify.spec.types import U8
@@ -37,7 +38,8 @@ class Setting:
                 self.names[scalar.name] = variable(scalar.name, 0, scalar.type.greatest).poly
         translator = Translator(self.names)
         self._allowed = [sizes.allowed]
-        self._term = lambda expr: Scope(solver, sizes.allowed, thorough=False)(translator.term(expr))
+        plain = Scope(solver, sizes.allowed, thorough=False)
+        self._term: Callable[[Expr], Poly] = lambda expr: plain(translator.term(expr))
         self.grid: Triple = tuple(map(self._term, self.contract.grid))
         self.block_shape: Triple = tuple(map(self._term, self.contract.block))
         self.shared = self._term(self.contract.shared)

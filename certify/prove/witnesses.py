@@ -145,7 +145,7 @@ class Witnesses:
         if repr(scenario) in self._replayed or not launchable or not _allows(self.analysis, scenario):
             return
         self._replayed.add(repr(scenario))
-        outcome = replay(setting.kernel, scenario)
+        outcome = replay(setting.kernel, replace(scenario, deadline=setting.solver.deadline))
         setting.solver.tick()
         for fault in outcome.faults:
             if fault.property not in self.faults or model(self.smaller(fault.property)) is not FALSE:

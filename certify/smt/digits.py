@@ -102,6 +102,14 @@ def _low_digit(p: Poly, d: int, ranges: Ranges) -> tuple[int, Poly, Poly] | None
     return None
 
 
+def _between_two(p: Poly, function: Callable[[int], int]) -> Poly | None:
+    """Any function of one bit is linear in it."""
+    for monomial, coefficient in p.terms.items() if len(p.terms) == 1 + (p.const != 0) else ():
+        if len(monomial) == 1 and (monomial[0].lo, monomial[0].hi) == (0, 1):
+            return monomial[0].poly * (function(p.const + coefficient) - function(p.const)) + function(p.const)
+    return None
+
+
 def _div_const(p: Poly, d: int, ranges: Ranges) -> Poly:
     if d == 1:
         return p
@@ -114,6 +122,8 @@ def _div_const(p: Poly, d: int, ranges: Ranges) -> Poly:
     whole, rest = multiples(p, const(d))
     if (bucket := _one_bucket(rest, d, ranges)) is not None:
         return whole + bucket
+    if line := _between_two(rest, lambda value: value // d):
+        return whole + line
     if digit := _low_digit(rest, d, ranges):
         return whole + _div_const(digit[1], d // digit[0], ranges)
     if merged := _merge_quotients(rest, d):
@@ -168,6 +178,8 @@ def _mod_const(p: Poly, d: int, ranges: Ranges) -> Poly:
     rest = multiples(p, const(d))[1]
     if (bucket := _one_bucket(rest, d, ranges)) is not None:
         return rest - bucket * d
+    if line := _between_two(rest, lambda value: value % d):
+        return line
     if digit := _low_digit(rest, d, ranges):
         radix, high, low = digit
         return _mod_const(high, d // radix, ranges) * radix + low

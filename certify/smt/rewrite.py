@@ -8,7 +8,7 @@ from typing import TypeVar
 from certify.smt.bits import bitwise
 from certify.smt.digits import Ranges, div, mod, static_range, tidy
 from certify.smt.logic import eq, every, factor_out, ite, minimum, negate, nonnegative, some, zero
-from certify.smt.terms import FALSE, ONE, TRUE, Atom, Bool, Poly, apply, const, make_atom, mask, total
+from certify.smt.terms import FALSE, ONE, TRUE, Atom, Bool, Poly, apply, const, make_atom, mask, poly, total
 
 Term = TypeVar("Term", Poly, Bool)
 
@@ -35,16 +35,31 @@ def pick(index: Poly, options: Sequence[Poly]) -> Poly:
     if index.value is not None:
         return options[min(max(index.value, 0), len(options) - 1)]
     shared, factor, rests = factor_out(tuple(options))
-    atoms = [rest.atom for rest in rests if rest.atom and rest.atom.kind == "apply"]
-    if len({rest - rest.const for rest in rests}) == 1:
-        chosen = rests[0] - rests[0].const + table([rest.const for rest in rests], index)
-    elif len(atoms) == len(rests) and len({(atom.data, len(atom.args)) for atom in atoms}) == 1:
-        chosen = apply(atoms[0].data, *(pick(index, args) for args in zip(*(a.args for a in atoms), strict=True)))
-    else:
-        chosen = rests[-1]
-        for k in reversed(range(len(rests) - 1)):
-            chosen = ite(eq(index, k), rests[k], chosen)
-    return shared + chosen * factor
+    return shared + _pick_unlike(index, rests) * factor
+
+
+def _pick_unlike(index: Poly, options: Sequence[Poly]) -> Poly:
+    atoms = [option.atom for option in options if option.atom]
+    choices = [atom for atom in atoms if atom.kind == "ite" and atom.data.kind == "ge"]
+    for side in (0, 1) if choices else ():
+        # Guarded loads with one default: the guard and the load are each picked.
+        default = choices[0].args[side]
+        if default.value is not None and all(choice.args[side] is default for choice in choices):
+            own = [option.atom if option.atom in choices else None for option in options]
+            tests = pick(index, [atom.data.poly if atom else const(side - 1) for atom in own])
+            others = pick(index, [atom.args[1 - side] if atom else o for atom, o in zip(own, options, strict=True)])
+            return ite(nonnegative(tests), *((others, default) if side else (default, others)))
+    if len(atoms) == len(options) and {(a.kind, a.data, len(a.args)) for a in atoms} == {
+        ("apply", atoms[0].data, len(atoms[0].args))
+    }:
+        return apply(atoms[0].data, *(pick(index, args) for args in zip(*(a.args for a in atoms), strict=True)))
+    monomials = dict.fromkeys(monomial for option in options for monomial in option.terms)
+    if len(monomials) <= 6 and all(atom.kind in ("var", "div", "mod") for m in monomials for atom in m):
+        return total(table([option.terms.get(m, 0) for option in options], index) * poly({m: 1}) for m in monomials)
+    chosen = options[-1]
+    for k in reversed(range(len(options) - 1)):
+        chosen = ite(eq(index, k), options[k], chosen)
+    return chosen
 
 
 def rebuild(atom: Atom, args: Sequence[Poly], ranges: Ranges = static_range) -> Poly:

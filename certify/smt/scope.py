@@ -22,7 +22,6 @@ from certify.smt.terms import (
     Bool,
     Poly,
     const,
-    mask,
     shortcuts,
     variables,
 )
@@ -221,16 +220,24 @@ def _enumerates_to_false(condition: Bool) -> bool:
         small = all(v.hi - v.lo < 1024 for v in variables(atom.free))
         return atom.kind in ("var", "apply") or not (small or atom.marks & TABULAR)
 
-    needs = {c: [a for a in atoms([c], lambda a: not is_leaf(a)) if is_leaf(a)] for c in condition.conjuncts}
-    leaves: dict[Atom, None] = {}
-    chosen: list[Bool] = []
-    for part in sorted(needs, key=lambda c: (not c.marks & TABULAR, combinations(needs[c]))):
-        wanted = leaves | dict.fromkeys(needs[part])
-        if combinations(wanted) <= SMALL and (part.marks & TABULAR or part.free & mask(leaves)):
-            leaves = wanted
-            chosen.append(part)
-    if not chosen or len(leaves) > 30:
-        return False
-    from certify.smt.tables import satisfiable
+    def leaves(term: Poly | Bool) -> list[Atom]:
+        return [atom for atom in atoms([term], lambda atom: not is_leaf(atom)) if is_leaf(atom)]
 
-    return not satisfiable(chosen, list(leaves))
+    needs = {c: found for c in condition.conjuncts if combinations(found := leaves(c)) <= SMALL * SMALL}
+    # The leaves of one atom stay together, and the swizzles come first.
+    groups: list[dict[Atom, None]] = []
+    for atom in sorted(atoms(needs, lambda atom: False), key=lambda atom: not atom.marks & TABULAR):
+        own = dict.fromkeys(leaves(atom.poly))
+        linked = [group for group in groups if group.keys() & own.keys()]
+        for group in linked[1:]:
+            linked[0] |= group
+            groups.remove(group)
+        if linked:
+            linked[0] |= own
+        else:
+            groups.append(own)
+    if not any(c.marks & TABULAR for c in needs):
+        return False
+    from certify.smt.tables import contradictory
+
+    return contradictory(needs, [list(g) for g in groups if combinations(g) <= SMALL and len(g) < 30], 4 * SMALL)

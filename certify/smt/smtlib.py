@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from itertools import permutations
 
+from certify.smt import products
 from certify.smt.digits import div, mod
-from certify.smt.terms import FALSE, TRUE, Atom, Bool, Function, Monomial, Poly, poly, product, quotient
+from certify.smt.terms import FALSE, TRUE, Atom, Bool, Function, Monomial, Poly, poly
 
-_MOST_LEMMAS = 200
+_MOST_LEMMAS = 600
 
 
 def _number(value: int) -> str:
@@ -19,26 +21,53 @@ def name(atom: Atom) -> str:
 
 
 class Script:
-    """Declarations and assertions that can be met just when the conditions added can."""
+    """Declarations and assertions that can be met just when a condition can.
 
-    def __init__(self) -> None:
+    In `linear`, each product is a variable of its own, of which only some facts are stated. `products` ties them down.
+    """
+
+    def __init__(self, condition: Bool) -> None:
         self.atoms: list[Atom] = []
-        self.nonlinear: dict[Monomial, None] = {}
+        self.monomials: dict[Monomial, str] = {}
         self._lines: list[str] = []
         self._texts: dict[Atom | Poly | Bool, str] = {}
         self._applications: dict[tuple[Function, int], list[Atom]] = {}
         self._inequalities: dict[Poly, None] = {}
-        self._pending: list[Bool] = []
-
-    def text(self, condition: Bool) -> str:
-        self._pending.append(condition)
+        self._nonlinear: list[Poly] = []
+        self._pending: list[Bool] = [condition]
         while self._pending:
             for part in self._pending.pop().conjuncts:
                 self._assert(self._condition(part))
                 if part.kind == "ge":
                     self._inequalities[part.poly] = None
-        self._multiply_inequalities()
-        return "\n".join(self._lines)
+        self.essential = list(self.monomials)
+        """The products that the condition itself has."""
+        self._add_lemmas()
+        self.linear = "\n".join(self._lines)
+
+    def products(self, values: Mapping[Atom, int] | None = None) -> str:
+        """With `values`, it also holds those atoms to them."""
+        values = values or {}
+        lines = [f"(assert (= {name(atom)} {_number(value)}))" for atom, value in values.items()]
+        for monomial in self.essential:
+            factors = (_number(values[atom]) if atom in values else name(atom) for atom in monomial)
+            lines.append(f"(assert (= {self.monomials[monomial]} (* {' '.join(factors)})))")
+        return "\n".join(lines)
+
+    def _add_lemmas(self) -> None:
+        lemmas = [*products.by_scaling(self._inequalities, self.monomials)]
+        pending, seen = list(self._nonlinear), set(self._nonlinear)
+        for p in pending:
+            cases = list(products.by_cases(p))
+            lemmas += cases
+            for part in (part.poly for case in cases[2::6] for part in case.parts):
+                if part not in seen and max(map(len, part.terms), default=0) < max(map(len, p.terms)):
+                    seen.add(part)
+                    pending.append(part)
+        for lemma in list(dict.fromkeys(lemmas))[:_MOST_LEMMAS]:
+            self._assert(self._condition(lemma))
+        for lemma in [lemma for monomial in self.monomials for lemma in products.by_bounds(monomial)]:
+            self._assert(self._condition(lemma))
 
     def _assert(self, text: str) -> None:
         self._lines.append(f"(assert {text})")
@@ -59,23 +88,33 @@ class Script:
         if p not in self._texts:
             parts = []
             for monomial, coefficient in p.terms.items():
-                text = " ".join([self._atom(atom) for atom in monomial])
-                if len(monomial) > 1:
-                    self.nonlinear[monomial], text = None, f"(* {text})"
+                text = self._monomial(monomial) if monomial else ""
                 scaled = f"(* {_number(coefficient)} {text})" if text else _number(coefficient)
                 parts.append(text if text and coefficient == 1 else scaled)
+            if any(len(monomial) > 1 for monomial in p.terms):
+                self._nonlinear.append(p)
             self._texts[p] = f"(+ {' '.join(parts)})" if len(parts) > 1 else parts[0] if parts else "0"
         return self._texts[p]
+
+    def _monomial(self, monomial: Monomial) -> str:
+        names = [self._atom(atom) for atom in monomial]
+        if len(monomial) > 1 and monomial not in self.monomials:
+            self.monomials[monomial] = "_".join(names)
+            self._declare(self.monomials[monomial], poly({monomial: 1}))
+        return "_".join(names)
+
+    def _declare(self, own: str, term: Poly) -> None:
+        self._lines.append(f"(declare-const {own} Int)")
+        if isinstance(term.lo, int):
+            self._assert(f"(>= {own} {_number(term.lo)})")
+        if isinstance(term.hi, int):
+            self._assert(f"(<= {own} {_number(term.hi)})")
 
     def _atom(self, atom: Atom) -> str:
         if atom not in self._texts:
             own = self._texts[atom] = name(atom)
             self.atoms.append(atom)
-            self._lines.append(f"(declare-const {own} Int)")
-            if isinstance(atom.lo, int):
-                self._assert(f"(>= {own} {_number(atom.lo)})")
-            if isinstance(atom.hi, int):
-                self._assert(f"(<= {own} {_number(atom.hi)})")
+            self._declare(own, atom.poly)
             self._define(atom, own)
         return self._texts[atom]
 
@@ -146,32 +185,10 @@ class Script:
                 function.relation(*pair) for other in earlier[:-1] for pair in permutations((other, atom))
             ]
 
-    def _multiply_inequalities(self) -> None:
-        """Adds products of an inequality and an atom that is at least 0, which spares Z3 most nonlinear search."""
-        wanted = list(self.nonlinear)
-        factors = dict.fromkeys((atom,) for m in wanted for atom in m if atom.lo >= 0)
-        factors.update(dict.fromkeys(rest for m in wanted for a in m if len(rest := quotient(m, (a,)) or ()) > 1))
-        lemmas = [
-            inequality * poly({factor: 1})
-            for inequality in self._inequalities
-            for factor in factors
-            if all(atom.lo >= 0 for atom in factor)
-            and sum(len(m) > 0 and product(m, factor) in self.nonlinear for m in inequality.terms)
-            >= max(1, len(inequality.terms) - (inequality.const != 0) - 1)
-        ]
-        for monomial in wanted:
-            for atom in dict.fromkeys(monomial):
-                rest = poly({quotient(monomial, (atom,)) or (): 1})
-                if isinstance(rest.lo, int):
-                    ends = [(atom.poly - atom.lo) if isinstance(atom.lo, int) else None]
-                    ends.append((atom.hi - atom.poly) if isinstance(atom.hi, int) else None)
-                    lemmas += [end * (rest - rest.lo) for end in ends if end]
-        for lemma in lemmas[:_MOST_LEMMAS]:
-            self._assert(f"(>= {self._poly(lemma)} 0)")
-
 
 def _tree(own: str, index: str, entries: tuple[int, ...], start: int, end: int) -> str:
     if len(set(entries[start:end])) == 1:
         return f"(= {own} {_number(entries[start])})"
     middle = (start + end) // 2
-    return f"(ite (< {index} {middle}) {_tree(own, index, entries, start, middle)} {_tree(own, index, entries, middle, end)})"
+    low, high = _tree(own, index, entries, start, middle), _tree(own, index, entries, middle, end)
+    return f"(ite (< {index} {middle}) {low} {high})"

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from certify.smt import products
+from certify.smt.ranges import Ranges
 from certify.smt.rewrite import Rewriter
 from certify.smt.smtlib import Script, name
 from certify.smt.terms import FALSE, Atom, Bool, Poly, const
@@ -48,6 +50,7 @@ class Solver:
     def __init__(self, seconds: float) -> None:
         self.deadline = time.monotonic() + seconds
         self.calls = 0
+        self.most_effort = NORMAL
         self._context: Any = None
         self._answers: dict[Bool, tuple[int, Answer]] = {}
 
@@ -58,34 +61,49 @@ class Solver:
     def check(self, condition: Bool, effort: int = NORMAL) -> Answer:
         if condition is FALSE:
             return UNSAT
-        self.calls += 1
+        self.calls, effort = self.calls + 1, min(effort, self.most_effort)
         spent, answer = self._answers.get(condition, (0, Answer("unknown")))
         if answer.status == "unknown" and spent < effort:
-            script = Script()
-            answer = self.run(script.text(condition), script.atoms, effort, bool(script.nonlinear))
+            answer = self._solve(condition, effort)
             self._answers[condition] = effort, answer
         return answer
 
-    def run(self, text: str, atoms: list[Atom], effort: int, nonlinear: bool) -> Answer:
+    def _solve(self, condition: Bool, effort: int) -> Answer:
+        """Linear arithmetic is quick and steady, and nonlinear search erratic, so that comes last."""
+        script = Script(condition)
+        answer = self._run(script.linear, script, effort)
+        if not script.essential or answer.model is None:
+            return answer
+        pivots = products.pivots(script.essential)
+        guesses = [{atom: answer.model[atom.poly] for atom in pivots}]
+        ranges = Ranges(c.poly for c in condition.conjuncts if c.kind == "ge")
+        for end in (1, 0):
+            guesses.append({a: v if isinstance(v := ranges.bounds(a)[end], int) else guesses[0][a] for a in pivots})
+        for text in dict.fromkeys(map(script.products, guesses)):
+            if (answer := self._run(f"{script.linear}\n{text}", script, effort // 4)).model:
+                return answer
+        # Short tries with several seeds decide more than one long try.
+        for seed, share in enumerate((16, 8, 4) if effort > 2 * GLANCE else (2,)):
+            answer = self._run(f"{script.linear}\n{script.products()}", script, effort // share, seed)
+            if answer.status != "unknown":
+                break
+        return answer
+
+    def _run(self, text: str, script: Script, effort: int, seed: int = 0) -> Answer:
         import z3
 
-        self._context = self._context or z3.Context()
-        # Nonlinear search is erratic: a short try with each of several seeds decides more than one long try.
-        tries = [effort // 16, effort // 8, effort // 4, effort // 2] if nonlinear and effort > GLANCE else [effort]
-        for seed, limit in enumerate(tries):
-            self.tick()
-            solver = z3.SimpleSolver(ctx=self._context)
-            milliseconds = int(min(self.deadline - time.monotonic(), 1e6) * 1000) + 50
-            solver.set(rlimit=limit, timeout=milliseconds, random_seed=seed, ctrl_c=False)
-            solver.set("arith.nl.nra", False)  # It can run for minutes on a few units of the resource limit.
-            solver.from_string(text)
-            status = solver.check()
-            if status == z3.unsat:
-                return UNSAT
-            if status == z3.sat:
-                model = solver.model()
-                found = {decl.name(): decl for decl in model.decls()}
-                leaves = (atom for atom in atoms if atom.kind in ("var", "apply") and name(atom) in found)
-                return Answer("sat", Model({atom: model[found[name(atom)]].as_long() for atom in leaves}))
         self.tick()
-        return Answer("unknown")
+        self._context = self._context or z3.Context()
+        solver = z3.SimpleSolver(ctx=self._context)
+        milliseconds = int(min(self.deadline - time.monotonic(), 1e6) * 1000) + 50
+        solver.set(rlimit=effort, timeout=milliseconds, random_seed=seed, ctrl_c=False)
+        solver.set("arith.nl.nra", False)  # It can run for minutes on a few units of the resource limit.
+        solver.from_string(text)
+        status = solver.check()
+        if status == z3.sat:
+            model = solver.model()
+            found = {decl.name(): decl for decl in model.decls()}
+            leaves = (atom for atom in script.atoms if atom.kind in ("var", "apply") and name(atom) in found)
+            return Answer("sat", Model({atom: model[found[name(atom)]].as_long() for atom in leaves}))
+        self.tick()
+        return UNSAT if status == z3.unsat else Answer("unknown")

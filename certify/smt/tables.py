@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from math import prod
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify.smt.digits import field
-from certify.smt.terms import Atom, Bool, Poly, const
+from certify.smt.terms import OPAQUE, Atom, Bool, Poly, const, mask
 
 Array = NDArray[Any]
 _LIMIT = 1 << 60
@@ -22,15 +22,25 @@ class TooLargeError(Exception):
 
 
 class Grid:
-    """Every combination of values of some atoms, each on its own axis."""
+    """Values of some atoms, in arrays that broadcast against each other."""
 
-    def __init__(self, leaves: Sequence[Atom]) -> None:
-        self.shape = tuple(int(leaf.hi - leaf.lo) + 1 for leaf in leaves)
-        self._values: dict[Atom | Poly | Bool, Array] = {}
-        for axis, leaf in enumerate(leaves):
+    def __init__(self, columns: Mapping[Atom, Array]) -> None:
+        self.columns = columns
+        self.shape = np.broadcast_shapes(*(column.shape for column in columns.values()))
+        self._values: dict[Atom | Poly | Bool, Array] = {leaf: column for leaf, column in columns.items()}
+
+    @classmethod
+    def of(cls, leaves: Sequence[Atom]) -> Grid:
+        """Every combination of their values, with an axis for each."""
+        for leaf in leaves:
             _check(leaf.poly)
-            shape = [-1 if other == axis else 1 for other in range(len(leaves))]
-            self._values[leaf] = np.arange(int(leaf.lo), int(leaf.hi) + 1, dtype=np.int64).reshape(shape)
+        axes = np.ix_(*(np.arange(int(leaf.lo), int(leaf.hi) + 1, dtype=np.int64) for leaf in leaves))
+        return cls(dict(zip(leaves, axes, strict=True)))
+
+    def rows(self, conditions: Iterable[Bool]) -> Grid:
+        """The combinations that meet the conditions, along one axis."""
+        keep = np.broadcast_to(reduce(np.logical_and, map(self, conditions), np.asarray(True)), self.shape)
+        return Grid({leaf: np.broadcast_to(column, self.shape)[keep] for leaf, column in self.columns.items()})
 
     def full(self, term: Poly | Bool) -> Array:
         return np.broadcast_to(self(term), self.shape)
@@ -86,24 +96,56 @@ def _check(p: Poly) -> None:
         raise TooLargeError
 
 
-def satisfiable(conditions: Iterable[Bool], leaves: Sequence[Atom]) -> bool:
-    """Whether the conditions can hold together, with the leaves taken as independent. Too large a term is a yes."""
+def contradictory(needs: Mapping[Bool, Sequence[Atom]], groups: Sequence[Sequence[Atom]], limit: int) -> bool:
+    """Whether conditions, each over the leaves that it `needs`, cannot hold together with the leaves independent.
+
+    The groups of leaves are taken in one at a time, while the combinations that survive stay under the limit.
+    """
+    grid, waiting = Grid({}), dict(needs)
     try:
-        grid = Grid(leaves)
-        return bool(reduce(np.logical_and, sorted(map(grid, conditions), key=np.size), np.asarray(True)).any())
+        for group in groups:
+            own = Grid.of(group)
+            own = own.rows(c for c, leaves in waiting.items() if all(leaf in own.columns for leaf in leaves))
+            known = {*grid.columns, *group}
+            ready = [c for c, leaves in waiting.items() if known.issuperset(leaves)]
+            if (joined := _join(grid, own, ready, limit) if grid.columns else own) is not None:
+                grid = joined.rows(ready)
+                waiting = {c: leaves for c, leaves in waiting.items() if c not in ready}
+                if grid.shape == (0,):
+                    return True
     except TooLargeError:
-        return True
+        pass
+    return False
+
+
+def _join(left: Grid, right: Grid, conditions: Sequence[Bool], limit: int) -> Grid | None:
+    """At least the pairs of rows that meet the conditions. An equation between the two sides spares the rest."""
+    keys = np.zeros(left.shape, np.int64), np.zeros(right.shape, np.int64)
+    inside = mask(right.columns)
+    for equation in (c.poly for c in conditions if c.kind == "eq" and not inside & mask(left.columns)):
+        theirs = equation.where(lambda monomial: mask(monomial) & inside)
+        if not theirs.free & ~inside and not (equation.marks & OPAQUE):
+            # Keys that collide only let more pairs through.
+            keys = keys[0] * 1_000_003 + left.full(equation - theirs), keys[1] * 1_000_003 - right.full(theirs)
+    order = np.argsort(keys[1], kind="stable")
+    first, last = (np.searchsorted(keys[1][order], keys[0], side) for side in ("left", "right"))
+    counts = last - first
+    if counts.sum() > limit:
+        return None
+    mine = np.repeat(np.arange(len(counts)), counts)
+    yours = order[np.arange(len(mine)) - np.repeat(np.cumsum(counts) - counts - first, counts)]
+    return Grid({a: c[mine] for a, c in left.columns.items()} | {a: c[yours] for a, c in right.columns.items()})
 
 
 def fit(p: Poly, leaves: Sequence[Atom]) -> Poly | None:
     """The same function of some variables as a plain sum of their bit fields, if it is one."""
     try:
-        grid = Grid(leaves)
+        grid = Grid.of(leaves)
         values = grid.full(p)
         origin = [0] * len(leaves)
         guess = const(int(values[tuple(origin)]))
         for axis, leaf in enumerate(leaves):
-            line = values[(*origin[:axis], slice(None), *origin[axis + 1 :])]
+            line = np.moveaxis(values, axis, -1)[tuple(origin[1:])]
             weights = [int(line[1 << bit] - line[0]) for bit in range((len(line) - 1).bit_length())]
             start = 0
             for end in range(1, len(weights) + 1):
@@ -118,7 +160,7 @@ def fit(p: Poly, leaves: Sequence[Atom]) -> Poly | None:
 def preimages(p: Poly, condition: Bool, leaves: Sequence[Atom]) -> tuple[int, list[list[int]]] | None:
     """The least value of `p`, and for each leaf a table from there on: where `p` takes each value, if it does."""
     try:
-        grid = Grid(leaves)
+        grid = Grid.of(leaves)
         at = np.flatnonzero(grid.full(condition))[::-1]
         values = grid.full(p).ravel()[at]
     except TooLargeError:
