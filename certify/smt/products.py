@@ -1,0 +1,52 @@
+"""Facts about products, with which a solver for linear arithmetic decides most nonlinear questions about indices."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+
+from certify.smt.digits import multiples
+from certify.smt.logic import either, le, lt, nonnegative
+from certify.smt.terms import ZERO, Atom, Bool, Monomial, Poly, poly, product, quotient
+
+
+def by_cases(p: Poly) -> Iterator[Bool]:
+    """For each stride `s` with `p = s * a + b`: `a` is 0, or it is at least 1 and `s * a` at least `s`, and so on."""
+    for atom in dict.fromkeys(atom for monomial in p.terms if len(monomial) > 1 for atom in monomial):
+        stride, count = atom.poly, multiples(p, atom.poly)[0]
+        count = count.exactly(count.content())
+        if len(count.terms) < 2 or (atom.lo < 0 and len(count.terms) > 8):
+            continue
+        for k in (-1, 0, 1):
+            yield either(lt(stride, 0), lt(count, k), le(stride * k, stride * count))
+            yield either(lt(stride, 0), lt(k, count), le(stride * count, stride * k))
+
+
+def by_bounds(monomial: Monomial) -> Iterator[Bool]:
+    """The product of two factors' distances from their bounds is at least 0."""
+    for atom in dict.fromkeys(monomial if len(monomial) > 2 else monomial[:1]):
+        rest = poly({quotient(monomial, (atom,)) or (): 1})
+        yield from (nonnegative(a * b) for a in _distances(atom.poly) for b in _distances(rest))
+
+
+def _distances(p: Poly) -> list[Poly]:
+    return [gap for end, sign in ((p.lo, 1), (p.hi, -1)) if isinstance(end, int) and (gap := (p - end) * sign)]
+
+
+def by_scaling(inequalities: Collection[Poly], monomials: Mapping[Monomial, object]) -> Iterator[Bool]:
+    """An inequality times a factor that is at least 0, where that speaks mostly of products that are in question."""
+    factors: dict[Monomial, None] = dict.fromkeys((atom,) for m in monomials for atom in m)
+    factors.update(dict.fromkeys(quotient(m, (atom,)) or () for m in monomials for atom in m))
+    for factor in [factor for factor in factors if all(atom.lo >= 0 for atom in factor)]:
+        for p in inequalities:
+            present = [product(m, factor) in monomials for m in p.terms if m]
+            if sum(present) >= max(1, len(present) - 1) and p is not ZERO:
+                yield nonnegative(p * poly({factor: 1}))
+
+
+def pivots(monomials: Collection[Monomial]) -> list[Atom]:
+    """Atoms, the oldest where there is a choice, whose values leave every product linear."""
+    chosen: dict[Atom, None] = {}
+    for monomial in monomials:
+        rest = [atom for atom in monomial if atom not in chosen]
+        chosen.update(dict.fromkeys(rest[:-1]))
+    return list(chosen)
