@@ -1,0 +1,353 @@
+"""Judges a kernel by running every thread of every launch that its contract allows.
+
+Sizes and index buffers are enumerated. Other buffers hold data that steers nothing, and get a few fillings.
+"""
+
+import random
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import permutations, product
+from math import prod
+
+from randomised.arithmetic import MURKY, UNDEFINED, exact, fit, instruction, operand
+from randomised.trees import clauses
+
+MOST_TRIPS = 150
+
+
+@dataclass
+class Truth:
+    faults: dict = field(default_factory=dict)
+    """For each property that fails, the first sizes at which it does."""
+    complete: bool = True
+    """No other property fails. It is false where a run was cut short, or another schedule could go differently."""
+    indices: defaultdict = field(default_factory=lambda: defaultdict(list))
+    """For each array, every index that was used, with the sizes and the thread."""
+
+
+class Stuck(Exception):
+    """What the thread does next cannot be told."""
+
+
+@dataclass
+class Array:
+    kind: str
+    shape: list
+    attributes: dict
+    cells: dict = field(default_factory=dict)
+    history: defaultdict = field(default_factory=lambda: defaultdict(list))
+
+    def flat(self, index):
+        if not all(0 <= i < extent for i, extent in zip(index, self.shape, strict=True)):
+            raise IndexError
+        return sum(i * prod(self.shape[axis + 1 :]) for axis, i in enumerate(index))
+
+
+def examine(kernel):
+    truth = Truth()
+    (requires,) = clauses(kernel, "requires")
+    names = [name for clause in clauses(kernel, "scalar") for name in clause[2:]]
+    ranges = [range(low, high + 1) for _, low, _, high in requires[1 : 1 + len(names)]]
+    for values in product(*ranges):
+        sizes = dict(zip(names, values, strict=True))
+        if all(exact(condition, sizes) for condition in requires[1:]):
+            for contents in _inputs(_arrays(kernel, sizes, "in", "inout")):
+                Launch(kernel, sizes, contents, truth).run()
+    return truth
+
+
+def _arrays(kernel, sizes, *kinds):
+    return {
+        name: Array(kind, [exact(extent, sizes) for extent in shape[1:]], {
+            (a[0] if isinstance(a, tuple) else a): a[1:] for a in attributes
+        })
+        for kind, name, shape, *attributes in clauses(kernel, *kinds)
+    }  # fmt: skip
+
+
+class Data(dict):
+    """Arbitrary cells, the same whenever they are read."""
+
+    def __init__(self, seed):
+        self.seed = seed
+
+    def __missing__(self, at):
+        self[at] = fit(random.Random(f"{self.seed} {at}").getrandbits(32), "i32")
+        return self[at]
+
+
+_FILLINGS = [Data(seed) for seed in range(8)]
+
+
+def _inputs(arrays):
+    options = []
+    for number, array in enumerate(arrays.values()):
+        count = prod(array.shape)
+        if "values" in array.attributes:
+            values = range(*array.attributes["values"])
+            lists = permutations(values, count) if "distinct" in array.attributes else product(values, repeat=count)
+            options.append([dict(enumerate(cells)) for cells in lists])
+        else:
+            options.append([_FILLINGS[number]])
+    return (dict(zip(arrays, choice, strict=True)) for choice in product(*options))
+
+
+class Launch:
+    def __init__(self, kernel, sizes, contents, truth):
+        self.kernel, self.sizes, self.contents, self.truth = kernel, sizes, contents, truth
+        self.arrays = _arrays(kernel, sizes, "in", "inout", "out")
+        self.finished = True
+
+    def fault(self, name):
+        self.truth.faults.setdefault(name, self.sizes)
+        self.truth.complete &= name != "race"
+
+    def run(self):
+        grid, block = (
+            [*(exact(extent, self.sizes) for extent in clauses(self.kernel, head)[0][1:]), 1][:2]
+            for head in ("grid", "block")
+        )
+        if min(*grid, *block) < 1:
+            self.truth.complete = False
+            return self.fault("launch")
+        for place in product(*map(range, grid)):
+            self.arrays |= _arrays(self.kernel, self.sizes, "shared")
+            threads = []
+            for y, x in product(range(block[1]), range(block[0])):
+                names = {**self.sizes, "laneid": len(threads) % 32}
+                for name, pair in (("tid", (x, y)), ("ntid", block), ("ctaid", place), ("nctaid", grid)):
+                    names[f"{name}.x"], names[f"{name}.y"] = pair
+                threads.append(Thread(self, place, len(threads), names))
+            self._run_block(threads)
+        self.truth.complete &= self.finished
+        if self.finished:
+            self._check_outputs()
+
+    def _run_block(self, threads):
+        body = clauses(self.kernel, "program")[0][1:]
+        live = {thread: thread.execute(body) for thread in threads}
+        waiting, ready, stuck = {}, dict.fromkeys(threads), False
+        while ready:
+            for thread, reply in ready.items():
+                try:
+                    waiting[thread] = live[thread].send(reply)
+                except StopIteration:
+                    del live[thread]
+                except Stuck:
+                    stuck = True
+            ready = {}
+            for thread, (meeting, *_) in list(waiting.items()):
+                if thread in waiting:
+                    party = [other for other in live if thread.meets(other, meeting)]
+                    if all(other in waiting and waiting[other][0] == meeting for other in party):
+                        ready |= _meet(meeting[0], {other: waiting.pop(other)[1] for other in party})
+        self.finished &= not live
+        if live and not stuck:
+            self.fault("barrier")
+
+    def _check_outputs(self):
+        for array in self.arrays.values():
+            if array.kind == "out":
+                for index in product(*map(range, array.shape)):
+                    writes = sum(access[0] != "load" for access in array.history[array.flat(index)])
+                    wanted = self._is_written(array, index)
+                    if (writes > 0) != wanted or (writes > 1 and "rewrite" not in array.attributes):
+                        self.fault("bijection")
+        for _, (name, *variables), formula in clauses(self.kernel, "ensures"):
+            array = self.arrays[name]
+            for index in product(*map(range, array.shape)):
+                if self._is_written(array, index):
+                    self._check_cell(name, index, formula, self.sizes | dict(zip(variables, index, strict=True)))
+
+    def _is_written(self, array, index):
+        variables, condition = array.attributes.get("written", ((), 1))
+        return bool(exact(condition, self.sizes | dict(zip(variables, index, strict=False))))
+
+    def _check_cell(self, name, index, formula, names):
+        value = self.read(name, self.arrays[name].flat(index))
+        try:
+            wanted = exact(formula, names, lambda other, at: self.contents[other][self.arrays[other].flat(at)])
+        except IndexError:
+            return self.fault("ensures")
+        if isinstance(value, str):
+            self.truth.complete = False
+        elif value != fit(wanted, "i32"):
+            self.fault("ensures")
+
+    def read(self, name, at):
+        cells = self.arrays[name].cells
+        return cells[at] if at in cells else self.contents[name][at] if name in self.contents else UNDEFINED
+
+
+def _meet(mnemonic, offers):
+    """Gives each thread what all have offered, by lane. A barrier also makes their pasts common."""
+    if "Barrier" in mnemonic:
+        past = {}
+        for thread in offers:
+            thread.epoch += 1
+            for other, epoch in [*thread.past.items(), (thread, thread.epoch)]:
+                past[other] = max(epoch, past.get(other, 0))
+        for thread in offers:
+            thread.past = past
+    by_lane = {thread.number % (1024 if mnemonic.startswith("Barrier") else 32): v for thread, v in offers.items()}
+    return dict.fromkeys(offers, by_lane)
+
+
+class Thread:
+    def __init__(self, launch, block, number, names):
+        self.launch, self.block, self.number, self.names = launch, block, number, names
+        self.epoch, self.past = 0, {}
+        self.trips = self.influences = 0
+
+    def meets(self, other, meeting):
+        mnemonic, mask = meeting
+        return mnemonic.startswith("Barrier") or (
+            other.number // 32 == self.number // 32 and mask >> other.number % 32 & 1
+        )
+
+    def value(self, form):
+        value, kind = operand(form, self.names)
+        return fit(value, kind or "i32")
+
+    def steer(self, form):
+        value = self.value(form)
+        if value == UNDEFINED:
+            self.launch.fault("init")
+        if isinstance(value, str):
+            raise Stuck
+        return value
+
+    def execute(self, body):
+        """Yields at each meeting, and returns the word by which the body was left, if any."""
+        for statement in body:
+            left = None
+            match statement:
+                case ("reg", *_) | ("Else", *_):
+                    pass
+                case ("Break" | "Continue" | "Exit" as left,):
+                    pass
+                case ("If", condition, *rest):
+                    otherwise = rest[-1][1:] if rest and rest[-1][0] == "Else" else ()
+                    left = yield from self.execute(rest if self.steer(condition) else otherwise)
+                case ("For", (counter, start, end, step), *rest):
+                    self.names[counter] = self.value(start)
+                    test = (">" if isinstance(step, int) and step < 0 else "<", counter, end)
+                    left = yield from self._loop(test, rest, [("MOV", counter, ("+", counter, step))])
+                case ("While", condition, *rest):
+                    left = yield from self._loop(condition, rest, ())
+                case ("Loop", *rest):
+                    left = yield from self._loop(1, rest, ())
+                case ("Assert", condition):
+                    if not self.steer(condition):
+                        self.launch.fault("assertion")
+                        raise Stuck
+                case ("Load", target, address):
+                    for register, at in self._locate(target, address):
+                        self.names[register] = self._access("load", address[1], at, None)
+                case ("Store", address, source):
+                    for part, at in self._locate(source, address):
+                        self._access("store", address[1], at, self.value(part))
+                case ("Atomic.ADD", "_", address, source):
+                    for part, at in self._locate(source, address):
+                        self._access("atomic", address[1], at, self.value(part))
+                case (mnemonic, *rest) if mnemonic.startswith(("Barrier", "WarpBarrier", "Shuffle", "Vote")):
+                    yield from self._collective(statement, mnemonic, rest)
+                case (mnemonic, target, *rest):
+                    try:
+                        self.names[target] = fit(instruction(mnemonic, [self.value(part) for part in rest]), "i32")
+                    except ZeroDivisionError:
+                        self.names[target], self.launch.truth.complete = -77, False  # Any value may come of it.
+            if left:
+                return left
+
+    def _loop(self, condition, body, step):
+        states = set()
+        while self.steer(condition):
+            state = (self.influences, *self.names.items())
+            self.trips += 1
+            if state in states:
+                self.launch.fault("termination")
+            if state in states or self.trips > MOST_TRIPS:
+                raise Stuck
+            states.add(state)
+            left = yield from self.execute(body)
+            if left in ("Break", "Exit"):
+                return left if left == "Exit" else None
+            yield from self.execute(step)
+
+    def _locate(self, registers, address):
+        """Each register of an access with its cell, which is None if the access faults."""
+        parts = registers[1:] if isinstance(registers, tuple) and registers[0] == "vec" else [registers]
+        _, name, index = address
+        first = self.steer(index)
+        who = {special: self.names[special] for special in ("tid.x", "ctaid.x")}
+        self.launch.truth.indices[name].append((first, self.launch.sizes | who))
+        inside = 0 <= first <= prod(self.launch.arrays[name].shape) - len(parts)
+        if not inside:
+            self.launch.fault("bounds")
+        if first % len(parts):
+            self.launch.fault("alignment")
+        return [(part, first + k if inside and not first % len(parts) else None) for k, part in enumerate(parts)]
+
+    def _access(self, kind, name, at, value):
+        launch, array = self.launch, self.launch.arrays[name]
+        if kind != "load" and array.kind != "shared":
+            launch.truth.complete &= value != MURKY
+            if value == UNDEFINED:
+                launch.fault("init")
+        if kind != "load" and array.kind == "in":
+            launch.fault("bounds")
+            at = None
+        if at is None:
+            launch.finished &= kind == "load"
+            return MURKY
+        old = launch.read(name, at)
+        if array.kind == "in":
+            return old
+        for other_kind, other, epoch, other_value in array.history[at]:
+            if other is self or self.past.get(other, 0) > epoch or kind == other_kind != "store":
+                continue
+            if kind != other_kind or not (value == other_value or MURKY in (value, other_value)):
+                launch.fault("race")
+            launch.truth.complete &= not isinstance(value, str) and not isinstance(other_value, str)
+        array.history[at].append((kind, self, self.epoch, value))
+        self.influences += kind == "load"
+        if kind != "load":
+            array.cells[at] = value if kind == "store" else operand(("+", "a", "b"), {"a": old, "b": value})[0]
+        return old
+
+    def _collective(self, statement, mnemonic, parts):
+        options = {part[0]: part[1] for part in parts if isinstance(part, tuple) and part[0] in ("mask", "width")}
+        mask, lane = fit(self.steer(options.get("mask", -1)), "u32"), self.number % 32
+        if not mask >> lane & 1:
+            self.launch.fault("barrier")
+            raise Stuck
+        offer = self.value(parts[1]) if "." in mnemonic else None
+        offers = yield (mnemonic, id(statement) if mnemonic.startswith("Barrier") else mask), offer
+        if "." not in mnemonic:
+            return
+        self.influences += 1
+        family, mode = mnemonic.split(".")
+        if family == "Shuffle":
+            amount, width = self.value(parts[2]), options.get("width", 32)
+            result = (
+                MURKY if isinstance(amount, str) else offers.get(_source(mode, lane, amount & 31, width), UNDEFINED)
+            )
+        elif any(isinstance(vote, str) for vote in offers.values()):
+            result = MURKY
+        else:
+            ayes = [other for other, vote in offers.items() if vote]
+            results = {"ANY": bool(ayes), "ALL": len(ayes) == len(offers), "UNI": len(ayes) in (0, len(offers))}
+            results |= {"POPC": len(ayes), "BALLOT": fit(sum(1 << other for other in ayes), "i32")}
+            result = results[mode]
+        self.names[parts[0]] = result
+
+
+def _source(mode, lane, amount, width):
+    first = lane - lane % width
+    if mode == "IDX":
+        return first + amount % width
+    if mode == "UP":
+        return lane - amount if lane - amount >= first else lane
+    source = lane + amount if mode == "DOWN" else lane ^ amount
+    return source if source < first + width else lane
