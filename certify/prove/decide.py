@@ -9,8 +9,8 @@ from certify.diagnostics.verdicts import Finding, Note, PropertyResult
 from certify.prove.obligations import Obligation
 from certify.prove.witnesses import Witnesses
 from certify.smt.logic import both, negate
-from certify.smt.solver import GLANCE, UNSAT
-from certify.smt.terms import FALSE
+from certify.smt.scope import Scope
+from certify.smt.solver import GLANCE, UNSAT, Answer
 
 _MOST_PURSUITS, _MOST_FINDINGS = 4, 3
 _NO_ANSWER = "the solver found neither a proof nor a counterexample; try fixing a size with --set"
@@ -27,29 +27,22 @@ class Decision:
 def decide(name: str, obligations: Iterable[Obligation], witnesses: Witnesses | None, method: str = "") -> Decision:
     """Without `witnesses`, what is not proved is unknown."""
     open_: dict[Finding, None] = {}
-    steers, pursuits, solved = False, 0, False
+    steers, solved = False, False
+    # Once the kernel is refuted, one try at each further property is enough.
+    pursuits = 0 if witnesses is None else 1 if witnesses.faults else _MOST_PURSUITS
     for obligation in obligations:
-        scope, goal = obligation.scope, obligation.goal
-        calls = scope.solver.calls
-        if witnesses and open_ and name in witnesses.faults:
-            # Only a smaller witness is of interest now.
-            steers = steers or (obligation.steers and not scope.proves(goal))
-            if (smaller := witnesses.smaller(name)) is FALSE and name != "init":
-                break
-            scope = scope.assuming(smaller)
-            answer = scope.refute(goal, GLANCE * 2)
-        else:
-            answer = scope.refute(goal)
+        calls = obligation.scope.solver.calls
+        scope, answer = _answer(name, obligation, witnesses, known=bool(open_))
         solved = solved or scope.solver.calls > calls
         if answer is UNSAT:
             continue
         steers = steers or obligation.steers
         hint = obligation.hint or (_NO_REPLAY if answer.model else _NO_ANSWER)
         open_[Finding(f"could not show that {obligation.claim}", obligation.span, hint=hint)] = None
-        if witnesses and answer.model and pursuits < _MOST_PURSUITS:
-            pursuits += 1
-            witnesses.pursue(name, obligation, both(scope.hypothesis, negate(goal)), answer.model)
-        elif len(open_) > _MOST_FINDINGS and name != "init":
+        if witnesses and answer.model and pursuits > 0 and not witnesses.is_least(name):
+            witnesses.pursue(name, obligation, both(scope.hypothesis, negate(obligation.goal)), answer.model)
+        pursuits -= 1
+        if name != "init" and (pursuits <= 0 or (witnesses and witnesses.is_least(name))):
             break
     if not open_:
         return Decision(PropertyResult(name, "proved", method or ("z3" if solved else "intervals")))
@@ -62,3 +55,17 @@ def decide(name: str, obligations: Iterable[Obligation], witnesses: Witnesses | 
                 findings[0].message, findings[0].span, notes=(note,), hint=doubt.finding.hint or findings[0].hint
             )
     return Decision(PropertyResult(name, "unknown", "", tuple(findings)), steers)
+
+
+def _answer(name: str, obligation: Obligation, witnesses: Witnesses | None, known: bool) -> tuple[Scope, Answer]:
+    """`known` says that the property is already known not to be proved."""
+    scope, goal = obligation.scope, obligation.goal
+    if witnesses and known and name in witnesses.faults and not obligation.steers:
+        scope = scope.assuming(witnesses.smaller(name))  # Only a smaller witness is of interest now.
+        return scope, scope.refute(goal, GLANCE * 2)
+    answer = scope.refute(goal, GLANCE * 2)
+    if answer.status == "unknown" and witnesses:
+        witnesses.search(name)  # A plain fault shows sooner in a run than in a long search.
+    if answer.status == "unknown" and not (witnesses and name in witnesses.faults):
+        answer = scope.refute(goal)
+    return scope, answer

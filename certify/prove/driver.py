@@ -41,9 +41,9 @@ _OBLIGATIONS: dict[str, Callable[[Analysis], Iterable[Obligation]]] = {
     "termination": termination.obligations,
     "assertion": assertion.obligations,
     "barrier": barrier.obligations,
+    "bijection": bijection.obligations,
     "race": race.obligations,
     "init": init.obligations,
-    "bijection": bijection.obligations,
     "ensures": ensures.obligations,
 }
 _RANK = {"refuted": 0, "unknown": 1, "proved": 2}

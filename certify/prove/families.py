@@ -11,10 +11,10 @@ from certify.prove.events import Access, Point, Value
 from certify.prove.regions import Region
 from certify.prove.setting import Setting
 from certify.smt.digits import div, field, mod
-from certify.smt.logic import both, eq, every, flag, le, nonnegative, some
-from certify.smt.rewrite import pick, table
+from certify.smt.logic import every, nonnegative
+from certify.smt.rewrite import pick, pick_condition, table
 from certify.smt.scope import Scope
-from certify.smt.terms import TABULAR, TRUE, ZERO, Atom, Bool, Poly, mask, variable
+from certify.smt.terms import TABULAR, ZERO, Atom, Bool, Poly, mask, variable
 from certify.spec import ir
 
 
@@ -49,8 +49,8 @@ class Family:
         values = [value for member in self.members for value in member.values]
         index = self.slot * (self.members[0].width // self.unit) + self.part
         terms = [field(value.term, k * bits, bits) for value in values for k in range(units)]
-        flaws = [flag(value.undefined) for value in values for _ in range(units)]
-        return Value(pick(index, terms), le(1, pick(index, flaws)))
+        flaws = [value.undefined for value in values for _ in range(units)]
+        return Value(pick(index, terms), pick_condition(index, flaws))
 
     def axes(self, cell: Poly, scope: Scope) -> tuple[Poly, ...]:
         """A cell by the axes of a buffer, and then by its place in the element."""
@@ -112,10 +112,7 @@ def families(region: Region, accesses: Sequence[Access], unit: int, setting: Set
     # Swizzled stores have no common step, but together they fill a tile, and so have one plain inverse.
     for members in swizzled.values():
         slot = variable("member", 0, len(members) - 1).poly if len(members) > 1 else ZERO
-        guards: dict[Bool, list[Bool]] = {}
-        for k, member in enumerate(members):
-            guards.setdefault(member.point.guard, []).append(eq(slot, k))
-        guard = some(both(own, some(slots) if len(guards) > 1 else TRUE) for own, slots in guards.items())
+        guard = pick_condition(slot, [member.point.guard for member in members])
         offset = pick(slot, [member.offset for member in members])
         yield family(members, guard, offset, (slot.atom,) if slot.atom else (), slot)
 

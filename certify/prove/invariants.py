@@ -9,10 +9,10 @@ from math import gcd
 
 from certify.smt.digits import mod
 from certify.smt.logic import eq, le, lt
-from certify.smt.rewrite import Replacement, Substitution, atoms
+from certify.smt.rewrite import Substitution, atoms
 from certify.smt.scope import Scope
 from certify.smt.solver import GLANCE, NORMAL
-from certify.smt.terms import COMPOUND, FALSE, TRUE, Atom, Bool, Poly, mask
+from certify.smt.terms import FALSE, TRUE, Atom, Bool, Poly, mask
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,22 +51,22 @@ def _about(step: Step, register: Atom, registers: Sequence[Atom], counter: Atom,
     if stride > 1:
         yield eq(mod(own - first, stride), 0)
     # Whatever bounds a value that the register may take next is likely to bound the register.
+    limits = [fact.poly for fact in (*step.inside.known, *step.entry(repeats).conjuncts) if fact.kind == "ge"]
     for value in _choices(following):
-        for fact in (*step.inside(repeats).conjuncts, *step.inside.known):
+        own_facts = (
+            value.atom.data.fact(value.atom)
+            if value.atom and value.atom.kind == "apply" and value.atom.data.fact
+            else TRUE
+        )
+        for limit in (*limits, *(fact.poly for fact in own_facts.conjuncts if fact.kind == "ge")):
             for sign in (1, -1):
-                rest = fact.poly + value * sign
-                if (
-                    fact.kind == "ge"
-                    and value.value is None
-                    and len(rest.terms) < len(fact.poly.terms) + bool(rest.const)
-                ):
-                    if not rest.free & counter.free:
-                        yield le(own * sign, rest)
-                        yield le(own * sign, rest + 1)
-        for atom in atoms([value], lambda atom: False):
-            if atom.poly is value and atom.kind == "apply" and atom.data.fact:
-                named = Replacement(~COMPOUND, lambda a, atom=atom: own if a is atom else None)  # type: ignore[misc]
-                yield from (named(c) for c in atom.data.fact(atom).conjuncts if c.kind == "ge")
+                rest = limit + value * sign
+                if value.value is None and not rest.free & counter.free and _is_shorter(rest, limit):
+                    yield from (le(own * sign, rest), le(own * sign, rest + 1))
+
+
+def _is_shorter(a: Poly, b: Poly) -> bool:
+    return sum(map(bool, a.terms)) < sum(map(bool, b.terms))
 
 
 def _choices(p: Poly, depth: int = 0) -> Iterator[Poly]:

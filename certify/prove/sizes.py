@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import combinations, product
 from math import inf
 
 from certify.diagnostics.errors import InputError
 from certify.prove.expressions import Translator
 from certify.prove.session import session
-from certify.smt.logic import both, eq, every, le, negate, within
+from certify.smt.logic import both, eq, every, le, ne, within
 from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
 from certify.smt.solver import GLANCE, Model, Solver
-from certify.smt.terms import FALSE, Atom, Bool, Interval, Poly, const, mask, variable, variables
+from certify.smt.terms import FALSE, TRUE, Atom, Bool, Interval, Poly, const, mask, variable, variables
 from certify.spec.contract import Contract
 from certify.spec.expr import Call, Expr, Name, Number, walk
 from certify.spec.types import PRED
@@ -43,14 +43,10 @@ def cases(contract: Contract) -> list[Contract]:
     choices: dict[str, list[int]] = {}
     for clause in _clauses(contract.requires):
         match clause:
-            case Call(op="in", args=(Name(name=name), *options)) if name in used:
-                choices[name] = sorted({int(option.value) for option in options if isinstance(option, Number)})
-    combinations = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
-    return (
-        [narrowed(contract, "==", values) for values in combinations]
-        if len(combinations) <= _MOST_CASES
-        else [contract]
-    )
+            case Call(op="in", args=(Name(name=name), *listed)) if name in used:
+                choices[name] = sorted({int(option.value) for option in listed if isinstance(option, Number)})
+    options = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+    return [narrowed(contract, "==", values) for values in options] if len(options) <= _MOST_CASES else [contract]
 
 
 def _clauses(conditions: Sequence[Expr]) -> Iterator[Expr]:
@@ -135,11 +131,13 @@ def smallest(solver: Solver, condition: Bool, model: Model, order: Sequence[Atom
 
 
 def example(solver: Solver, sizes: Sizes, at_least: int) -> Model | None:
-    """Small sizes, as many of them as can be from `at_least` on."""
+    """Small sizes. Where they can, they are at least `at_least` and, unless that is 0, differ from each other."""
     condition, model = sizes.allowed, solver.check(sizes.allowed).model
-    for size in sizes.variables if model else ():
-        wish = negate(le(size.poly, min(at_least, int(min(size.hi, at_least))) - 1))
-        if found := solver.check(both(condition, wish), 2 * GLANCE).model:
+    terms = [term for term in dict.fromkeys(sizes.terms.values()) if term.value is None]
+    wishes = [le(int(min(term.hi, at_least)), term) for term in terms]
+    wishes += [ne(a, b) for a, b in combinations(terms[:6], 2) if at_least]
+    for wish in wishes:
+        if model and (found := model if model(wish) is TRUE else solver.check(both(condition, wish), 2 * GLANCE).model):
             condition, model = both(condition, wish), found
     return model and smallest(solver, condition, model, sizes.variables)
 

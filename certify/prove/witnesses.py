@@ -47,6 +47,10 @@ class Witnesses:
             result = some([nearer, both(eq(size.poly, value), result)])
         return result
 
+    def is_least(self, name: str) -> bool:
+        """Whether the property has a fault than which there is plainly no smaller."""
+        return name in self.faults and self.smaller(name) is FALSE
+
     def pursue(self, name: str, obligation: Obligation, failure: Bool, model: Model) -> bool:
         """Whether a case of the failure showed a fault of this property."""
         solver, before = self.setting.solver, self.faults.get(name)
@@ -62,7 +66,7 @@ class Witnesses:
 
     def search(self, name: str) -> None:
         """Without a model that replays: where an induction failed, and then at small sizes."""
-        while name not in self.faults and next(self._trials, None):
+        while name not in self.faults and next(self._trials, None) and not self.faults:
             pass
 
     def _trial_runs(self) -> Iterator[bool]:
@@ -78,7 +82,11 @@ class Witnesses:
         for least in _TRIAL_SIZES if sizes.variables else _TRIAL_SIZES[:1]:
             if model := example(setting.solver, sizes, least):
                 corners = product(*({0, min(1, model[extent] - 1), model[extent] - 1} for extent in setting.grid))
-                blocks = None if self._is_small(model, 16) else tuple((x, y, z) for x, y, z in sorted(corners))
+                blocks = (
+                    None
+                    if self._is_small(model, 1 if self.faults else 16)
+                    else tuple((x, y, z) for x, y, z in sorted(corners))
+                )
                 self._replay(Scenario(sizes.values(model), blocks), model)
                 yield True
 

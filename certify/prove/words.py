@@ -78,6 +78,9 @@ class Words:
         x, y = a.read(signed), b.read(signed)
         if x.value is None and y.value is None and _too_large(x, y):
             return Word(apply(self._function(("mulhi", signed), a.bits), x, y), a.bits)
+        x, y = (y, x) if x.value is not None else (x, y)
+        if y.value is not None and y.value < 0:  # A divisor's reciprocal that is too large for a signed word.
+            return Word(div(x * (y + (1 << a.bits)), 1 << a.bits) - x, a.bits)
         return Word(div(x * y, 1 << a.bits), a.bits)
 
     def div(self, a: Word, b: Word, signed: bool) -> Word:

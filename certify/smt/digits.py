@@ -237,26 +237,47 @@ def _expand_monomial(monomial: Monomial) -> Poly:
 
 
 def tidy(p: Poly) -> Poly:
-    """The same value with fewer terms, where `x - d * (x / d)` or `d * (x / d) + x % d` can be seen in it."""
-    if not p.marks & COMPOUND or len(p.terms) < 2:
-        return p
+    """The same value in digits that do not overlap, and as few as will do.
+
+    `x - d * (x / d)` becomes `x % d`, `x + x / d` is `x % d + (d + 1) * (x / d)`, and `d * (x / d) + x % d` is `x`.
+    """
+    seen = {p}
+    while p.marks & COMPOUND and len(p.terms) > 1 and len(seen) < 24 and (other := _tidier(p)) and other not in seen:
+        seen.add(p := other)
+    return p
+
+
+def _tidier(p: Poly) -> Poly | None:
     for monomial, coefficient in p.terms.items():
         for atom in monomial:
             if atom.kind == "mod" and len(monomial) == 1:
                 numerator, divisor = atom.args
                 other = p + (numerator - divisor * div(numerator, divisor) - atom.poly) * coefficient
-            elif atom.kind == "div":
-                numerator, divisor = atom.args
-                rest = poly({quotient(monomial, (atom,)) or (): coefficient})
-                factor = multiples(rest, divisor)[0]
-                if not factor.value or divisor.terms.keys().isdisjoint(rest.terms):
-                    continue
-                other = p + (numerator - mod(numerator, divisor) - divisor * atom.poly) * factor
-            else:
-                continue
-            if _weight(other) < _weight(p):
-                return tidy(other)
-    return p
+                if _weight(other) < _weight(p):
+                    return other
+            elif atom.kind == "div" and (split := _without_overlap(p, atom)):
+                return split
+    return None
+
+
+def _without_overlap(p: Poly, high: Atom) -> Poly | None:
+    """Takes a quotient's part out of the number that it is the quotient of, where that is in the sum too."""
+    numerator, divisor = high.args
+    pairs = [(numerator, divisor)]
+    for monomial in p.terms if divisor.value else ():
+        if len(monomial) == 1 and (low := monomial[0]).kind == "div" and low is not high and low.free == high.free:
+            step = low.args[1].value
+            if step and divisor.const % step == 0 and div(low.poly, divisor.const // step) is high.poly:
+                pairs.append((low.poly, const(divisor.const // step)))
+    for number, radix in pairs:
+        lead = next((m for m in number.terms if m), ())
+        factor = p.terms.get(lead, 0) // number.terms[lead] if lead else 0
+        if factor:
+            other = p + (mod(number, radix) + radix * high.poly - number) * factor
+            whole = all(p.terms.get(m) == c * factor for m, c in number.terms.items() if m)
+            if _weight(other) < _weight(p) or (whole and 0 < radix.const < WIDE and lead not in other.terms):
+                return other
+    return None
 
 
 def _weight(p: Poly) -> int:

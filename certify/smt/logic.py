@@ -187,16 +187,12 @@ def ite(condition: Bool, yes: Poly, no: Poly) -> Poly:
             return minimum(yes, no)
         if condition in (nonnegative(gap), nonnegative(gap - 1)):
             return maximum(yes, no)
-        if condition.poly.lo == -1 and condition.poly.hi == 0 and gap.value is not None and not _is_flag(yes, no):
+        if condition.poly.lo == -1 and condition.poly.hi == 0 and gap.value is not None:
             return yes + condition.poly * gap
     if condition.kind == "eq" and gap.exactly(gap.content()) in (condition.poly, -condition.poly):
         return no
     shared, factor, (yes, no) = factor_out((yes, no))
     return shared + make_atom("ite", (yes, no), condition, min(yes.lo, no.lo), max(yes.hi, no.hi)) * factor
-
-
-def _is_flag(yes: Poly, no: Poly) -> bool:
-    return {yes, no} == {ZERO, ONE}
 
 
 def _leans_down(p: Poly) -> bool:

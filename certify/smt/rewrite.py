@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from certify.smt.bits import bitwise
 from certify.smt.digits import Ranges, div, mod, static_range, tidy
-from certify.smt.logic import eq, every, factor_out, ite, minimum, negate, nonnegative, some, zero
+from certify.smt.logic import both, eq, every, factor_out, ite, minimum, negate, nonnegative, some, zero
 from certify.smt.terms import FALSE, ONE, TRUE, Atom, Bool, Poly, apply, const, make_atom, mask, poly, total
 
 Term = TypeVar("Term", Poly, Bool)
@@ -38,17 +38,25 @@ def pick(index: Poly, options: Sequence[Poly]) -> Poly:
     return shared + _pick_unlike(index, rests) * factor
 
 
+def pick_condition(index: Poly, options: Sequence[Bool]) -> Bool:
+    """`options[index]`, for an index in range."""
+    places: dict[Bool, list[Bool]] = {}
+    for k, option in enumerate(options):
+        places.setdefault(option, []).append(eq(index, k))
+    return options[0] if len(places) == 1 else some(both(option, some(at)) for option, at in places.items())
+
+
 def _pick_unlike(index: Poly, options: Sequence[Poly]) -> Poly:
     atoms = [option.atom for option in options if option.atom]
-    choices = [atom for atom in atoms if atom.kind == "ite" and atom.data.kind == "ge"]
-    for side in (0, 1) if choices else ():
+    defaults = [side for atom in atoms if atom.kind == "ite" for side in atom.args if side.value is not None]
+    if defaults:
         # Guarded loads with one default: the guard and the load are each picked.
-        default = choices[0].args[side]
-        if default.value is not None and all(choice.args[side] is default for choice in choices):
-            own = [option.atom if option.atom in choices else None for option in options]
-            tests = pick(index, [atom.data.poly if atom else const(side - 1) for atom in own])
-            others = pick(index, [atom.args[1 - side] if atom else o for atom, o in zip(own, options, strict=True)])
-            return ite(nonnegative(tests), *((others, default) if side else (default, others)))
+        cases = [_unless(option, defaults[0]) for option in options]
+        return ite(
+            pick_condition(index, [guard for guard, _ in cases]),
+            pick(index, [value for _, value in cases]),
+            defaults[0],
+        )
     if len(atoms) == len(options) and {(a.kind, a.data, len(a.args)) for a in atoms} == {
         ("apply", atoms[0].data, len(atoms[0].args))
     }:
@@ -60,6 +68,14 @@ def _pick_unlike(index: Poly, options: Sequence[Poly]) -> Poly:
     for k in reversed(range(len(options) - 1)):
         chosen = ite(eq(index, k), options[k], chosen)
     return chosen
+
+
+def _unless(p: Poly, default: Poly) -> tuple[Bool, Poly]:
+    """A term as a value where a condition holds, and the default elsewhere."""
+    if p.atom and p.atom.kind == "ite" and default in p.atom.args:
+        yes, no = p.atom.args
+        return (p.atom.data, yes) if no is default else (negate(p.atom.data), no)
+    return TRUE, p
 
 
 def rebuild(atom: Atom, args: Sequence[Poly], ranges: Ranges = static_range) -> Poly:

@@ -48,7 +48,7 @@ def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
         return None
     scope = memory.scope(first, other)
     goal = either(safe, negate(memory.meets(b, other, a.cell, scope)))
-    if a.kind == b.kind == "store" and not scope.proves(goal, NORMAL // 2):
+    if a.kind == b.kind == "store" and scope.refute(goal, NORMAL // 2).model:
         resolve = Resolver(memory, floats=True)
         goal = either(goal, eq(resolve(a.value.term), other.put(resolve(b.value.term))))
         if scope.proves(goal):
