@@ -15,9 +15,9 @@ from certify.front.build import Build
 from certify.front.compilers import NAMES_FILE, Attempt, Compiler, find_compiler
 from certify.front.contract import ContractFile
 from certify.front.hostless import HOST_LIBRARY, Hostless
+from certify.front.names import demangle
 from certify.front.outline import outline
 from certify.front.ptx import reader
-from certify.front.ptx.names import demangle
 from certify.front.source import Source, read_source
 from certify.spec.ir import Kernel
 from certify.spec.span import Span

@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from certify.diagnostics.errors import InputError
+from certify.front.binding import Parameter, Signature
 from certify.front.build import Build
 from certify.front.cuda import compile_cuda
 from certify.front.prototypes import Declarator, Prototypes, Use, declarator, uses
-from certify.front.ptx.arguments import Parameter, Signature
 from certify.front.ptx.reader import signatures
 from certify.front.ptx.syntax import Module, parse
 from certify.front.source import Source, find_type, read_source, suggest

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from certify.front.names import Name
 from certify.front.outline import Declaration, outline, split_commas
-from certify.front.ptx.names import Name
 from certify.front.ptx.syntax import Function
 from certify.front.source import Source, find_type
 from certify.spec.types import TYPES, Type

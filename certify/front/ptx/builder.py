@@ -9,7 +9,7 @@ from functools import cache
 from typing import NamedTuple
 
 from certify.diagnostics.errors import InputError
-from certify.front.ptx.flow import Label
+from certify.front.flow import Label
 from certify.front.ptx.literals import float_pattern, integer_value
 from certify.front.ptx.storage import Storage
 from certify.front.ptx.syntax import Group, Term, Variable

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import replace
 
-from certify.front.ptx.flow import Node
+from certify.front.flow import Node
 from certify.spec.ir import Assign, Load, Statement, Store, writes
 from certify.spec.ops import Op
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from lark import Token
 
+from certify.front.flow import END, Label, Node, graph, structure
+from certify.front.names import demangle
 from certify.front.ptx import arithmetic, collectives, memory
 from certify.front.ptx.arithmetic import CARRY, PURE, Rule, Terms
 from certify.front.ptx.builder import PTX_TYPES, Builder, Mnemonic, Names, NotModelled, Slot, decode
-from certify.front.ptx.flow import END, Label, Node, graph, structure
 from certify.front.ptx.fusion import flag_fusable
 from certify.front.ptx.locations import Locations
-from certify.front.ptx.names import demangle
 from certify.front.ptx.slots import copy_to_local, fold_addresses
 from certify.front.ptx.storage import Storage
 from certify.front.ptx.syntax import Function, Group, Instruction, Scope, Term, Variable

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import cast
 
 from certify.diagnostics.errors import InputError
+from certify.front.names import demangle
 from certify.front.ptx.literals import float_pattern, integer_value
-from certify.front.ptx.names import demangle
 from certify.front.ptx.syntax import Module, Variable
 from certify.front.source import Source, find_type, suggest
 from certify.spec.contract import Buffer, Contract
