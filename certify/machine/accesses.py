@@ -149,7 +149,7 @@ def _update(batch: Batch, shadow: Shadow, step: int, atomic: Atomic, target: Tar
     _claim(batch, atomic, target)
     _, cell = np.unique(target.slots[:, 0], return_inverse=True)
     operands = [spread(arg.bits, rows) for arg in args]
-    old, new = serialise(atomic, target.region.space == "global", cell, before.bits, operands)
+    old, new = serialise(atomic, target.region.space == "global", cell, spread(before.bits, rows), operands)
     batch.launch.changes += some(new != before.bits)
 
     def pooled(sources: list[Value]) -> Value:
