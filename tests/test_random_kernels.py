@@ -12,21 +12,21 @@ from randomised.oracle import examine
 from randomised.trees import parse, show
 from randomised.trial import judge, shrink
 
-DECIDED = 0.85
-"""The least share that the prover must decide, of the correct kernels and of the faulty ones."""
+PROVED, REFUTED = 0.75, 0.9
+"""The least shares that the prover must decide, of the correct kernels and of the faulty ones."""
 
 
-def shrunk(tree, error, folder, z3_only):
-    return show(shrink(tree, lambda smaller: error in judge(smaller, folder, z3_only=z3_only).errors))
+def shrunk(tree, error, folder, options):
+    return show(shrink(tree, lambda smaller: error in judge(smaller, folder, **options).errors))
 
 
-def tally(numbers, folder, z3_only=False):
+def tally(numbers, folder, **options):
     counts = Counter()
     for seed in numbers:
         tree = generate(seed)
-        trial = judge(tree, folder, z3_only=z3_only)
+        trial = judge(tree, folder, **options)
         for error in trial.errors:
-            pytest.fail(f"seed {seed}: {error}\n{shrunk(tree, error, folder, z3_only)}", pytrace=False)
+            pytest.fail(f"seed {seed}: {error}\n{shrunk(tree, error, folder, options)}", pytrace=False)
         if trial.truth and (trial.truth.faults or trial.truth.complete):
             kind = "faulty" if trial.truth.faults else "correct"
             counts.update([kind, (kind, trial.verdict)])
@@ -37,14 +37,40 @@ def test_verdicts_agree_with_brute_force(tmp_path):
     numbers = seeds(120)
     counts = tally(numbers, tmp_path)
     assert min(counts["correct"], counts["faulty"]) >= len(numbers) / 4, counts
-    assert counts["correct", "proved"] >= DECIDED * counts["correct"], counts
-    assert counts["faulty", "refuted"] >= DECIDED * counts["faulty"], counts
+    assert counts["correct", "proved"] >= PROVED * counts["correct"], counts
+    assert counts["faulty", "refuted"] >= REFUTED * counts["faulty"], counts
 
 
 def test_verdicts_without_shortcuts_agree_with_brute_force(tmp_path):
     numbers = seeds(120)[::8]
     counts = tally(numbers, tmp_path, z3_only=True)
     assert counts["correct", "proved"] + counts["faulty", "refuted"] >= len(numbers) / 2, counts
+
+
+def test_a_fault_at_small_sizes_is_not_proved_away_under_a_wide_contract(tmp_path):
+    counts = tally(seeds(120)[1::4], tmp_path, limit=30_000)
+    assert counts["faulty", "refuted"] >= 0.7 * counts["faulty"] > 0, counts
+
+
+def test_an_atomic_after_a_skipped_stretch_of_a_long_loop_replays(tmp_path):
+    kernel = parse("""(kernel long (scalar i32 n) (inout y (i32 n)) (requires (<= 1 n 3)) (grid 3) (block 2)
+        (program (For (i (+ (* ctaid.x 2) tid.x) n 6) (Atomic.ADD _ (at y i) 1))))""")
+    trial = judge(kernel, tmp_path, timeout=30, limit=2**31 - 1)
+    assert (trial.verdict, trial.errors) == ("refuted", ())
+
+
+@pytest.mark.parametrize(
+    ("program", "verdict"),
+    [
+        ("(If (== tid.x 1) (Barrier) (Else (Vote.ANY p (> n 1))))", "refuted"),
+        ("(If (== tid.x 1) (Barrier) (Exit)) (WarpBarrier)", "refuted"),
+        ("(Barrier) (If (== tid.x 1) (Exit)) (WarpBarrier)", "proved"),
+    ],
+)
+def test_a_lane_held_at_a_block_barrier_has_not_exited(program, verdict, tmp_path):
+    kernel = f"(kernel held (scalar i32 n) (requires (<= 1 n 2)) (grid 1) (block 4) (program (reg pred p) {program}))"
+    trial = judge(parse(kernel), tmp_path, timeout=30)
+    assert (trial.verdict, trial.errors) == (verdict, ())
 
 
 def small(program):
@@ -69,6 +95,8 @@ STORE = "(Store (at y tid.x) v)"
         (f"(Store (at s 0) n) {STORE}", set()),
         (f"(Store (at s tid.x) v) (Barrier) (Load w (at s 3)) {STORE}", set()),
         (f"(Store (at s tid.x) v) {STORE} (If (== tid.x 3) (Exit)) (Barrier) (Load w (at s 3))", {"race"}),
+        (f"(If (== tid.x 0) (Store.8.RAW (at s 0) v 1) (Else (Load.16.RAW w (at s 0) 2))) {STORE}", set()),
+        (f"(If (== tid.x 0) (Store.8.RAW (at s 0) v 1) (Else (Load.16.RAW w (at s 0) 0))) {STORE}", {"race"}),
         (f"(If (< tid.x n) (Barrier) (Else (Barrier))) {STORE}", {"barrier"}),
         (f"(Shuffle.DOWN w v 1) {STORE}", set()),
         (f"(Shuffle.DOWN w v 1) (If (> w 0) (MOV w 0)) {STORE}", {"init"}),

@@ -202,12 +202,57 @@ def _sharing(rng):
         fence = rng.choice(["(Barrier)"] * 4 + ["", "", "(WarpBarrier)", "(WarpBarrier (mask (<< 3 (& tid.x 6))))"])
         stored = rng.choice(["v", "tid.x", 1, code.value(1)])
         choices = [f"(Store {slot()} {stored})", f"(Load v {slot()})"] * 3 + [f"(Atomic.ADD _ {slot()} 1)"]
-        return f"{rng.choice(choices)} {fence}"
+        pair = rng.choice([slot()[:-1].replace("(at s ", "(at s (& -2 ") + "))", "(at s (* tid.x 2))"])
+        choices += [
+            f"(MOV b {stored}) (Store {pair} (vec v b))",
+            f"(Load {rng.choice(['(vec v b)', '(vec b v)'])} {pair})",
+        ]
+        return f"{_narrow(code, slot()) if rng.random() < 0.2 else rng.choice(choices)} {fence}"
 
     fill = rng.choice(["(Store (at s tid.x) tid.x)", "(For (c tid.x (* 2 ntid.x) ntid.x) (Store (at s c) c))"])
     last = rng.choice(["(Store (at y tid.x) v)"] * 2 + ["(MOV d v) PROBE"] * ("shared" in array))
-    contract = f"(scalar i32 n) (inout y (i32 {block})) {array} (requires (<= 1 n 5)) (grid 1) (block {block})"
+    grid = rng.choice([1, 1, 1, 2])
+    contract = f"(scalar i32 n) (inout y (i32 {block})) {array} (requires (<= 1 n 5)) (grid {grid}) (block {block})"
     return _tight(rng, contract, f"(MOV v 0) {fill} (Barrier) {code.block(plain)} {plain()} {last}")
+
+
+def _narrow(code, address):
+    width = code.rng.choice([8, 16])
+    offset = code.rng.randrange(0, 4, width // 8) + (code.rng.random() < 0.05)
+    return code.rng.choice([
+        f"(Load.{width}.RAW v {address} {offset})",
+        f"(MOV b {code.value(1)}) (Store.{width}.RAW {address} b {offset})",
+    ])  # fmt: skip
+
+
+def _relay(rng):
+    """A value goes through rounds of stores and loads that are all in order, and then decides an address."""
+    block = rng.choice([2, 4, 8])
+    code = Code(rng, ["n", "tid.x", "tid.x"], 0)
+
+    def plain():
+        own = rng.choice(["(* tid.x 2)", "(+ (* tid.x 2) 1)", f"(+ (* tid.x 2) (& {code.names[-1]} 1))"])
+        store = rng.choice([f"(Store (at s {own}) {code.value(1)})"] * 3 + [
+            f"(Store (at s {own}) (+ v 1))", f"(MOV b {code.value(1)}) (Store (at s (* tid.x 2)) (vec v b))",
+        ])  # fmt: skip
+        store = _narrow(code, f"(at s {own})") if rng.random() < 0.25 else store
+        load = f"(Load v (at s (& {code.value(1)} {2 * block - 1})))"
+        return rng.choice([
+            store, f"(If {code.condition(0)} {store})", f"(Load v (at s {own}))", f"(Barrier) {load} (Barrier)",
+        ])  # fmt: skip
+
+    steps = [rng.choice([plain, plain, lambda: _rounds(rng, code, plain)])() for _ in range(rng.randint(1, 4))]
+    contract = f"(scalar i32 n) (shared s (i32 {2 * block})) (requires (<= 1 n 4)) (grid 1) (block {block})"
+    start = "(MOV v tid.x) (MOV b 9) (Store (at s (* tid.x 2)) (vec v b))"
+    last = f"(Barrier) (Load d (at s (& {code.value(1)} {2 * block - 1}))) (MOV d (+ d {rng.choice([0, 'v'])}))"
+    return _tight(rng, contract, f"{start} {' '.join(steps)} {last} PROBE")
+
+
+def _rounds(rng, code, plain):
+    code.names.append("i")
+    body = " ".join(plain() for _ in range(rng.randint(1, 3)))
+    code.names.pop()
+    return count(rng, "i", 0, rng.choice(["n", "n", 3]), 1, body)
 
 
 def _definedness(rng):
@@ -234,15 +279,24 @@ def _definedness(rng):
 
 
 def _meetings(rng):
-    """Barriers and ways out, in control flow that may differ between threads."""
+    """Barriers, warp operations and ways out, in control flow that may differ between threads."""
     code = Code(rng, ["n", "n", "ctaid.x", "tid.x"], 0)
 
+    def meeting():
+        mask = rng.choice([""] * 4 + ["(mask 3)", "(mask 12)", "(mask 6)", "(mask (<< 3 (& tid.x 2)))"])
+        return rng.choice(["(Barrier)", "(Barrier)", f"(WarpBarrier {mask})", f"(Vote.ANY p (> n 1) {mask})"])
+
     def plain():
-        exchange = "(Store (at s tid.x) tid.x) (Barrier) (Load v (at s (^ tid.x 1)))"
-        return rng.choice(["(Barrier)"] * 3 + ["(WarpBarrier)", "(Vote.ANY p (> n 1))", exchange])
+        step = rng.choice([meeting] * 4 + [lambda: "(Exit)", lambda: f"(Store (at s tid.x) {code.names[-1]})"])()
+        if rng.random() < 0.2:
+            step = f"(Store (at s tid.x) tid.x) {step} (Load v (at s (^ tid.x {rng.randint(1, 2)})))"
+        guard = rng.choice(
+            ["(< tid.x 2)", "(>= tid.x 2)", f"({rng.choice(['<', '=='])} {code.names[-1]} {code.value(0)})"]
+        )
+        return rng.choice([step, step, f"(If {guard} {step})", f"(If {guard} {step} (Else {meeting()}))"])
 
     contract = "(scalar i32 n) (shared s (i32 4)) (requires (<= 1 n 4)) (grid 2) (block 4)"
-    return parse(kernel(contract, code.block(plain)))
+    return parse(kernel(contract, code.block(plain, depth=rng.randint(0, 2))))
 
 
 def _lanes(rng):
@@ -263,4 +317,4 @@ def _lanes(rng):
     return _tight(rng, contract, f"(MOV a {GLOBAL}) {code.block(plain, depth=1)} (MOV d a) PROBE")
 
 
-FREE = (_arithmetic, _arithmetic, _flow, _flow, _flow, _sharing, _sharing, _definedness, _meetings, _lanes)
+FREE = (_arithmetic, _arithmetic, _flow, _flow, _flow, _sharing, _sharing, _relay, _definedness, _meetings, _lanes)

@@ -27,6 +27,9 @@ def count(rng, counter, start, end, step, body):
             f"{begin} (While (!= {counter} {end}) {body} {advance})",
             f"(MOV {counter} {end}) (While (!= {counter} 0) (MOV {counter} (- {counter} 1)) {body})",
         ] * 2
+    if all(isinstance(number, int) for number in (start, end, step)) and 0 < end - start <= 4:
+        copies = " ".join(f"(MOV {counter} {k}) {body}" for k in range(start, end, step))
+        forms += [copies] * 5 * ("Break" not in body and "Continue" not in body)
     return rng.choice(forms)
 
 

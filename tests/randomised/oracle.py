@@ -244,12 +244,12 @@ class Thread:
                 case ("Load", target, address):
                     for register, at in self._locate(target, address):
                         self.names[register] = self._access("load", address[1], at, None)
-                case ("Store", address, source):
+                case ("Store", address, source) | ("Atomic.ADD", "_", address, source):
+                    kind = "store" if statement[0] == "Store" else "atomic"
                     for part, at in self._locate(source, address):
-                        self._access("store", address[1], at, self.value(part))
-                case ("Atomic.ADD", "_", address, source):
-                    for part, at in self._locate(source, address):
-                        self._access("atomic", address[1], at, self.value(part))
+                        self._access(kind, address[1], at, self.value(part))
+                case (mnemonic, first, second, offset) if mnemonic.endswith(".RAW"):
+                    self._narrow(mnemonic, first, second, offset)
                 case (mnemonic, *rest) if mnemonic.startswith(("Barrier", "WarpBarrier", "Shuffle", "Vote")):
                     yield from self._collective(statement, mnemonic, rest)
                 case (mnemonic, target, *rest):
@@ -289,7 +289,25 @@ class Thread:
             self.launch.fault("alignment")
         return [(part, first + k if inside and not first % len(parts) else None) for k, part in enumerate(parts)]
 
-    def _access(self, kind, name, at, value):
+    def _narrow(self, mnemonic, first, second, offset):
+        """An access to one or two of a cell's four bytes."""
+        verb, width, _ = mnemonic.split(".")
+        register, address = (first, second) if verb == "Load" else (second, first)
+        ((_, at),) = self._locate(register, address)
+        cells, start = divmod(offset * 8, 32)
+        if start % int(width):
+            self.launch.fault("alignment")
+            raise Stuck
+        if at is not None and cells:
+            ((_, at),) = self._locate(register, ("at", address[1], at + cells))
+        bits = (1 << int(width)) - 1 << start
+        if verb == "Store":
+            self._access("store", address[1], at, self.value(("<<", register, start)), bits)
+        else:
+            cell = self._access("load", address[1], at, None, bits)
+            self.names[register] = cell if isinstance(cell, str) else fit(cell >> start, f"i{width}")
+
+    def _access(self, kind, name, at, value, bits=-1):
         launch, array = self.launch, self.launch.arrays[name]
         if kind != "load" and array.kind != "shared":
             launch.truth.complete &= value != MURKY
@@ -304,16 +322,20 @@ class Thread:
         old = launch.read(name, at)
         if array.kind == "in":
             return old
-        for other_kind, other, epoch, other_value in array.history[at]:
+        for other_kind, other, epoch, other_value, other_bits in array.history[at]:
+            if not bits & other_bits:
+                continue
             if other is self or self.past.get(other, 0) > epoch or kind == other_kind != "store":
                 continue
-            if kind != other_kind or not (value == other_value or MURKY in (value, other_value)):
+            same = isinstance(value, str) or isinstance(other_value, str)
+            if kind != other_kind or not (same or not (value ^ other_value) & bits & other_bits):
                 launch.fault("race")
             launch.truth.complete &= not isinstance(value, str) and not isinstance(other_value, str)
-        array.history[at].append((kind, self, self.epoch, value))
+        array.history[at].append((kind, self, self.epoch, value, bits))
         self.influences += kind == "load"
         if kind != "load":
-            array.cells[at] = value if kind == "store" else operand(("+", "a", "b"), {"a": old, "b": value})[0]
+            merged = "new" if bits == -1 else ("|", ("&", "old", ~bits), ("&", "new", bits))
+            array.cells[at] = operand(merged if kind == "store" else ("+", "old", "new"), {"old": old, "new": value})[0]
         return old
 
     def _collective(self, statement, mnemonic, parts):

@@ -7,7 +7,7 @@ from certify.diagnostics.errors import InputError
 from certify.front.loader import load
 from certify.prove.driver import prove
 from randomised.oracle import Truth, examine
-from randomised.trees import BODIES, places, show, spliced
+from randomised.trees import BODIES, clauses, places, show, spliced
 
 
 @dataclass(frozen=True)
@@ -19,14 +19,16 @@ class Trial:
     properties: tuple = ()
 
 
-def judge(tree, folder, timeout=20.0, z3_only=False):
+def judge(tree, folder, timeout=3.0, z3_only=False, limit=None):
+    """With a `limit`, the prover's contract lets the sizes grow to it. What failed at small sizes must still fail."""
     path = folder / "random.sm86"
-    path.write_text(show(tree))
+    path.write_text(show(_widened(tree, limit) if limit else tree))
     try:
         (kernel,) = load(path)
     except InputError as error:
         return Trial("ill-typed", properties=(error.message,))
     truth = examine(tree)
+    truth.complete &= not limit
     try:
         result = prove(kernel, timeout, z3_only)
     except Exception as error:
@@ -39,6 +41,12 @@ def judge(tree, folder, timeout=20.0, z3_only=False):
         if claim.verdict == "refuted" and claim.name not in truth.faults and truth.complete:
             errors.append(f"false refutation of {claim.name}")
     return Trial(result.verdict, truth, tuple(errors), result.properties)
+
+
+def _widened(tree, limit):
+    (requires,) = clauses(tree, "requires")
+    ranges = [("<=", low, name, max(high, limit)) for _, low, name, high in requires[1:]]
+    return spliced(tree, (tree.index(requires),), ("requires", *ranges))
 
 
 def shrink(tree, still):

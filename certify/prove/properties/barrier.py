@@ -79,7 +79,10 @@ def _warp(analysis: Analysis, meeting: Meeting) -> Iterator[Obligation]:
         return
     # A lane that skips it must have nothing left to do.
     scope = scope.assuming(negate(lane.runs))
+    barriers = {m.point for m in trace.meetings if isinstance(m.statement, ir.Barrier)}
     for later in dict.fromkeys([*(a.point for a in trace.accesses), *(m.point for m in trace.meetings)]):
         busy = second(setting, later, other_block=False)
-        if (done := negate(earlier(lane, busy))) is not TRUE:
+        # Nor may it be held at a block barrier, in another branch, that this thread has not passed.
+        passed = lt(busy.phase(BLOCK), own.phase(BLOCK)) if later in barriers else TRUE
+        if (done := both(negate(earlier(lane, busy)), passed)) is not TRUE:
             yield Obligation(claim, point.span, scope.assuming(busy.facts), done, (own,))
