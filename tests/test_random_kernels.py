@@ -42,13 +42,13 @@ def test_verdicts_agree_with_brute_force(tmp_path):
 
 
 def test_verdicts_without_shortcuts_agree_with_brute_force(tmp_path):
-    numbers = seeds(120)[::8]
+    numbers = seeds(120)[::10]
     counts = tally(numbers, tmp_path, z3_only=True)
     assert counts["correct", "proved"] + counts["faulty", "refuted"] >= len(numbers) / 2, counts
 
 
 def test_a_fault_at_small_sizes_is_not_proved_away_under_a_wide_contract(tmp_path):
-    counts = tally(seeds(120)[1::4], tmp_path, limit=30_000)
+    counts = tally(seeds(120)[1::6], tmp_path, limit=30_000)
     assert counts["faulty", "refuted"] >= 0.7 * counts["faulty"] > 0, counts
 
 

@@ -34,6 +34,8 @@ def _slip(rng, tree):
         if len(path) < 2 or path[0] != len(tree) - 1 or path[1] < 3:
             if part == "distinct":
                 edits["statement"].append((path,))
+            elif isinstance(part, int) and tree[path[0]][0] in ("grid", "block", "ensures", "shared"):
+                edits["number"] += [(path, other) for other in (part - 1, part + 1) if other > 0]
             continue
         match part:
             case int():

@@ -198,6 +198,11 @@ def indexed(rng):
         ("(in ids (i32 n) (values 0 3)) (inout y (i32 3))", "(Atomic.ADD _ (at y a) 1)"),
         ("(in ids (i32 n) (values 0 3)) (inout y (i32 3))", "(Store (at y a) (+ a 1))"),
         ("(in ids (i32 n) (values 0 3)) (inout y (i32 n 2))", "(For (b 0 a 1) (Store (at y (+ (* i 2) b)) i))"),
+        ("(inout ids (i32 n) (values 0 3) distinct) (inout y (i32 3))",
+         "(Store (at ids i) (- 2 a)) (Load b (at ids i)) (Store (at y b) i)"),
+        ("(inout ids (i32 n) (values 0 3)) (in x (i32 3))",
+         "(For (d 0 2 1) (Load b (at ids i)) (Load v (at x b)) (Store (at ids i) (min (+ b 1) 2)))"),
+        ("(in ids (i32 n) (values 0 3) distinct) (out y (i32 n))", "(If (< a n) (Store (at y a) i))"),
     ])  # fmt: skip
     launch, program = _cover(rng, "n", f"(Load a (at ids i)) {body}")
     return kernel(f"(scalar i32 n) {buffers} (requires (<= 1 n 3)) {launch}", program)
