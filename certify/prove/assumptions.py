@@ -30,7 +30,7 @@ def assumptions(kernel: Kernel) -> Iterator[str]:
     if contract.requires:
         yield f"the sizes meet {'; '.join(map(show, contract.requires))}"
     yield from map(_buffer, contract.buffers.values())
-    yield f"the buffers do not overlap, and start below address 2^{ADDRESS_BITS}"
+    yield f"the buffers do not overlap, have no negative extent, and start below address 2^{ADDRESS_BITS}"
     yield f"the target is {kernel.target}"
     if any(formula.real for formula in contract.ensures):
         yield "over the reals, inputs are finite, rounding is ignored, and the formula is defined"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from certify.diagnostics.verdicts import Finding, Note, PropertyResult
 from certify.prove.obligations import Obligation
@@ -17,17 +16,12 @@ _NO_ANSWER = "the solver found neither a proof nor a counterexample; try fixing 
 _NO_REPLAY = "the solver's counterexample showed no fault on the simulator; the contract may need to say more"
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
-    result: PropertyResult
-    steers: bool = False
-    """An undefined value may decide an address or a branch."""
-
-
-def decide(name: str, obligations: Iterable[Obligation], witnesses: Witnesses | None, method: str = "") -> Decision:
+def decide(
+    name: str, obligations: Iterable[Obligation], witnesses: Witnesses | None, method: str = ""
+) -> PropertyResult:
     """Without `witnesses`, what is not proved is unknown."""
     open_: dict[Finding, None] = {}
-    steers, solved = False, False
+    solved = False
     # Once the kernel is refuted, one try at each further property is enough.
     pursuits = 0 if witnesses is None else 1 if witnesses.faults else _MOST_PURSUITS
     for obligation in obligations:
@@ -36,16 +30,15 @@ def decide(name: str, obligations: Iterable[Obligation], witnesses: Witnesses | 
         solved = solved or scope.solver.calls > calls
         if answer is UNSAT:
             continue
-        steers = steers or obligation.steers
         hint = obligation.hint or (_NO_REPLAY if answer.model else _NO_ANSWER)
         open_[Finding(f"could not show that {obligation.claim}", obligation.span, hint=hint)] = None
         if witnesses and answer.model and pursuits > 0 and not witnesses.is_least(name):
             witnesses.pursue(name, obligation, both(scope.hypothesis, negate(obligation.goal)), answer.model)
         pursuits -= 1
-        if name != "init" and (pursuits <= 0 or (witnesses and witnesses.is_least(name))):
+        if pursuits <= 0 or (witnesses and witnesses.is_least(name)):
             break
     if not open_:
-        return Decision(PropertyResult(name, "proved", method or ("z3" if solved else "intervals")))
+        return PropertyResult(name, "proved", method or ("z3" if solved else "intervals"))
     findings = list(open_)[:_MOST_FINDINGS]
     if witnesses:
         witnesses.search(name)
@@ -54,13 +47,13 @@ def decide(name: str, obligations: Iterable[Obligation], witnesses: Witnesses | 
             findings[0] = Finding(
                 findings[0].message, findings[0].span, notes=(note,), hint=doubt.finding.hint or findings[0].hint
             )
-    return Decision(PropertyResult(name, "unknown", "", tuple(findings)), steers)
+    return PropertyResult(name, "unknown", "", tuple(findings))
 
 
 def _answer(name: str, obligation: Obligation, witnesses: Witnesses | None, known: bool) -> tuple[Scope, Answer]:
     """`known` says that the property is already known not to be proved."""
     scope, goal = obligation.scope, obligation.goal
-    if witnesses and known and name in witnesses.faults and not obligation.steers:
+    if witnesses and known and name in witnesses.faults:
         scope = scope.assuming(witnesses.smaller(name))  # Only a smaller witness is of interest now.
         return scope, scope.refute(goal, GLANCE * 2)
     answer = scope.refute(goal, GLANCE * 2)

@@ -9,11 +9,11 @@ from certify.prove.analysis import Analysis
 from certify.prove.marks import CELL, READ, SHUFFLED, VOTED
 
 
-def _relies_on(analysis: Analysis, name: str, steers: bool) -> set[str]:
+def _relies_on(analysis: Analysis, name: str) -> set[str]:
     trace, steered = analysis.trace, analysis.steered
     if name in ("launch", "hazard"):
         return set()
-    needs = {"init"} if steers else set()
+    needs = set[str]()
     if steered & (CELL | READ):
         needs |= {"bounds", "alignment"}
     if steered & READ:
@@ -26,9 +26,11 @@ def _relies_on(analysis: Analysis, name: str, steers: bool) -> set[str]:
             if all(a.region and (a.region.address + a.offset).content() % a.width == 0 for a in trace.accesses):
                 return set()
         case "termination" if not trace.exit_marks & (CELL | READ | SHUFFLED | VOTED) or not trace.last:
-            return {"init"} if steers and trace.last else set()
+            return set()
         case "barrier" if not trace.meetings:
             return set()
+        case "barrier":
+            needs |= {"termination"}
         case "race":
             needs |= {"bounds", "barrier"} | (
                 {"alignment"} if any(a.kind == "atomic" for a in trace.accesses) else set()
@@ -52,15 +54,12 @@ def _relies_on(analysis: Analysis, name: str, steers: bool) -> set[str]:
     return needs - {name}
 
 
-def withdraw(analysis: Analysis, results: Mapping[str, PropertyResult], steers: bool) -> dict[str, PropertyResult]:
-    """`steers` says that an undefined value may decide an address or a branch."""
+def withdraw(analysis: Analysis, results: Mapping[str, PropertyResult]) -> dict[str, PropertyResult]:
     final = dict(results)
     causes = {name: name for name, result in results.items() if result.verdict != "proved"}
     while True:
         for name, result in final.items():
-            needs = _relies_on(analysis, name, steers) | (
-                {"hazard"} if name != "launch" and analysis.steered & CELL else set()
-            )
+            needs = _relies_on(analysis, name) | ({"hazard"} if name != "launch" and (analysis.steered & CELL or analysis.trace.issues) else set())
             if result.verdict == "proved" and (cause := next((causes[n] for n in causes if n in needs), None)):
                 state = "refuted" if results[cause].verdict == "refuted" else "not proved"
                 finding = Finding(f"it holds if `{cause}` does, which is {state}")

@@ -91,7 +91,7 @@ def _case(kernel: ir.Kernel, solver: Solver, timeout: float) -> _Case | None:
     """None if no launch meets the contract."""
     late = Finding(f"the time ran out after {timeout:g} s", hint="allow more with --timeout, or fix a size with --set")
     results = {name: PropertyResult(name, "unknown", "", (late,)) for name in _names(kernel)}
-    analysis, witnesses, steers = None, None, True
+    analysis, witnesses = None, None
     solver.most_effort = NORMAL
     try:
         if (sizes := symbolic_sizes(kernel.contract, solver)) is None:
@@ -107,8 +107,7 @@ def _case(kernel: ir.Kernel, solver: Solver, timeout: float) -> _Case | None:
         witnesses = Witnesses(analysis)
         for name, obligations in _OBLIGATIONS.items():
             if name in results:
-                decision = decide(name, obligations(analysis), witnesses, "dataflow" if name == "hazard" else "")
-                results[name], steers = decision.result, decision.steers if name == "init" else steers
+                results[name] = decide(name, obligations(analysis), witnesses, "dataflow" if name == "hazard" else "")
                 if witnesses.faults:
                     solver.most_effort = 2 * GLANCE  # The verdict is settled, and what follows a fault is often hard.
     except OutOfTimeError:
@@ -124,7 +123,7 @@ def _case(kernel: ir.Kernel, solver: Solver, timeout: float) -> _Case | None:
         if name in results:
             results[name] = PropertyResult(name, "refuted", "simulator", (finding,))
     rejected = [Finding(doubt.claim, doubt.point.span) for doubt in analysis.trace.rejected]
-    return _Case(withdraw(analysis, results, steers), analysis.assumptions, [*analysis.warnings, *rejected])
+    return _Case(withdraw(analysis, results), analysis.assumptions, [*analysis.warnings, *rejected])
 
 
 def _allow_for_unmodelled(analysis: Analysis, results: dict[str, PropertyResult], witnesses: Witnesses) -> None:

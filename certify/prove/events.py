@@ -10,9 +10,9 @@ from certify.smt.terms import FALSE, Atom, Bool, Function, Poly
 from certify.spec import ir
 from certify.spec.span import Span
 
-BLOCK = -1
+BLOCK, GROUP = -1, -2
 Phases = dict[int, Poly]
-"""How many barriers a thread has executed: under `BLOCK` those of its block, and under a mask those of its warp."""
+"""How many barriers a thread has executed: of its `BLOCK`, of the lanes of each constant mask, and of its `GROUP`."""
 
 
 class Value(NamedTuple):
@@ -135,6 +135,8 @@ class Trace:
     """For each loop's counter, its value when the loop is left."""
     final: Phases = field(default_factory=dict)
     """The phases at which the thread exits."""
+    group: Poly | None = None
+    """The first mask of a warp barrier that depends on the thread. Barriers under other such masks are not counted."""
     endless: list[Doubt] = field(default_factory=list)
     """The loops that were not shown to end."""
     suspects: list[Doubt] = field(default_factory=list)
@@ -142,5 +144,7 @@ class Trace:
     rejected: list[Doubt] = field(default_factory=list)
     """The author's invariants that could not be confirmed, and were not used."""
     unmodelled: list[ir.Unmodelled] = field(default_factory=list)
+    issues: list[tuple[ir.Issue, Point, dict[ir.Operand, Bool]]] = field(default_factory=list)
+    """Machine instructions, with the predicates that guard them."""
     exit_marks: int = 0
     """The marks of every condition that decides the thread's path."""

@@ -9,16 +9,18 @@ from itertools import count
 
 from certify.prove import lanes
 from certify.prove.addresses import locate
-from certify.prove.events import BLOCK, Access, Ballot, Exchange, Meeting, Point, Read, Source, Trace, Use, Value
+from certify.prove.events import BLOCK, GROUP, Access, Ballot, Exchange, Meeting, Point, Read, Source, Trace, Use, Value
 from certify.prove.liveness import Liveness, steering
 from certify.prove.loops import execute_loop
 from certify.prove.marks import GUESSED, READ, SHUFFLED, UNSET, VOTED
+from certify.prove.order import is_uniform
+from certify.prove.regions import Region
 from certify.prove.setting import Setting
 from certify.prove.state import State, either_value, merge
 from certify.prove.words import Word, Words
 from certify.smt.logic import both, choose, either, flag, implies, ite, le, negate, some, without
 from certify.smt.scope import Scope
-from certify.smt.terms import FALSE, ONE, TRUE, ZERO, Atom, Bool, Bound, Function, Poly, apply, const
+from certify.smt.terms import FALSE, ONE, OPAQUE, TRUE, ZERO, Atom, Bool, Bound, Function, Poly, apply, const, mask
 from certify.spec import ir, meanings
 from certify.spec.span import Span
 from certify.spec.targets import FULL_MASK
@@ -27,20 +29,30 @@ EXIT = "the kernel's end"
 Jumps = dict[str, list[State]]
 
 
-def execute(setting: Setting) -> Trace:
+def execute(setting: Setting, broadcasts: bool = True) -> Trace:
+    """`broadcasts` takes threads that read one shared cell together to agree, as they do if they keep in phase."""
     body = setting.kernel.body
-    warp = [s.mask for s in ir.walk(body) if isinstance(s, ir.WarpBarrier)]
-    masks = [mask.value & FULL_MASK if isinstance(mask, ir.Const) else FULL_MASK for mask in warp]
-    executor = Executor(setting)
-    start = State(TRUE, {}, dict.fromkeys([BLOCK, *masks], ZERO))
+    keys = [BLOCK]
+    for statement in ir.walk(body):
+        if isinstance(statement, ir.WarpBarrier):
+            named = statement.mask
+            keys += [named.value & FULL_MASK] if isinstance(named, ir.Const) else [FULL_MASK, GROUP]
+    executor = Executor(setting, broadcasts)
+    start = State(TRUE, {}, dict.fromkeys(keys, ZERO))
     end, jumps = executor.run(body, start.fork(TRUE), {EXIT: ()})
-    executor.trace.final = (merge([*jumps.get(EXIT, ()), *([end] if end else ())], ()) or start).phases
-    return executor.trace
+    trace = executor.trace
+    trace.final = (merge([*jumps.get(EXIT, ()), *([end] if end else ())], (), executor.unwritten) or start).phases
+    if executor.broadcast and not all(is_uniform(setting, trace, key) for key in keys):
+        return execute(setting, broadcasts=False)
+    return trace
 
 
 @dataclass(eq=False)
 class Executor:
     setting: Setting
+    broadcasts: bool
+    broadcast: bool = False
+    """A load was taken to give every thread the same."""
     trace: Trace = field(default_factory=Trace)
     known: Bool = TRUE
     counters: tuple[Atom, ...] = ()
@@ -52,6 +64,7 @@ class Executor:
     """What is live at the target of each label in reach."""
     implied: dict[Bool, Bool] = field(default_factory=dict)
     """Conjuncts of guards, each with a condition that makes it needless."""
+    _looked: dict[ir.Statement, set[Region | None]] = field(default_factory=dict)
     _functions: dict[object, Function] = field(default_factory=dict)
     _positions: Iterator[int] = field(default_factory=count)
 
@@ -101,11 +114,14 @@ class Executor:
         self.labels = outer
         return current, jumps
 
+    def unwritten(self, reg: ir.Reg) -> Value:
+        return Value(self.opaque(reg, (1 << reg.bits) - 1), TRUE)
+
     def value(self, state: State, operand: ir.Operand) -> Value:
         setting = self.setting
         match operand:
             case ir.Reg():
-                return state.values.get(operand) or Value(self.opaque(operand, (1 << operand.bits) - 1), TRUE)
+                return state.values.get(operand) or self.unwritten(operand)
             case ir.Const():
                 return Value(self.words.const(operand.value, operand.bits).term)
             case ir.Param():
@@ -166,7 +182,7 @@ class Executor:
                 ends, escapes = execute_loop(self, statement, state)
         for label, states in escapes.items():
             jumps.setdefault(label, []).extend(states)
-        return merge([*rest, *ends], self.liveness.after.get(statement, ()), None if escapes else entry)
+        return merge([*rest, *ends], self.liveness.after.get(statement, ()), self.unwritten, None if escapes else entry)
 
     def _plain(self, statement: ir.Statement, state: State) -> None:
         condition = self._condition(state, statement)
@@ -189,13 +205,17 @@ class Executor:
                 results = self._collective(statement, state, point, values, words, condition)
             elif isinstance(statement, ir.ActiveMask):
                 results = [Value(self.opaque(statement, FULL_MASK, VOTED, Ballot(point, None)))]
+            elif isinstance(statement, ir.Issue):
+                guards = {reg: word.truth for reg, word in zip(ir.reads(statement), words, strict=True)}
+                self.trace.issues.append((statement, point, guards))
             elif isinstance(statement, ir.Unmodelled):
                 self.trace.unmodelled.append(statement)
                 flaw = some(value.undefined for value in values)
                 results = [Value(self.opaque((statement, r), (1 << r.bits) - 1), flaw) for r in statement.dsts]
         for reg, result in zip(ir.writes(statement), results, strict=True):
-            old = state.values.get(reg)
-            state.values[reg] = result if condition is TRUE else either_value(condition, result, old, reg.bits)
+            if condition is not TRUE:
+                result = either_value(condition, result, self.value(state, reg), reg.bits)
+            state.values[reg] = result
 
     def _access(self, statement: ir.Access, state: State, point: Point, values: list[Value]) -> list[Value]:
         address, *operands = values
@@ -214,6 +234,12 @@ class Executor:
                 self._use(state, at.guard, some(value.undefined for value in operands), point.span, place)
         accesses = tuple(access for _, access in cases)
         self.trace.accesses += accesses
+        regions = {access.region for access in accesses}
+        if self.probing and isinstance(statement, ir.Load) and any(r and not r.writable for r in regions):
+            self._looked.setdefault(statement, set()).update(regions)
+        elif not self.probing and not regions <= self._looked.get(statement, regions):
+            what = "an address that moves from one buffer to another in a loop"
+            self.trace.unmodelled.append(ir.Unmodelled(what, span=statement.span))
         if isinstance(statement, ir.Atomic):
             old = le(1, self.opaque((statement, UNSET), 1, UNSET, Read(point, accesses, 0, type_.size)))
             self._use(state, point.guard, old, point.span, "an atomic operation")
@@ -237,6 +263,11 @@ class Executor:
         if region and not region.writable:
             return Value(region.initial(access.offset + source.start, source.size))
         flaw = FALSE if region and region.cells else le(1, self.opaque((key, UNSET), 1, UNSET, source))
+        inputs = access.offset.free | source.point.guard.free
+        shared = self.broadcasts and region and region.space == "shared" and len(source.accesses) == 1
+        if shared and not inputs & ~(self.setting.fixed | mask([*self.setting.block, *self.counters])):
+            self.broadcast = True
+            return Value(self.opaque((key, BLOCK), most, READ, source, ZERO, ZERO, ZERO), flaw)
         return Value(self.opaque(key, most, READ, source), flaw)
 
     def _collective(
@@ -245,28 +276,31 @@ class Executor:
         setting, scope = self.setting, self.scope(point.guard)
         steers = values[1:] if isinstance(statement, ir.Shuffle) else values
         self._use(state, point.guard, some(v.undefined for v in steers), point.span, "a barrier or warp operation")
-        mask = None if isinstance(statement, ir.Barrier) else scope(words[-1].read())
-        self.trace.meetings.append(Meeting(point, statement, mask))
+        members = None if isinstance(statement, ir.Barrier) else scope(words[-1].read())
+        self.trace.meetings.append(Meeting(point, statement, members))
         if isinstance(statement, ir.Barrier | ir.WarpBarrier):
-            key = BLOCK if mask is None else mask.value
+            key = BLOCK if members is None else members.value
+            if members and key is None and not members.marks & OPAQUE and not members.free & ~mask(setting.thread):
+                self.trace.group = self.trace.group or members
+                key = GROUP if members is self.trace.group else None
             if key in state.phases:
                 state.phases = state.phases | {key: state.phases[key] + flag(runs)}
             if not ir.writes(statement):
                 return []
             assert isinstance(statement, ir.Barrier)
-            result = self.opaque(statement, 1024 if statement.reduce == "popc" else 1, 0, None, ZERO, ZERO, ZERO)
+            result = self.opaque(statement, 1024 if statement.reduce == "popc" else 1, VOTED, None, ZERO, ZERO, ZERO)
             return [self._combined(statement.reduce, result, words[0].truth, point)]
-        assert mask is not None
+        assert members is not None
         warp = setting.warp(setting.thread)
         if isinstance(statement, ir.Vote):
             ballot = statement.mode == "ballot"
-            source = Ballot(point, words[0].truth) if ballot and mask.value == FULL_MASK else None
-            result = self.opaque(statement, FULL_MASK if ballot else 1, VOTED, source, warp, mask, ZERO)
+            source = Ballot(point, words[0].truth) if ballot and members.value == FULL_MASK else None
+            result = self.opaque(statement, FULL_MASK if ballot else 1, VOTED, source, warp, members, ZERO)
             return [self._combined(statement.mode, result, words[0].truth, point)]
         lane = Word(setting.lane(setting.thread), 32)
         target, valid = meanings.shuffle_source(self.words, statement.mode, lane, words[1], words[2])
         origin = warp * 32 + scope(target.read())
-        exchange = Exchange(point, values[0], origin, lanes.named(setting, self.trace, mask, origin, surely=True))
+        exchange = Exchange(point, values[0], origin, lanes.named(setting, self.trace, members, origin, surely=True))
         flaw = le(1, self.opaque((statement, UNSET), 1, UNSET, exchange))
         result = self.opaque(statement, (1 << statement.dst.bits) - 1, SHUFFLED, exchange)
         return [Value(result, flaw), Value(valid.term)][: len(ir.writes(statement))]

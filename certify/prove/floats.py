@@ -6,11 +6,13 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
+from certify.prove import float_facts
 from certify.prove.marks import FLOAT
 from certify.smt.digits import wrap
-from certify.smt.logic import both, either, eq, flag, le, negate
-from certify.smt.rewrite import Replacement, Term
+from certify.smt.logic import both, either, eq, flag, ite, le, negate
+from certify.smt.rewrite import Rewriter
 from certify.smt.terms import TRUE, Atom, Bool, Function, Poly, apply, const
 from certify.spec.floats import from_bits, to_bits
 from certify.spec.ops import INEXACT, Op
@@ -41,7 +43,8 @@ class Floats:
 
     def __init__(self) -> None:
         self._functions: dict[tuple[Op, object], Function] = {}
-        self._canonical = Replacement(FLOAT, self._rewrite)
+        self._integers = _Integers(self)
+        self._canonical: dict[Poly, Poly] = {}
 
     def apply(self, op: Op, args: Sequence[Poly], site: object = None) -> Poly:
         """`site` tells apart the instructions whose result depends on how ptxas compiles each."""
@@ -73,16 +76,36 @@ class Floats:
     def _function(self, op: Op, site: object) -> Function:
         if (op, site) not in self._functions:
             lo, hi = (0, 1) if op.name == "cmp" else (op.type.least, op.type.greatest)
-            self._functions[op, site] = Function(str(op), lo, hi, FLOAT, op)
+            self._functions[op, site] = Function(str(op), lo, hi, FLOAT, op, partial(float_facts.fact, op))
         return self._functions[op, site]
 
-    def canonical(self, term: Term) -> Term:
-        """One spelling for the forms that compilers exchange, such as `x + x` for `2 * x`."""
-        return self._canonical(term)
+    def canonical(self, p: Poly, is_float: bool = True) -> Poly:
+        """One spelling for the forms that compilers exchange, such as `x + x` for `2 * x`.
+
+        They may differ in which NaN they give, so nothing is rewritten whose bits are read as an integer.
+        """
+        if not is_float or p.atom is None or not p.marks & FLOAT:
+            return self._integers(p)
+        if p not in self._canonical:
+            found = operation(p)
+            if p.atom.kind == "ite":
+                result = ite(self._integers(p.atom.data), *map(self.canonical, p.atom.args))
+            elif found and found[0].type.is_float and found[0].name != "cmp":
+                rebuilt = self.with_canonical_operands(p.atom)
+                result = (rebuilt.atom and self._rewrite(rebuilt.atom)) or rebuilt
+            else:
+                result = self._integers(p)
+            self._canonical[p] = result
+        return self._canonical[p]
+
+    def with_canonical_operands(self, atom: Atom) -> Poly:
+        op: Op = atom.data.meaning
+        is_float = (op.source or op.type).is_float and op.name != "copysign"
+        return apply(atom.data, *(self.canonical(arg, is_float) for arg in atom.args))
 
     def commutes(self, atom: Atom) -> Bool:
         """That an atom is what it would be with its operands exchanged, if that is so."""
-        if (found := operation(atom.poly)) and _is_commutative(found[0]):
+        if (found := operation(atom.poly)) and is_commutative(found[0]) and found[0].type != F64:
             return eq(atom.poly, apply(atom.data, atom.args[1], atom.args[0], *atom.args[2:]))
         return TRUE
 
@@ -92,14 +115,14 @@ class Floats:
         op, args = found
 
         def make(name: str, *operands: Poly) -> Poly:
-            return self._canonical(self.apply(replace(op, name=name), operands))
+            return self.canonical(self.apply(replace(op, name=name), operands))
 
         def number(p: Poly) -> Fraction | None:
             return None if p.value is None else from_bits(p.value, op.type)
 
         if folded := _folded(op, args):
             return folded
-        if _is_commutative(op) and _rank(args[1]) < _rank(args[0]):
+        if is_commutative(op) and _rank(args[1]) < _rank(args[0]):
             return make(op.name, args[1], args[0], *args[2:])
         if op.mode and op.name != "cmp":
             return None
@@ -107,6 +130,8 @@ class Floats:
         match op.name:
             case "add" if args[0] is args[1]:
                 return make("mul", args[0], _literal(Fraction(2), op.type))
+            case "add" if args[1].value == 1 << op.type.bits - 1:
+                return args[0]
             case "sub":
                 return make("add", args[0], make("neg", args[1]))
             case "rcp":
@@ -123,10 +148,27 @@ class Floats:
             case "convert" if inner and _is_widening(inner[0]) and op.type.is_float:
                 first = inner[1][0]
                 source = inner[0].source
-                return first if source == op.type else self._canonical(self.apply(replace(op, source=source), [first]))
+                return first if source == op.type else self.canonical(self.apply(replace(op, source=source), [first]))
             case "convert" if op.source and op.source.is_integer and op.source.bits < 64:
                 return self.apply(replace(op, source=_ANY_INTEGER), args)
         return None
+
+
+class _Integers(Rewriter):
+    """Enters only the float operations that give an integer, for which all NaNs are alike."""
+
+    def __init__(self, floats: Floats) -> None:
+        super().__init__()
+        self._floats = floats
+
+    def touches(self, term: Atom | Poly | Bool) -> bool:
+        return bool(term.marks & FLOAT)
+
+    def atom(self, atom: Atom) -> Poly:
+        if (found := operation(atom.poly)) is None:
+            return super().atom(atom)
+        gives_integer = found[0].name == "cmp" or found[0].type.is_integer
+        return self._floats.with_canonical_operands(atom) if gives_integer else atom.poly
 
 
 _ANY_INTEGER = Type("integer", 65, "signed")
@@ -136,7 +178,7 @@ def _rank(p: Poly) -> tuple[bool, int]:
     return p.value is not None, p.serial
 
 
-def _is_commutative(op: Op) -> bool:
+def is_commutative(op: Op) -> bool:
     return op.name in _COMMUTATIVE and not op.flags & INEXACT
 
 

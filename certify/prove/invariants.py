@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from math import gcd
@@ -12,7 +12,7 @@ from certify.smt.logic import eq, le, lt
 from certify.smt.rewrite import Substitution, atoms
 from certify.smt.scope import Scope
 from certify.smt.solver import GLANCE, NORMAL
-from certify.smt.terms import FALSE, TRUE, Atom, Bool, Poly, mask
+from certify.smt.terms import FALSE, TRUE, Atom, Bool, Poly
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +50,13 @@ def _about(step: Step, register: Atom, registers: Sequence[Atom], counter: Atom,
     stride = gcd(*(following - step.now(own)).terms.values())
     if stride > 1:
         yield eq(mod(own - first, stride), 0)
+    # Whatever the register is compared with on the way is likely to bound it.
+    now = step.now(own).atom
+    for choice in (atom for atom in atoms([following], lambda atom: atom.kind != "apply") if atom.kind == "ite"):
+        for test in choice.data.conjuncts if now else ():
+            if now and (weight := test.poly.terms.get((now,))):
+                gap = test.poly + (own - now.poly) * weight
+                yield from (le(0, gap), le(gap, 0)) if not gap.free & counter.free else ()
     # Whatever bounds a value that the register may take next is likely to bound the register.
     limits = [fact.poly for fact in (*step.inside.known, *step.entry(repeats).conjuncts) if fact.kind == "ge"]
     for value in _choices(following):
@@ -90,13 +97,12 @@ def confirmed(step: Step, candidates: Sequence[Bool], stated: Sequence[Bool]) ->
         kept = survivors
 
 
-def ends(step: Step, registers: Sequence[Atom], invariants: Sequence[Bool], repeats: Bool) -> bool:
-    """Whether some measure always moves one way. Registers are finite, so it cannot do so for ever."""
-    inside = step.inside.assuming(*map(step.now, invariants))
-    now = {register: step.now(register.poly) for register in registers}
-    relevant = [r.poly for r in registers if any(atom in atoms([repeats]) for atom in atoms([now[r]], lambda a: False))]
-    measures = [*relevant, *(m for a, b in combinations(relevant[:4], 2) for m in (a - b, a + b))]
-    assert not mask(measures) & ~mask(registers)
+def ends(step: Step, registers: Mapping[Atom, int], invariants: Sequence[Bool], repeats: Bool) -> bool:
+    """Whether some measure always moves one way. Registers have so many bits, so it cannot do so for ever."""
+    inside, tested = step.inside.assuming(*map(step.now, invariants)), set(atoms([repeats]))
+    relevant = [r for r in registers if tested.intersection(atoms([step.now(r.poly)], lambda atom: False))]
+    measures = [m for r in relevant for m in (r.poly, mod(r.poly, 1 << registers[r]))]
+    measures += [m for a, b in combinations(relevant[:4], 2) for m in (a.poly - b.poly, a.poly + b.poly)]
     return any(
         inside.proves(lt(step.following(measure) * sign, step.now(measure) * sign), GLANCE * 4)
         for measure in measures

@@ -11,7 +11,7 @@ from certify.smt.digits import div, mod, multiples, tidy
 from certify.smt.logic import every
 from certify.smt.ranges import Ranges
 from certify.smt.rewrite import Substitution, table
-from certify.smt.scope import SMALL, combinations
+from certify.smt.scope import SMALL, Scope, combinations
 from certify.smt.terms import ONE, OPAQUE, TABULAR, ZERO, Atom, Bool, Poly, const, mask, poly, total, variables
 
 Equation = tuple[Poly, Poly]
@@ -19,9 +19,9 @@ Equation = tuple[Poly, Poly]
 _MOST_STEPS = 80
 
 
-def invert(equations: Sequence[Equation], unknowns: Sequence[Atom], guard: Bool) -> dict[Atom, Poly]:
+def invert(equations: Sequence[Equation], unknowns: Sequence[Atom], guard: Bool, scope: Scope) -> dict[Atom, Poly]:
     """A value for each unknown that may meet the equations and the guard."""
-    solver = _Inversion(mask(unknowns), guard)
+    solver = _Inversion(mask(unknowns), guard, scope.assuming(thorough=False))
     ranges = Ranges(c.poly for c in guard.conjuncts if c.kind == "ge")
     for part in guard.conjuncts:
         for atom in (m[0] for m in part.poly.terms if len(m) == 1 and m[0].free & solver.open):
@@ -39,6 +39,7 @@ def invert(equations: Sequence[Equation], unknowns: Sequence[Atom], guard: Bool)
 class _Inversion:
     open: int
     guard: Bool
+    simplify: Scope
     values: dict[Atom, Poly] = field(default_factory=dict)
     digits: dict[Atom, Poly] = field(default_factory=dict)
     """Values of atoms over unknowns, to be put together into the values of what they are digits of."""
@@ -98,21 +99,25 @@ class _Inversion:
         order = sorted(weights, key=lambda a: (abs(magnitude(weights[a])), a.kind != "var", a.lo - a.hi))
         if magnitude(weights[order[-1]]) < 0:
             left, right, weights = -left, -right, {atom: -weight for atom, weight in weights.items()}
-        # Each digit counts up from its origin, or down from it if its weight is negative.
-        signs = {atom: -1 if magnitude(weight) < 0 else 1 for atom, weight in weights.items()}
-        ends = {atom: atom.lo if sign > 0 else atom.hi for atom, sign in signs.items()}
-        origins = {atom: end if isinstance(end, int) and atom.kind != "apply" else 0 for atom, end in ends.items()}
-        lowest = order[0]
-        weight = weights[lowest] * signs[lowest]
-        higher = [a for a in order if weights[a] * signs[a] is not weight]
-        rest = right - total(weights[atom] * origins[atom] for atom in (lowest, *higher))
-        radices = [weights[atom] * signs[atom] for atom in higher]
-        for at in reversed(range(len(radices))):
-            if at == 0 or multiples(radices[at], radices[at - 1])[1] is not ZERO:
-                rest = mod(rest, radices[at])
-        value = div(rest, weight) * signs[lowest] + origins[lowest]
+        lowest, *others = order
+        sign = -1 if magnitude(weights[lowest]) < 0 else 1
+        sizes = {atom: weight if magnitude(weight) > 0 else -weight for atom, weight in weights.items()}
+        higher = [atom for atom in others if sizes[atom] is not sizes[lowest]]
+        # The higher digits drop out modulo their weights, if each is taken from the end at which it adds least.
+        rest = right
+        for at in reversed(range(len(higher))):
+            atom = higher[at]
+            if at == 0 or multiples(sizes[atom], sizes[higher[at - 1]])[1] is not ZERO:
+                below = (lowest, *higher[:at]) if at else ()
+                least = total(weights[a] * _origin(a, weights[a] is sizes[a]) for a in below)
+                rest = self.simplify(least + mod(rest - least, sizes[atom])) if at else rest
+        origin = _origin(lowest, up=True)
+        rest = (rest - weights[lowest] * origin) * sign
+        value = self.simplify(div(mod(rest, sizes[higher[0]]) if higher else rest, sizes[lowest]) + origin)
         self.learn(lowest, value)
-        self.pending.insert(0, (left - lowest.poly * weights[lowest], tidy(right - value * weights[lowest])))
+        self.pending.insert(
+            0, (left - lowest.poly * weights[lowest], self.simplify(tidy(right - value * weights[lowest])))
+        )
 
     def assemble(self) -> None:
         """Makes an equation of the digits of one number: the outermost, since it may hold digits of the others."""
@@ -122,7 +127,7 @@ class _Inversion:
             numbers.setdefault(number, []).append((atom, weight, modulus))
         number = max(numbers, key=lambda p: (_is_ready(p, self.open), _depth(p)))
         parts = [(self.digits.pop(atom), weight, modulus) for atom, weight, modulus in numbers[number]]
-        if number.atom is numbers[number][0][0]:
+        if number.atom and number.atom is numbers[number][0][0]:
             self.look_inside(number.atom, parts[0][0])
             return
         value = tidy(total(digit * weight for digit, weight, _ in parts))
@@ -143,6 +148,11 @@ class _Inversion:
             self.pending.append((sides[0], value))
 
 
+def _origin(atom: Atom, up: bool) -> int:
+    end = atom.lo if up else atom.hi
+    return end if isinstance(end, int) and atom.kind != "apply" else 0
+
+
 def _as_digit(atom: Atom) -> tuple[Poly, Poly, Poly | None]:
     """An atom as `number / weight % modulus`."""
     number, weight, modulus = atom.poly, ONE, None
@@ -155,7 +165,8 @@ def _as_digit(atom: Atom) -> tuple[Poly, Poly, Poly | None]:
 
 def _is_ready(number: Poly, unknown: int) -> bool:
     """An exclusive or waits until one of its sides is known."""
-    return not (number.atom and number.atom.kind == "xor" and all(arg.free & unknown for arg in number.atom.args))
+    atom = number.atom
+    return atom is None or atom.kind != "xor" or not all(arg.free & unknown for arg in atom.args)
 
 
 def _depth(p: Poly) -> int:

@@ -24,6 +24,6 @@ def safe_limit(kernel: Kernel, solver: Solver, overflow: Finding) -> str | None:
             if (sizes := symbolic_sizes(contract, solver)) and solver.check(sizes.allowed).model:
                 analysis = analyse(Setting(replace(kernel, contract=contract), sizes, solver))
                 plain = not analysis.steered & (READ | SHUFFLED | VOTED) and not analysis.trace.unmodelled
-                if plain and decide("bounds", bounds.obligations(analysis), None).result.verdict == "proved":
+                if plain and decide("bounds", bounds.obligations(analysis), None).verdict == "proved":
                     return f"every access is in bounds while {name} <= {value - 1}"
     return None

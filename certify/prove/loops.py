@@ -92,7 +92,7 @@ class _Run:
         executor.counters, executor.known = outer if counters else (outer[0], executor.known)
         if end:
             exits[_END] = [end]
-        return merge(exits.pop(self.loop.label, []), live), exits
+        return merge(exits.pop(self.loop.label, []), live, executor.unwritten), exits
 
     def head(self, terms: Mapping[ir.Reg, Poly]) -> State:
         state = self.entry.fork(self.entry.guard)
@@ -244,6 +244,9 @@ class _Run:
             names = {name: wrap(executor.value(head, op).term, t.bits, t.signed) for name, op, t in claim.operands}
             stated[Translator(executor.setting.names | names).condition(claim.condition)] = claim
         registers = [r.now for r in look.open if r.reg in executor.steering and r.reg.bits > 1]
+        executor.trace.exit_marks |= repeats.marks
+        for r in look.open:
+            executor.trace.exit_marks |= r.first.marks | r.following.marks if r.now in registers else 0
         held = invariants.confirmed(step, invariants.guesses(step, registers, counter, repeats), list(stated))
         for condition, claim in stated.items():
             if condition not in held:
@@ -252,7 +255,9 @@ class _Run:
                     Doubt(where, TRUE, "this invariant could not be confirmed, and is not used")
                 )
         executor.trace.suspects += [Doubt(at, failure, "the loop's counter does not wrap") for failure in plan.failures]
-        if plan.last is None and not invariants.ends(step, registers, held, repeats):
+        if plan.last is None and not invariants.ends(
+            step, {r.now: r.reg.bits for r in look.open if r.now in registers}, held, repeats
+        ):
             executor.trace.endless.append(Doubt(at, inside.hypothesis, "this loop ends"))
         came = TRUE if plan.exact else either(eq(counter.poly, 0), Substitution({counter: counter.poly - 1})(repeats))
         return both(came, *map(put, held))

@@ -99,14 +99,14 @@ class Memory:
         return self._once[region]
 
     def guess(
-        self, family: Family, axes: Sequence[Poly], given: dict[Atom, Poly], own: Sequence[Poly] = ()
+        self, family: Family, axes: Sequence[Poly], scope: Scope, given: dict[Atom, Poly], own: Sequence[Poly] = ()
     ) -> Instance:
         """An execution that may touch the cell with these axes. `own` stands in for the family's."""
         general = second(self.setting, family.point, family.digits)
         partial = Instance(self.setting, family.point, {**general.values, **given})
         open_ = {v: twin.atom for v, twin in general.values.items() if v not in given and twin.atom}
         equations = list(zip(map(partial.put, own or self.axes(family)), axes, strict=True))
-        found = invert(equations, list(open_.values()), partial.put(family.point.guard))
+        found = invert(equations, list(open_.values()), partial.put(family.point.guard), scope)
         return Instance(self.setting, family.point, given | {v: found[twin] for v, twin in open_.items()})
 
     def writers(
@@ -122,7 +122,7 @@ class Memory:
         for _, family, counters in sorted(plans, key=lambda plan: plan[0], reverse=True):
             timed = Instance(setting, family.point, block | counters)
             private = region.space == "local" or all(timed.phase(key) is reader.phase(key) for key in self.trace.final)
-            found = self.guess(family, family.axes(cell, scope), block | counters | (thread if private else {}))
+            found = self.guess(family, family.axes(cell, scope), scope, block | counters | (thread if private else {}))
             values = {variable: scope(value) for variable, value in found.values.items()}
             for instance in self._last_iterations(family, values, counters):
                 if (key := (family, *instance.values.values())) in seen:

@@ -23,5 +23,3 @@ class Obligation:
     cell: tuple[Region, Poly] | None = None
     """An element whose final state it is about, so that a replay runs every block that could write it."""
     hint: str = ""
-    steers: bool = False
-    """If it fails, an undefined value may decide an address or a branch."""

@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-from certify.prove.events import BLOCK, Trace
+from certify.prove.events import BLOCK, GROUP, Trace
 from certify.prove.instances import Instance
 from certify.prove.lanes import in_mask
+from certify.prove.lanes import named as named_lane
 from certify.prove.setting import Setting
 from certify.smt.logic import both, either, eq, lt, some
-from certify.smt.terms import TRUE, Bool, mask
+from certify.smt.terms import FALSE, TRUE, Bool, mask
 from certify.spec import ir
 
 
 class Order:
     def __init__(self, setting: Setting, trace: Trace) -> None:
         self.setting, self.trace = setting, trace
-        threads = mask(setting.thread)
-
-        def is_uniform(key: int) -> bool:
-            kind = ir.Barrier if key == BLOCK else ir.WarpBarrier
-            meetings = [m for m in trace.meetings if isinstance(m.statement, kind)]
-            return not any(
-                term.free & threads for m in meetings for term in (m.point.guard, m.mask) if term is not None
-            )
-
-        self.uniform = {key for key in trace.final if is_uniform(key)}
+        self.uniform = {key for key in trace.final if is_uniform(setting, trace, key)}
         """The kinds of barrier that all the threads of a block execute alike."""
 
     def by_barrier(self, a: Instance, b: Instance) -> Bool:
@@ -38,11 +30,22 @@ class Order:
 
     def _together(self, lanes: int, a: Instance, b: Instance) -> Bool:
         setting = self.setting
-        named = (in_mask(lanes, setting.lane(instance.thread)) for instance in (a, b))
+        if lanes != GROUP:
+            named = [in_mask(lanes, setting.lane(instance.thread)) for instance in (a, b)]
+        elif group := self.trace.group:
+            named = [named_lane(setting, self.trace, a.put(group), setting.linear(b.thread), surely=True)]
+        else:
+            return FALSE
         return both(eq(setting.warp(a.thread), setting.warp(b.thread)), *named)
 
     def before(self, a: Instance, b: Instance) -> Bool:
         return both(a.same_block(b), either(self.by_barrier(a, b), both(a.same_thread(b), earlier(a, b))))
+
+
+def is_uniform(setting: Setting, trace: Trace, key: int) -> bool:
+    """Whether all the threads of a block execute the barriers of this kind alike."""
+    meetings = [m for m in trace.meetings if isinstance(m.statement, ir.Barrier if key == BLOCK else ir.WarpBarrier)]
+    return not mask(meeting.point.guard for meeting in meetings) & mask(setting.thread)
 
 
 def earlier(a: Instance, b: Instance) -> Bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from certify.prove.marks import GUESSED
 from certify.prove.words import reduced
@@ -33,7 +34,7 @@ def closed_forms(recurrences: Sequence[Recurrence], counter: Atom, scope: Scope)
     while True:
         put = Substitution(dict(closed))
         rest = [
-            Recurrence(r.reg, r.now, r.first, reduced(put(r.following), r.reg.bits))
+            Recurrence(r.reg, r.now, r.first, _plain(put(r.following), r.reg.bits))
             for r in recurrences
             if r.now not in closed
         ]
@@ -42,7 +43,13 @@ def closed_forms(recurrences: Sequence[Recurrence], counter: Atom, scope: Scope)
         found = {r.now: form for r in followed if (form := _single(r, counter, unsolved))}
         if not (found := found or _periodic(followed, counter, unsolved, scope)):
             return closed
-        closed |= found
+        bits = {r.now: r.reg.bits for r in rest}
+        closed |= {now: _plain(form, bits[now]) for now, form in found.items()}
+
+
+def _plain(term: Poly, bits: int) -> Poly:
+    """A predicate's variable is 0 or 1, so whatever takes its place must be."""
+    return mod(term, 2) if bits == 1 else reduced(term, bits)
 
 
 def _single(r: Recurrence, counter: Atom, unsolved: int) -> Poly | None:
@@ -73,7 +80,7 @@ def self_contained(recurrences: Sequence[Recurrence], start: Recurrence, unsolve
 
 def advance(group: Sequence[Recurrence], values: Mapping[Atom, Poly], scope: Scope) -> dict[Atom, Poly]:
     put = Substitution(values)
-    return {r.now: reduced(scope(put(r.following)), r.reg.bits) for r in group}
+    return {r.now: _plain(scope(put(r.following)), r.reg.bits) for r in group}
 
 
 def _periodic(recurrences: Sequence[Recurrence], counter: Atom, unsolved: int, scope: Scope) -> dict[Atom, Poly]:
@@ -86,6 +93,13 @@ def _periodic(recurrences: Sequence[Recurrence], counter: Atom, unsolved: int, s
                 values = advance(group, history[-1], scope)
                 if all(reduced(expand(values[r.now] - r.first), r.reg.bits) is ZERO for r in group):
                     stage = mod(counter.poly, len(history))
-                    return {r.now: pick(stage, [past[r.now] for past in history]) for r in group}
+                    return {r.now: _in_turn(stage, [past[r.now] for past in history]) for r in group}
                 history.append(values)
     return {}
+
+
+def _in_turn(stage: Poly, values: Sequence[Poly]) -> Poly:
+    """Pointers to different buffers stay a choice between them."""
+    if all((value - values[0]).value is not None for value in values):
+        return pick(stage, values)
+    return reduce(lambda rest, k: ite(eq(stage, k), values[k], rest), reversed(range(len(values) - 1)), values[-1])

@@ -10,11 +10,13 @@ from certify.smt.digits import div, field, mod, tidy, wrap
 from certify.smt.logic import below, both, eq, every
 from certify.smt.rewrite import table
 from certify.smt.scope import Scope
-from certify.smt.terms import ONE, TRUE, ZERO, Atom, Bool, Function, Poly, apply, total
+from certify.smt.terms import ONE, TRUE, ZERO, Atom, Bool, Function, Poly, apply, const, total
 from certify.spec.contract import Buffer
 from certify.spec.ir import Space
 from certify.spec.span import Span
 from certify.spec.types import Type
+
+_STRADDLING = Function("bytes", 0, (1 << 64) - 1)
 
 
 @dataclass(eq=False, slots=True)
@@ -84,6 +86,8 @@ class Region:
     def initial(self, offset: Poly, size: int) -> Poly:
         """A term whose low bits are the `size` bytes at a byte offset at launch, which is a multiple of `size`."""
         element = self.element
+        if self.align < element.size:  # An aligned access may then straddle two elements.
+            return apply(_STRADDLING, self.anchor.poly, offset, const(size))
         first = div(offset, element.size)
         if size == element.size:
             return self.cell(first)

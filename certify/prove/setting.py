@@ -11,7 +11,7 @@ from certify.prove.marks import CELL
 from certify.prove.regions import Region
 from certify.prove.sizes import Sizes, smallest
 from certify.smt.digits import div, mod
-from certify.smt.logic import below, both, choose, eq, every, implies, le, lt, ne
+from certify.smt.logic import below, both, choose, eq, every, implies, le, lt, maximum, minimum, ne
 from certify.smt.scope import Scope
 from certify.smt.solver import GLANCE, Solver
 from certify.smt.terms import TRUE, ZERO, Atom, Function, Poly, const, mask, variable, variables
@@ -118,7 +118,15 @@ class Setting:
                 cells.lo, cells.hi, possible = max(cells.lo, lo.lo), min(cells.hi, hi.hi - 1), TRUE
             cells.fact = lambda atom: implies(possible, below(atom.poly - lo, hi - lo))
         if buffer.distinct:
-            self._allowed.append(implies(region.present, le(region.count, hi - lo)))
+            self._allowed.append(
+                implies(
+                    region.present,
+                    le(
+                        region.count,
+                        minimum(hi, const(buffer.type.greatest + 1)) - maximum(lo, const(buffer.type.least)),
+                    ),
+                )
+            )
             cells.relation = lambda a, b: implies(
                 both(region.holds(a.args[0]), region.holds(b.args[0]), lt(a.args[0], b.args[0])), ne(a.poly, b.poly)
             )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
-from math import inf
+from math import inf, prod
 
 from certify.diagnostics.errors import InputError
 from certify.prove.expressions import Translator
@@ -19,7 +19,7 @@ from certify.spec.contract import Contract
 from certify.spec.expr import Call, Expr, Name, Number, walk
 from certify.spec.types import PRED
 
-_MOST_CASES = 64
+_FEW_CASES, _MOST_CASES = 16, 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,15 +38,18 @@ def narrowed(contract: Contract, op: str, values: Mapping[str, int]) -> Contract
 
 
 def cases(contract: Contract) -> list[Contract]:
-    """A contract for each value of the finite choices that the block's shape depends on."""
-    used = {node.name for axis in contract.block for node in walk(axis) if isinstance(node, Name)}
+    """A contract for each value of the finite choices: of all if they are few, else of those that shape the block."""
     choices: dict[str, list[int]] = {}
     for clause in _clauses(contract.requires):
         match clause:
-            case Call(op="in", args=(Name(name=name), *listed)) if name in used:
+            case Call(op="in", args=(Name(name=name), *listed)):
                 choices[name] = sorted({int(option.value) for option in listed if isinstance(option, Number)})
-    options = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
-    return [narrowed(contract, "==", values) for values in options] if len(options) <= _MOST_CASES else [contract]
+    if prod(map(len, choices.values())) > _FEW_CASES:
+        used = {node.name for axis in contract.block for node in walk(axis) if isinstance(node, Name)}
+        choices = {name: values for name, values in choices.items() if name in used}
+    if prod(map(len, choices.values())) > _MOST_CASES:
+        return [contract]
+    return [narrowed(contract, "==", dict(zip(choices, values, strict=True))) for values in product(*choices.values())]
 
 
 def _clauses(conditions: Sequence[Expr]) -> Iterator[Expr]:

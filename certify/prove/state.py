@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from certify.prove.events import Phases, Value
 from certify.prove.words import chosen
 from certify.smt.logic import choose, ite, some, without
 from certify.smt.rewrite import Rewriter
-from certify.smt.terms import TRUE, Bool
+from certify.smt.terms import Bool
 from certify.spec.ir import Reg
 
 
@@ -28,19 +28,15 @@ class State:
         return State(guard, values, {key: put(count) for key, count in self.phases.items()})
 
 
-def either_value(condition: Bool, yes: Value | None, no: Value | None, bits: int) -> Value:
-    """A register that was never written is undefined, and its bits are taken to be the other side's.
-
-    That is sound only because `init` shows that an undefined value decides nothing, and the rest depend on `init`.
-    """
-    if yes and no:
-        return Value(chosen(condition, yes.term, no.term, bits), choose(condition, yes.undefined, no.undefined))
-    present = yes or no
-    assert present
-    return Value(present.term, choose(condition, yes.undefined if yes else TRUE, no.undefined if no else TRUE))
+def either_value(condition: Bool, yes: Value, no: Value, bits: int) -> Value:
+    if yes is no:
+        return yes
+    return Value(chosen(condition, yes.term, no.term, bits), choose(condition, yes.undefined, no.undefined))
 
 
-def merge(states: Sequence[State], live: Container[Reg], guard: Bool | None = None) -> State | None:
+def merge(
+    states: Sequence[State], live: Container[Reg], unwritten: Callable[[Reg], Value], guard: Bool | None = None
+) -> State | None:
     """One state for paths that exclude each other. `guard` is a plainer way to say that one of them is taken."""
     if not states:
         return None
@@ -50,8 +46,8 @@ def merge(states: Sequence[State], live: Container[Reg], guard: Bool | None = No
         values = {}
         for reg in state.values | merged.values:
             if reg in live:
-                yes, no = state.values.get(reg), merged.values.get(reg)
-                values[reg] = yes if yes and yes is no else either_value(condition, yes, no, reg.bits)
+                yes, no = (side.values.get(reg) or unwritten(reg) for side in (state, merged))
+                values[reg] = either_value(condition, yes, no, reg.bits)
         phases = {key: ite(condition, count, merged.phases[key]) for key, count in state.phases.items()}
         merged = State(some([state.guard, merged.guard]), values, phases)
     return merged if guard is None else State(guard, merged.values, merged.phases)

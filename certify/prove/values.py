@@ -23,13 +23,13 @@ def agreement(analysis: Analysis, formula: Formula, scope: Scope, computed: Poly
     elif expand(wrap(computed - expected, element.bits, True)) is ZERO:
         return TRUE
     else:
-        computed = wrap(computed, element.bits, element.signed)
+        computed, expected = (wrap(term, element.bits, element.signed) for term in (computed, expected))
     computed, expected = scope(computed), scope(expected)
     cells = _Cells(scope)
     computed, expected = cells.merge(computed), cells.merge(expected)
     if formula.real and element.is_float and agree_over_reals(analysis, scope, element, computed, expected):
         return TRUE
-    computed, expected = floats.canonical(computed), floats.canonical(expected)
+    computed, expected = floats.canonical(computed, element.is_float), floats.canonical(expected, element.is_float)
     same = eq(computed, expected)
     return implies(every(map(floats.commutes, atoms([same]))), same) if same.marks & FLOAT else same
 

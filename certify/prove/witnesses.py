@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
 from math import prod
 
 from certify.diagnostics.verdicts import Triple
@@ -17,7 +16,8 @@ from certify.prove.instances import Instance, second
 from certify.prove.marks import CELL
 from certify.prove.obligations import Obligation
 from certify.prove.regions import Region
-from certify.prove.sizes import example, smallest
+from certify.prove.sizes import smallest
+from certify.prove.trials import threads, trials
 from certify.smt.digits import div
 from certify.smt.logic import both, eq, every, le, lt, ne, negate, some
 from certify.smt.solver import GLANCE, UNSAT, Model
@@ -26,7 +26,8 @@ from certify.spec.evaluate import evaluate
 
 _WHOLE_GRID_THREADS = 1 << 15
 _MOST_WRITERS = 24
-_TRIAL_SIZES = (0, 2, 5, 37, 300, 1100)
+_MOST_TRIALS, _TRIALS_AFTER_A_FAULT = 100, 1
+_STEPS = 150_000
 
 
 class Witnesses:
@@ -66,8 +67,10 @@ class Witnesses:
 
     def search(self, name: str) -> None:
         """Without a model that replays: where an induction failed, and then at small sizes."""
-        while name not in self.faults and next(self._trials, None) and not self.faults:
-            pass
+        known = len(self.faults)
+        for _ in range(_TRIALS_AFTER_A_FAULT if self.faults else _MOST_TRIALS):
+            if len(self.faults) > known or name in self.faults or not next(self._trials, None):
+                break
 
     def _trial_runs(self) -> Iterator[bool]:
         setting = self.setting
@@ -78,36 +81,24 @@ class Witnesses:
                     "", Obligation(doubt.claim, doubt.point.span, setting.threads, FALSE, (own,)), doubt.failure, model
                 )
                 yield True
-        sizes = replace(setting.sizes, allowed=setting.launches.hypothesis)
-        for least in _TRIAL_SIZES if sizes.variables else _TRIAL_SIZES[:1]:
-            if model := example(setting.solver, sizes, least):
-                corners = product(*({0, min(1, model[extent] - 1), model[extent] - 1} for extent in setting.grid))
-                blocks = (
-                    None
-                    if self._is_small(model, 1 if self.faults else 16)
-                    else tuple((x, y, z) for x, y, z in sorted(corners))
-                )
-                self._replay(Scenario(sizes.values(model), blocks), model)
-                yield True
+        for scenario, model in trials(setting, _WHOLE_GRID_THREADS * (1 if self.faults else 16)):
+            self._replay(scenario, model)
+            yield True
 
     def _sizes(self, model: Model) -> Bool:
         return every(eq(size.poly, model[size.poly]) for size in self.setting.sizes.variables)
 
-    def _is_small(self, model: Model, factor: int = 1) -> bool:
-        return (
-            prod(model[extent] for extent in (*self.setting.grid, *self.setting.block_shape))
-            <= _WHOLE_GRID_THREADS * factor
-        )
-
     def _scenarios(self, obligation: Obligation, model: Model) -> Iterator[Scenario]:
         blocks = [_triple(model, instance.block) for instance in obligation.instances]
-        scenario = Scenario(self.setting.sizes.values(model), tuple(dict.fromkeys(blocks)) or ((0, 0, 0),))
+        scenario = Scenario(
+            self.setting.sizes.values(model), tuple(dict.fromkeys(blocks)) or ((0, 0, 0),), steps=_STEPS
+        )
         if obligation.cell:
             region, offset = obligation.cell[0], model[obligation.cell[1]]
             if (writers := self._writers(region, offset, model)) is not None:
                 chosen = tuple(dict.fromkeys([*blocks, *writers])) or scenario.blocks
                 scenario = replace(scenario, blocks=chosen, settled=((region.name, offset),))
-            elif self._is_small(model, 32):
+            elif threads(self.setting, model) <= _WHOLE_GRID_THREADS * 32:
                 scenario = replace(scenario, blocks=None)
         yield replace(scenario, cells=self._cells(model, floats=False))
         floats = {n: model[self.setting.names[n]] for n, s in self.setting.contract.scalars.items() if s.type.is_float}

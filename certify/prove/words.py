@@ -146,11 +146,12 @@ class Words:
 def chosen(condition: Bool, yes: Poly, no: Poly, bits: int) -> Poly:
     """A choice between two words. Predicates stay conditions, and float constants stay their bit patterns."""
     if bits == 1:
-        return flag(choose(condition, le(1, yes), le(1, no)))
-    if yes.value is not None and yes.value < 0 <= no.lo and no.hi >> bits - 1 if isinstance(no.hi, int) else False:
-        yes = wrap(yes, bits, False)
-    if no.value is not None and no.value < 0 <= yes.lo and yes.hi >> bits - 1 if isinstance(yes.hi, int) else False:
-        no = wrap(no, bits, False)
+        return flag(choose(condition, Word(yes, 1).truth, Word(no, 1).truth))
+    sides = (yes, no), (no, yes)
+    yes, no = (
+        wrap(a, bits, False) if a.value is not None and b.lo >= 0 and 1 << bits - 1 <= b.hi < 1 << bits else a
+        for a, b in sides
+    )
     return ite(condition, yes, no)
 
 

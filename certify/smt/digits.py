@@ -201,10 +201,27 @@ def _by_term(p: Poly, divisor: Poly, ranges: Ranges, remainder: bool) -> Poly:
             high, divisor = _div_const(p, factor, ranges), divisor.exactly(factor)
             part = _by_term(high, divisor, ranges, remainder)
             return part * factor + _mod_const(p, factor, ranges) if remainder else whole + part
+        if nested := _nested(p, divisor, ranges, remainder):
+            return nested if remainder else whole + nested
     if remainder:
         lo, hi = (0, divisor.hi - 1) if divisor.lo > 0 else (min(divisor.lo, p.lo, 0), max(divisor.hi, p.hi, 0))
         return make_atom("mod", (p, divisor), None, lo, min(hi, p.hi) if p.lo >= 0 and divisor.lo >= 0 else hi)
     return whole + make_atom("div", (p, divisor), None, *quotient_range((p.lo, p.hi), (divisor.lo, divisor.hi)))
+
+
+def _nested(p: Poly, divisor: Poly, ranges: Ranges, remainder: bool) -> Poly | None:
+    """Writes the digits of a number one way, however they were taken off: as `x / a % b` and `x / (a * b)`."""
+    if p.atom is None or p.atom.kind not in ("div", "mod") or p.atom.args[1].value is not None:
+        return None
+    number, inner = p.atom.args
+    if ranges(inner)[0] <= 0:
+        return None
+    if p.atom.kind == "div":
+        return None if remainder else _divide(number, inner * divisor, ranges, remainder=False)
+    radix, rest = multiples(inner, divisor)
+    if rest is not ZERO:
+        return None
+    return mod(number, divisor, ranges) if remainder else mod(div(number, divisor, ranges), radix, ranges)
 
 
 def quotient_range(p: Interval, divisor: Interval) -> Interval:
@@ -250,12 +267,19 @@ def tidy(p: Poly) -> Poly:
 def _tidier(p: Poly) -> Poly | None:
     for monomial, coefficient in p.terms.items():
         for atom in monomial:
-            if atom.kind == "mod" and len(monomial) == 1:
-                numerator, divisor = atom.args
-                other = p + (numerator - divisor * div(numerator, divisor) - atom.poly) * coefficient
-                if _weight(other) < _weight(p):
-                    return other
-            elif atom.kind == "div" and (split := _without_overlap(p, atom)):
+            if atom.kind not in ("div", "mod"):
+                continue
+            numerator, divisor = atom.args
+            factor = poly({quotient(monomial, (atom,)) or (): coefficient})
+            if atom.kind == "mod":
+                other = p + (numerator - divisor * div(numerator, divisor) - atom.poly) * factor
+            elif len(monomial) > 1:
+                other = p + (numerator - mod(numerator, divisor) - divisor * atom.poly) * multiples(factor, divisor)[0]
+            else:
+                other = p
+            if _weight(other) < _weight(p):
+                return other
+            if atom.kind == "div" and (split := _without_overlap(p, atom)):
                 return split
     return None
 
@@ -264,21 +288,23 @@ def _without_overlap(p: Poly, high: Atom) -> Poly | None:
     """Takes a quotient's part out of the number that it is the quotient of, where that is in the sum too."""
     numerator, divisor = high.args
     pairs = [(numerator, divisor)]
-    for monomial in p.terms if divisor.value else ():
-        if len(monomial) == 1 and (low := monomial[0]).kind == "div" and low is not high and low.free == high.free:
-            step = low.args[1].value
-            if step and divisor.const % step == 0 and div(low.poly, divisor.const // step) is high.poly:
-                pairs.append((low.poly, const(divisor.const // step)))
+    for monomial in p.terms:
+        if len(monomial) == 1 and (low := monomial[0]).kind == "div" and low is not high:
+            radix, rest = multiples(divisor, low.args[1])
+            if rest is ZERO and not low.free & ~high.free and div(low.poly, radix) is high.poly:
+                pairs.append((low.poly, radix))
     for number, radix in pairs:
         lead = next((m for m in number.terms if m), ())
         factor = p.terms.get(lead, 0) // number.terms[lead] if lead else 0
         if factor:
             other = p + (mod(number, radix) + radix * high.poly - number) * factor
             whole = all(p.terms.get(m) == c * factor for m, c in number.terms.items() if m)
-            if _weight(other) < _weight(p) or (whole and 0 < radix.const < WIDE and lead not in other.terms):
+            if _weight(other) < _weight(p) or (whole and 0 < (radix.value or 0) < WIDE and lead not in other.terms):
                 return other
     return None
 
 
 def _weight(p: Poly) -> int:
-    return len(p.terms) - (p.const != 0)
+    """The terms in it, and in the numbers that it has digits of."""
+    inner = sum(len(atom.args[0].terms) for monomial in p.terms for atom in monomial if atom.kind in ("div", "mod"))
+    return len(p.terms) - (p.const != 0) + inner

@@ -6,7 +6,7 @@ import heapq
 from collections.abc import Iterable, Iterator
 from math import gcd, inf
 
-from certify.smt.digits import expand, floor, quotient_range
+from certify.smt.digits import expand, floor, multiples, quotient_range
 from certify.smt.terms import Atom, Bound, Interval, Monomial, Poly, interval, product, quotient, times
 
 _STEPS = 14
@@ -75,7 +75,7 @@ class Ranges:
         if lo >= 0 or hi < 0:
             return lo >= 0
         if p not in self._answers:
-            self._answers[p] = False
+            self._answers[p] = False  # Asked again from within its own search, it is not known.
             self._answers[p] = self._search((p + 1).terms) or (
                 expand(p) is not p and self._search((expand(p) + 1).terms)
             )
@@ -104,7 +104,7 @@ class Ranges:
     def _reductions(self, goal: _Terms) -> Iterator[_Terms]:
         for monomial, coefficient in goal.items():
             for atom in dict.fromkeys(monomial):
-                for fact in (*self._about.get(atom, ()), *self._definition(atom)):
+                for fact in (*self._about.get(atom, ()), *self.definition(atom)):
                     for part, weight in fact.terms.items():
                         if (weight > 0) != (coefficient > 0) or atom not in part:
                             continue
@@ -112,7 +112,7 @@ class Ranges:
                         if multiplier is not None and all(self.bounds(a)[0] >= 0 for a in multiplier):
                             yield _subtract(goal, abs(weight), fact, abs(coefficient), multiplier)
 
-    def _definition(self, atom: Atom) -> list[Poly]:
+    def definition(self, atom: Atom) -> list[Poly]:
         """The inequalities that an atom meets by being what it is."""
         if atom not in self._defined:
             self._defined[atom] = facts = []
@@ -123,11 +123,25 @@ class Ranges:
                     facts += [rest, divisor - 1 - rest]
                 if (atom.kind == "mod" or divisor.value is None) and self.interval(numerator)[0] >= 0:
                     facts.append(numerator - atom.poly)
+                if atom.kind == "div" and divisor.value is None:
+                    facts += [count - 1 - atom.poly for count in self._counts(numerator, divisor)]
             elif atom.kind == "min" or (atom.kind == "and" and min(arg.lo for arg in atom.args) >= 0):
                 facts += [arg - atom.poly for arg in atom.args]
             elif atom.kind == "apply" and atom.data.fact:
                 facts += [c.poly for c in atom.data.fact(atom).conjuncts if c.kind == "ge"]
         return self._defined[atom]
+
+    def _counts(self, numerator: Poly, divisor: Poly) -> Iterator[Poly]:
+        """Terms above a quotient, such as `rows` for `i / cols` where `i < rows * cols`."""
+        found: dict[Poly, None] = {}
+        for monomial, coefficient in numerator.terms.items():
+            for fact in (*self._about.get(monomial[0], ()), *self.definition(monomial[0])) if monomial else ():
+                weight = -fact.terms.get(monomial, 0)
+                if weight > 0 and coefficient > 0:
+                    limit = (fact * coefficient + numerator * weight).where(bool)
+                    count = multiples(limit, divisor * weight)[0]
+                    found.update(dict.fromkeys([count, count + 1] if count.value is None else []))
+        return (count for count in found if self.nonnegative(divisor * count - 1 - numerator))
 
 
 def _subtract(goal: _Terms, scale: int, fact: Poly, weight: int, multiplier: Monomial) -> _Terms:

@@ -7,6 +7,8 @@ from itertools import permutations
 
 from certify.smt import products
 from certify.smt.digits import div, mod
+from certify.smt.logic import nonnegative
+from certify.smt.ranges import Ranges
 from certify.smt.terms import FALSE, TRUE, Atom, Bool, Function, Monomial, Poly, poly
 
 _MOST_LEMMAS = 600
@@ -30,11 +32,13 @@ class Script:
         self.atoms: list[Atom] = []
         self.monomials: dict[Monomial, str] = {}
         self._lines: list[str] = []
+        self._symbols: set[str] = set()
         self._texts: dict[Atom | Poly | Bool, str] = {}
         self._applications: dict[tuple[Function, int], list[Atom]] = {}
         self._inequalities: dict[Poly, None] = {}
         self._nonlinear: list[Poly] = []
         self._pending: list[Bool] = [condition]
+        self.ranges = Ranges(c.poly for c in condition.conjuncts if c.kind == "ge")
         while self._pending:
             for part in self._pending.pop().conjuncts:
                 self._assert(self._condition(part))
@@ -101,7 +105,15 @@ class Script:
         if len(monomial) > 1 and monomial not in self.monomials:
             self.monomials[monomial] = "_".join(names)
             self._declare(self.monomials[monomial], poly({monomial: 1}))
+            self._congruent(f"product{len(names)}", self.monomials[monomial], names)
         return "_".join(names)
+
+    def _congruent(self, symbol: str, own: str, args: list[str]) -> None:
+        """Makes a value a function of its arguments."""
+        if symbol not in self._symbols:
+            self._symbols.add(symbol)
+            self._lines.append(f"(declare-fun {symbol} ({' '.join(['Int'] * len(args))}) Int)")
+        self._assert(f"(= {own} ({symbol} {' '.join(args)}))")
 
     def _declare(self, own: str, term: Poly) -> None:
         self._lines.append(f"(declare-const {own} Int)")
@@ -123,6 +135,8 @@ class Script:
         match atom.kind:
             case "div" | "mod":
                 self._division(atom)
+                if atom.args[1].value is None:
+                    self._congruent(f"{atom.kind}_of", own, args)
             case "min":
                 self._assert(f"(and (<= {own} {args[0]}) (<= {own} {args[1]}))")
                 self._assert(f"(or (>= {own} {args[0]}) (>= {own} {args[1]}))")
@@ -145,6 +159,8 @@ class Script:
                 return
         else:
             whole, rest = atom.poly, mod(numerator, divisor)
+            if divisor.value is None:
+                self._pending += map(nonnegative, self.ranges.definition(atom))
         # The rewritten partner ties this atom to the other digits of its number. The bounds alone define it.
         r, d = self._poly(rest), self._poly(divisor)
         self._assert(f"(= {self._poly(numerator - divisor * whole)} {r})")
@@ -174,10 +190,7 @@ class Script:
         earlier = self._applications.setdefault((function, len(args)), [])
         earlier.append(atom)
         if args:
-            symbol = f"f{earlier[0].serial}"
-            if len(earlier) == 1:
-                self._lines.append(f"(declare-fun {symbol} ({' '.join(['Int'] * len(args))}) Int)")
-            self._assert(f"(= {own} ({symbol} {' '.join(args)}))")
+            self._congruent(f"f{earlier[0].serial}", own, args)
         if function.fact:
             self._pending.append(function.fact(atom))
         if function.relation and len(earlier) < 24:

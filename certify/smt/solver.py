@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from certify.smt import products
-from certify.smt.ranges import Ranges
 from certify.smt.rewrite import Rewriter
 from certify.smt.smtlib import Script, name
 from certify.smt.terms import FALSE, Atom, Bool, Poly, const
@@ -76,7 +75,7 @@ class Solver:
             return answer
         pivots = products.pivots(script.essential)
         guesses = [{atom: answer.model[atom.poly] for atom in pivots}]
-        ranges = Ranges(c.poly for c in condition.conjuncts if c.kind == "ge")
+        ranges = script.ranges
         for end in (1, 0):
             guesses.append({a: v if isinstance(v := ranges.bounds(a)[end], int) else guesses[0][a] for a in pivots})
         for text in dict.fromkeys(map(script.products, guesses)):

@@ -88,7 +88,7 @@ def covered(analysis: Analysis, region: Region, cell: AnyCell, scope: Scope) -> 
     """A condition under which some execution writes the cell."""
     memory, ways = analysis.memory, []
     for family in memory.writes(region):
-        writer = memory.guess(family, (*cell.index, cell.part), {})
+        writer = memory.guess(family, (*cell.index, cell.part), scope, {})
         target = cell.offset * (region.element.size // family.unit) + cell.part
         ways.append(scope(both(writer.runs, eq(writer.put(family.cell), target))))
     return some(ways)
@@ -112,6 +112,6 @@ def _fills(analysis: Analysis, family: Family, cell: AnyCell, scope: Scope) -> b
     if tuple(labels) == axes:
         return False
     target = (*cell.index, cell.part)
-    writer = memory.guess(family, target, {}, labels)
+    writer = memory.guess(family, target, scope, {}, labels)
     own = both(writer.runs, *(eq(writer.put(label), value) for label, value in zip(labels, target, strict=True)))
     return scope.proves(own) and all(o.scope.proves(o.goal) for o in memory.distinctness([family]))

@@ -29,8 +29,8 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
         if goal is not TRUE and (key := (goal, point.guard)) not in seen:
             seen.add(key)
             own = Instance(analysis.setting, point)
-            claim, steers = f"no undefined value reaches {use.place} here", use.place != "global memory"
-            yield Obligation(claim, point.span, analysis.memory.scope(own), goal, (own,), steers=steers)
+            claim = f"no undefined value reaches {use.place} here"
+            yield Obligation(claim, point.span, analysis.memory.scope(own), goal, (own,))
 
 
 class _Definedness:

@@ -7,11 +7,13 @@ from itertools import combinations_with_replacement
 
 from certify.prove.analysis import Analysis
 from certify.prove.families import Family
+from certify.prove.instances import Instance
+from certify.prove.marks import SHUFFLED
 from certify.prove.obligations import Obligation
 from certify.prove.resolve import Resolver
 from certify.smt.logic import both, either, eq, negate
 from certify.smt.solver import NORMAL
-from certify.smt.terms import FALSE, TRUE
+from certify.smt.terms import FALSE, TRUE, Bool
 from certify.spec import ir
 
 SAME_VALUE = "two stores of the same value to a byte do not race"
@@ -49,12 +51,29 @@ def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
     scope = memory.scope(first, other)
     goal = either(safe, negate(memory.meets(b, other, a.cell, scope)))
     if a.kind == b.kind == "store" and scope.refute(goal, NORMAL // 2).model:
-        resolve = Resolver(memory, floats=True)
-        goal = either(goal, eq(resolve(a.value.term), other.put(resolve(b.value.term))))
-        if scope.proves(goal):
-            analysis.assumptions[SAME_VALUE] = None
+        for same in _same_values(analysis, a, b, first, other):
+            if scope.proves(either(goal, same), NORMAL // 2):
+                analysis.assumptions[SAME_VALUE] = None
+                return None
+        goal = either(goal, same)
     where = "another execution of it" if a is b else f"the {a.kind} on line {a.point.span.line}"
     claim = f"this {b.kind} and {where} are ordered when they meet in `{a.region.name}`"
     fenced = any(isinstance(statement, ir.Fence) for statement in ir.walk(analysis.setting.kernel.body))
     hint = "ordering by fences and flags is not modelled" if fenced else ""
     return Obligation(claim, b.point.span, scope, goal, (first, other), hint=hint)
+
+
+def _same_values(analysis: Analysis, a: Family, b: Family, first: Instance, other: Instance) -> Iterator[Bool]:
+    """Conditions under which two stores write the same value, the most thorough last."""
+    if a is b and a.value.term.marks & SHUFFLED:
+        from certify.prove.symmetry import classes
+        from certify.prove.threads import Threads
+
+        if threads := Threads.of(analysis.setting):
+            agreed = [
+                classes(analysis.memory, threads, a.value.term),
+                *(v.poly for v in (*a.point.counters, *a.digits)),
+            ]
+            yield both(first.same_block(other), *(eq(term, other.put(term)) for term in agreed))
+    resolve = Resolver(analysis.memory, floats=True)
+    yield eq(resolve(a.value.term), other.put(resolve(b.value.term)))

@@ -1,0 +1,61 @@
+"""Moves between terms that depend on the thread index alone and arrays with an entry for each thread of a block."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+
+from certify.prove.setting import Setting
+from certify.smt.digits import field
+from certify.smt.rewrite import table
+from certify.smt.tables import Array, Grid, TooLargeError
+from certify.smt.terms import OPAQUE, Bool, Poly, const, mask
+
+
+class Threads:
+    """For a block of constant shape. Arrays are in the order of `Setting.linear`."""
+
+    def __init__(self, setting: Setting) -> None:
+        shape = [extent.const for extent in setting.block_shape]
+        self.count, self.free, self.linear = prod(shape), mask(setting.thread), setting.linear(setting.thread)
+        axes = np.unravel_index(np.arange(self.count), shape, order="F")
+        self._grid = Grid({p.atom: axis for p, axis in zip(setting.thread, axes, strict=True) if p.atom})
+
+    @classmethod
+    def of(cls, setting: Setting) -> Threads | None:
+        constant = all(extent.value is not None and extent.value > 0 for extent in setting.block_shape)
+        return cls(setting) if constant and prod(extent.const for extent in setting.block_shape) <= 1024 else None
+
+    def values(self, term: Poly | Bool) -> Array | None:
+        if term.free & ~self.free or term.marks & OPAQUE:
+            return None
+        try:
+            return np.broadcast_to(self._grid(term), (self.count,))
+        except TooLargeError:
+            return None
+
+    def describe(self, values: Array, care: Array | None = None) -> Poly:
+        """A term that has these values in the threads that matter."""
+        return describe(values, self.linear, care)
+
+
+def describe(values: Array, index: Poly, care: Array | None = None) -> Poly:
+    """`values[index]`, as a sum of the index's bit fields if that is right wherever `care` holds."""
+    places = np.arange(len(values))
+    care = np.ones(len(values), bool) if care is None else care
+    origin = int(care.argmax())
+    weights = []
+    for bit in range((len(values) - 1).bit_length()):
+        other = origin ^ 1 << bit
+        known = other < len(values) and care[other]
+        weights.append(int(values[max(origin, other)] - values[min(origin, other)]) if known else 0)
+    sums = sum((weight * (places >> bit & 1) for bit, weight in enumerate(weights)), np.zeros_like(places))
+    result = const(int(values[origin] - sums[origin]))
+    if (sums + result.const != values)[care].any():
+        return table(values.tolist(), index)
+    start = 0
+    for end in range(1, len(weights) + 1):
+        if end == len(weights) or weights[end] != 2 * weights[end - 1]:
+            result, start = result + field(index, start, end - start) * weights[start], end
+    return result

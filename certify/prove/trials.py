@@ -1,0 +1,64 @@
+"""Launches worth a try when the solver has no case that replays: small sizes, corner blocks and awkward values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from math import prod
+
+from certify.machine.scenario import Scenario
+from certify.prove.regions import Region
+from certify.prove.setting import Setting
+from certify.prove.sizes import example
+from certify.smt.solver import Model
+from certify.spec.evaluate import evaluate
+from certify.spec.floats import FRACTION_BITS, infinity
+
+_SIZES = (0, 2, 5, 37, 300, 1100)
+_AWKWARD_AT, _AWKWARD_CELLS = 37, 512
+_STEPS = 40_000
+
+
+def threads(setting: Setting, model: Model) -> int:
+    return prod(model[extent] for extent in (*setting.grid, *setting.block_shape))
+
+
+def trials(setting: Setting, most_threads: int) -> Iterator[tuple[Scenario, Model]]:
+    sizes = replace(setting.sizes, allowed=setting.launches.hypothesis)
+    for least in _SIZES if sizes.variables else (_AWKWARD_AT,):
+        if (model := example(setting.solver, sizes, least)) is None:
+            continue
+        corners = product(*({0, min(1, model[extent] - 1), model[extent] - 1} for extent in setting.grid))
+        blocks = tuple((x, y, z) for x, y, z in sorted(corners))
+        plain = Scenario(sizes.values(model), blocks if threads(setting, model) > most_threads else None, steps=_STEPS)
+        yield plain, model
+        for pattern in range(5) if least == _AWKWARD_AT else ():
+            regions = enumerate(setting.regions.values())
+            cells = {region.name: own for k, region in regions if (own := _awkward(setting, region, plain, pattern, k))}
+            if cells:
+                yield replace(plain, blocks=blocks, cells=cells), model
+
+
+def _awkward(setting: Setting, region: Region, scenario: Scenario, pattern: int, place: int) -> dict[int, int]:
+    """Two patterns mix the awkward values, differently in each buffer, and the others repeat one of them."""
+    buffer, type_ = region.buffer, region.element
+    if buffer is None or region.cells is None or buffer.zeroed or buffer.distinct:
+        return {}
+    if type_.is_float:
+        sign, normal, endless = 1 << type_.bits - 1, 1 << FRACTION_BITS[type_.name], infinity(type_)
+        values = [endless | normal >> 1, 0, sign, endless, sign | endless, 1, sign | normal - 1, normal, endless - 1]
+        if any(formula.real for formula in setting.contract.ensures):
+            values = [0, sign]
+    else:
+        lo, hi = (
+            (evaluate(end, scenario.sizes) for end in buffer.values)
+            if buffer.values
+            else (type_.least, type_.greatest + 1)
+        )
+        lo, hi = max(lo, type_.least), min(hi, type_.greatest + 1)
+        values = [value for value in dict.fromkeys((0, hi - 1, lo, 1, -1, 2, 3)) if lo <= value < hi]
+    count = len(values)
+    if not count or pattern >= 2:
+        return dict.fromkeys(range(_AWKWARD_CELLS if count else 0), values[(pattern - 2) % count] if count else 0)
+    return {at: values[(at + place * (at // count + pattern)) % count] for at in range(_AWKWARD_CELLS)}
