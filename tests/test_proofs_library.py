@@ -1,0 +1,102 @@
+"""The library's kernels are proved, and their faulty twins are refuted."""
+
+from pathlib import Path
+
+import pytest
+from cases import Case, summary, twins
+
+LIBRARY = {path.stem: path.read_text() for path in sorted((Path(__file__).parents[1] / "programs").glob("*.sm86"))}
+FAULTS = {
+    "cast": [
+        "tail_is_too_short: `(& n 7)` -> `(& n 3)`: refuted bijection",
+        "input_is_on_eight_bytes: `(f32 n) (align 16)` -> `(f32 n) (align 8)`: refuted alignment",
+        "second_load_repeats_the_first: `from 16)` -> `from 0)`: refuted ensures",
+    ],
+    "gather": [
+        "id_may_equal_the_vocabulary: `(values 0 vocab)` -> `(values 0 (+ vocab 1))`: refuted bounds",
+        "rows_are_on_eight_bytes: `(% width 8)` -> `(% width 4)`: refuted alignment",
+    ],
+    "head_to_token": [
+        "second_load_is_too_far: `R10 4)` -> `R10 8)`: refuted bounds",
+        "halves_are_swapped: `R14 R13 R12` -> `R14 R12 R13`: refuted ensures",
+        "heads_overlap: `R16 R2 64` -> `R16 R2 32`: refuted bijection",
+        "store_is_on_two_bytes: `R16 R6 1` -> `R16 R3 1`: refuted alignment",
+        "loads_are_not_awaited: ` (wait loads)` -> ``, `(program` -> `(schedule manual) (program`: refuted hazard",
+    ],
+    "head_to_token_any": [
+        "offset_wraps: `ctaid.x (* HEADS WIDTH 2) tokens` -> `(* ctaid.x HEADS WIDTH) 2 tokens`: refuted bounds",
+        "stride_is_fixed: `4) positions context` -> `4) 1 context`: refuted ensures",
+    ],
+    "histogram": [
+        "clearing_is_not_awaited: `0))\n    (Barrier)` -> `0))`: refuted race",
+        "bins_are_not_cleared: `(Store (at local bin) 0)` -> `(Store local 0)`: refuted init",
+        "bins_outgrow_shared_memory: `12_288` -> `12_289`: refuted launch",
+    ],
+    "matmul": [
+        "stage_never_flips: `(XOR stage stage 1)` -> ``: refuted race",
+        "columns_are_not_guarded: `(< (+ col j) n)` -> `(< col n)`: refuted bounds",
+        "rows_of_the_tile_are_misaligned: `(+ TILE 4)` -> `(+ TILE 1)`: refuted alignment",
+    ],
+    "rms_norm": [
+        "output_skips_columns: `(Store (at to col) values)` -> `(If (< col 2048) (Store (at to col) values))`: "
+        "refuted bijection",
+        "block_is_short_of_a_warp: `(block THREADS)` -> `(block (- THREADS WARP))`: refuted init",
+    ],
+    "scale_rows": [
+        "barrier_is_missing: `(Barrier)` -> ``: refuted race",
+        "scale_is_of_the_first_row: `(at scales tid.y)` -> `(at scales 0)`: refuted ensures",
+    ],
+    "scatter": [
+        "slots_may_repeat: `slots) distinct)` -> `slots))`: refuted race",
+        "slot_may_be_negative: `(values 0 slots)` -> `(values -1 slots)`: refuted bounds",
+    ],
+    "softmax": [
+        "reductions_share_an_array: `total sums WARPS` -> `total peaks WARPS`: refuted race",
+        "first_column_is_skipped: `(Store (at to col)` -> `(If (== col 0) (Continue)) (Store (at to col)`: "
+        "refuted bijection",
+    ],
+    "token_to_head": [
+        "positions_overlap: `R16 R1 64` -> `R16 R1 32`: refuted bijection",
+        "grid_is_too_long: `(grid 1024)` -> `(grid 1025)`: refuted bounds",
+    ],
+    "transpose": [
+        "barrier_is_missing: `(Barrier)` -> ``: refuted race",
+        "tile_is_not_transposed: `(swizzled tid.x line)` -> `(swizzled line tid.x)`: refuted init",
+    ],
+}
+TWINS = {
+    case.name: case
+    for name, faults in FAULTS.items()
+    for case in twins(name, LIBRARY[name], (f"; twin {fault}" for fault in faults))
+}
+
+
+@pytest.mark.parametrize("name", LIBRARY)
+def test_a_library_kernel_is_proved(name, tmp_path):
+    result = Case(name, LIBRARY[name], "proved").prove(tmp_path)
+    assert result.verdict == "proved", summary(result)
+
+
+def test_every_library_kernel_has_two_faulty_twins():
+    assert [name for name in LIBRARY if len(FAULTS.get(name, ())) < 2] == []
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_a_faulty_twin_is_refuted(name, tmp_path):
+    result = TWINS[name].prove(tmp_path)
+    assert TWINS[name].is_met_by(result), summary(result)
+
+
+def test_z3_alone_proves_head_to_token(tmp_path):
+    result = Case("head_to_token", LIBRARY["head_to_token"], "proved").prove(tmp_path, z3_only=True)
+    methods = {p.name: p.method for p in result.properties}
+    assert result.verdict == "proved", summary(result)
+    assert {methods[name] for name in ("bounds", "bijection", "ensures")} == {"z3"}
+
+
+@pytest.mark.parametrize("name", [name for name in TWINS if name.startswith("head_to_token/")])
+def test_z3_alone_agrees_with_the_shortcuts(name, tmp_path):
+    alone, usual = (TWINS[name].prove(tmp_path, z3_only=z3_only) for z3_only in (True, False))
+    assert TWINS[name].is_met_by(alone), summary(alone)
+    for mine, theirs in zip(alone.properties, usual.properties, strict=True):
+        assert {mine.verdict, theirs.verdict} != {"proved", "refuted"}, mine.name
