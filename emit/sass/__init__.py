@@ -1,0 +1,1 @@
+"""Turns the core IR into machine code and cubins, with no NVIDIA compiler. Private."""
