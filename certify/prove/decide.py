@@ -9,7 +9,7 @@ from certify.prove.obligations import Obligation
 from certify.prove.witnesses import Witnesses
 from certify.smt.logic import both, negate
 from certify.smt.scope import Scope
-from certify.smt.solver import GLANCE, UNSAT, Answer
+from certify.smt.solver import BRIEF, UNSAT, Answer
 
 _MOST_PURSUITS, _MOST_FINDINGS = 4, 3
 _NO_ANSWER = "the solver found neither a proof nor a counterexample; try fixing a size with --set"
@@ -55,8 +55,8 @@ def _answer(name: str, obligation: Obligation, witnesses: Witnesses | None, know
     scope, goal = obligation.scope, obligation.goal
     if witnesses and known and name in witnesses.faults:
         scope = scope.assuming(witnesses.smaller(name))  # Only a smaller witness is of interest now.
-        return scope, scope.refute(goal, GLANCE * 2)
-    answer = scope.refute(goal, GLANCE * 2)
+        return scope, scope.refute(goal, BRIEF)
+    answer = scope.refute(goal, BRIEF)
     if answer.status == "unknown" and witnesses:
         witnesses.search(name)  # A plain fault shows sooner in a run than in a long search.
     if answer.status == "unknown" and not (witnesses and name in witnesses.faults):

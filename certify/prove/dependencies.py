@@ -59,7 +59,9 @@ def withdraw(analysis: Analysis, results: Mapping[str, PropertyResult]) -> dict[
     causes = {name: name for name, result in results.items() if result.verdict != "proved"}
     while True:
         for name, result in final.items():
-            needs = _relies_on(analysis, name) | ({"hazard"} if name != "launch" and (analysis.steered & CELL or analysis.trace.issues) else set())
+            needs = _relies_on(analysis, name) | (
+                {"hazard"} if name != "launch" and (analysis.steered & CELL or analysis.trace.issues) else set()
+            )
             if result.verdict == "proved" and (cause := next((causes[n] for n in causes if n in needs), None)):
                 state = "refuted" if results[cause].verdict == "refuted" else "not proved"
                 finding = Finding(f"it holds if `{cause}` does, which is {state}")

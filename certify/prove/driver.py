@@ -31,7 +31,7 @@ from certify.prove.session import session
 from certify.prove.setting import Setting
 from certify.prove.sizes import cases, symbolic_sizes
 from certify.prove.witnesses import Witnesses
-from certify.smt.solver import GLANCE, NORMAL, UNSAT, OutOfTimeError, Solver
+from certify.smt.solver import BRIEF, NORMAL, UNSAT, OutOfTimeError, Solver
 from certify.spec import ir
 
 _OBLIGATIONS: dict[str, Callable[[Analysis], Iterable[Obligation]]] = {
@@ -109,7 +109,7 @@ def _case(kernel: ir.Kernel, solver: Solver, timeout: float) -> _Case | None:
             if name in results:
                 results[name] = decide(name, obligations(analysis), witnesses, "dataflow" if name == "hazard" else "")
                 if witnesses.faults:
-                    solver.most_effort = 2 * GLANCE  # The verdict is settled, and what follows a fault is often hard.
+                    solver.most_effort = BRIEF  # The verdict is settled, and what follows a fault is often hard.
     except OutOfTimeError:
         if analysis is None or witnesses is None:
             return _Case(results)

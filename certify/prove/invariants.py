@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from itertools import combinations
 from math import gcd
 
+from certify.prove.words import reduced
 from certify.smt.digits import mod
 from certify.smt.logic import eq, le, lt
 from certify.smt.rewrite import Substitution, atoms
 from certify.smt.scope import Scope
-from certify.smt.solver import GLANCE, NORMAL
+from certify.smt.solver import BRIEF, NORMAL
 from certify.smt.terms import FALSE, TRUE, Atom, Bool, Poly
 
 
@@ -44,7 +45,7 @@ def _about(step: Step, register: Atom, registers: Sequence[Atom], counter: Atom,
     yield from (le(first + counter.poly, own), le(own, first + counter.poly))
     for other in registers:
         if other is not register:
-            yield from (le(own, other.poly), le(own, other.poly + 1))
+            yield from (lt(own, other.poly), le(own, other.poly), le(own, other.poly + 1))
             yield from (le(own, step.first(other.poly)), le(step.first(other.poly), own))
     following = step.inside(step.following(own))
     stride = gcd(*(following - step.now(own)).terms.values())
@@ -54,9 +55,13 @@ def _about(step: Step, register: Atom, registers: Sequence[Atom], counter: Atom,
     now = step.now(own).atom
     for choice in (atom for atom in atoms([following], lambda atom: atom.kind != "apply") if atom.kind == "ite"):
         for test in choice.data.conjuncts if now else ():
-            if now and (weight := test.poly.terms.get((now,))):
-                gap = test.poly + (own - now.poly) * weight
-                yield from (le(0, gap), le(gap, 0)) if not gap.free & counter.free else ()
+            gap = reduced(test.poly, 32)
+            if (
+                now
+                and (weight := gap.terms.get((now,)))
+                and not (gap := gap + (own - now.poly) * weight).free & counter.free
+            ):
+                yield from (le(0, gap), le(gap, 0))
     # Whatever bounds a value that the register may take next is likely to bound the register.
     limits = [fact.poly for fact in (*step.inside.known, *step.entry(repeats).conjuncts) if fact.kind == "ge"]
     for value in _choices(following):
@@ -87,7 +92,7 @@ def _choices(p: Poly, depth: int = 0) -> Iterator[Poly]:
 
 def confirmed(step: Step, candidates: Sequence[Bool], stated: Sequence[Bool]) -> list[Bool]:
     """The largest set that holds on entry and that each iteration keeps. The author's get more of the solver's work."""
-    effort = {c: GLANCE * 2 for c in candidates} | dict.fromkeys(stated, NORMAL)
+    effort = {c: BRIEF for c in candidates} | dict.fromkeys(stated, NORMAL)
     kept = [c for c in effort if step.entry.proves(step.first(c), effort[c])]
     while True:
         inside = step.inside.assuming(*map(step.now, kept))
@@ -104,7 +109,7 @@ def ends(step: Step, registers: Mapping[Atom, int], invariants: Sequence[Bool], 
     measures = [m for r in relevant for m in (r.poly, mod(r.poly, 1 << registers[r]))]
     measures += [m for a, b in combinations(relevant[:4], 2) for m in (a.poly - b.poly, a.poly + b.poly)]
     return any(
-        inside.proves(lt(step.following(measure) * sign, step.now(measure) * sign), GLANCE * 4)
+        inside.proves(lt(step.following(measure) * sign, step.now(measure) * sign), BRIEF)
         for measure in measures
         for sign in (1, -1)
     )

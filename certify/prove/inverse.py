@@ -99,6 +99,11 @@ class _Inversion:
         order = sorted(weights, key=lambda a: (abs(magnitude(weights[a])), a.kind != "var", a.lo - a.hi))
         if magnitude(weights[order[-1]]) < 0:
             left, right, weights = -left, -right, {atom: -weight for atom, weight in weights.items()}
+        *lower, top = order
+        if top.kind == "var" and any(atom.free & top.free for atom in lower):
+            self.learn(top, self.simplify(div(right, weights[top])))  # The lower digits cannot be told without it.
+            self.pending.insert(0, (left, right))
+            return
         lowest, *others = order
         sign = -1 if magnitude(weights[lowest]) < 0 else 1
         sizes = {atom: weight if magnitude(weight) > 0 else -weight for atom, weight in weights.items()}
@@ -125,7 +130,7 @@ class _Inversion:
         for atom in self.digits:
             number, weight, modulus = _as_digit(atom)
             numbers.setdefault(number, []).append((atom, weight, modulus))
-        number = max(numbers, key=lambda p: (_is_ready(p, self.open), _depth(p)))
+        number = max(numbers, key=lambda p: (_is_ready(p, self.open), p.size))
         parts = [(self.digits.pop(atom), weight, modulus) for atom, weight, modulus in numbers[number]]
         if number.atom and number.atom is numbers[number][0][0]:
             self.look_inside(number.atom, parts[0][0])
@@ -158,8 +163,8 @@ def _as_digit(atom: Atom) -> tuple[Poly, Poly, Poly | None]:
     number, weight, modulus = atom.poly, ONE, None
     if atom.kind == "mod":
         number, modulus = atom.args
-    while number.atom and number.atom.kind == "div":
-        number, weight = number.atom.args[0], weight * number.atom.args[1]
+    while (inner := number.atom) and inner.kind == "div":
+        number, weight = inner.args[0], weight * inner.args[1]
     return number, weight, modulus
 
 
@@ -167,9 +172,3 @@ def _is_ready(number: Poly, unknown: int) -> bool:
     """An exclusive or waits until one of its sides is known."""
     atom = number.atom
     return atom is None or atom.kind != "xor" or not all(arg.free & unknown for arg in atom.args)
-
-
-def _depth(p: Poly) -> int:
-    return len(p.terms) + max(
-        (2 + _depth(arg) for m in p.terms for a in m if a.kind != "apply" for arg in a.args), default=0
-    )

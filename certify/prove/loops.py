@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from certify.prove import invariants
 from certify.prove.events import Carry, Doubt, Point, Trace, Value
 from certify.prove.expressions import Translator
-from certify.prove.marks import GUESSED, UNSET
+from certify.prove.marks import GUESSED, READ, UNSET
 from certify.prove.recurrences import Recurrence, advance, closed_forms, self_contained
 from certify.prove.state import State, merge
 from certify.prove.trips import Course, course
@@ -143,7 +143,9 @@ class _Run:
                 repeats = Substitution(closed)(without(back.guard, self.entry.guard.conjuncts))
                 look = _Look(counter, recurrences, closed, repeats)
                 # A load through a pointer that the loop carries can be followed once that has its closed form.
-                if not found or not (repeats.marks & GUESSED or any(r.following.marks & GUESSED for r in look.open)):
+                if not found or not (
+                    repeats.marks & (GUESSED | READ) or any(r.following.marks & GUESSED for r in look.open)
+                ):
                     return look
         finally:
             executor.trace, executor.probing = trace, False
@@ -230,7 +232,7 @@ class _Run:
         first = {r.now: r.first if r.now in look.closed else self.reading(r, r.first) for r in look.recurrences}
         after = {v: following(form) for v, form in look.closed.items()}
         after |= {r.now: self.reading(r, put(r.following)) for r in look.open}
-        inside = self.scope.assuming(*plan.reached, repeats)
+        inside = self.scope.assuming(*plan.reached, *plan.reached.values(), self.scope.assuming(*plan.reached)(repeats))
         step = invariants.Step(
             self.scope,
             inside,

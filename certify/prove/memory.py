@@ -20,8 +20,8 @@ from certify.prove.setting import Setting
 from certify.smt.logic import both, choose, either, eq, every, ite, negate, some
 from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
-from certify.smt.solver import GLANCE, NORMAL
-from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly
+from certify.smt.solver import BRIEF, FAIR, GLANCE
+from certify.smt.terms import FALSE, TRUE, Atom, Bool, Poly
 
 _LONGEST_LAG = 3
 
@@ -93,9 +93,7 @@ class Memory:
 
     def written_once(self, region: Region) -> bool:
         if region not in self._once:
-            self._once[region] = all(
-                o.scope.proves(o.goal, NORMAL // 8) for o in self.distinctness(self.writes(region))
-            )
+            self._once[region] = all(o.scope.proves(o.goal, BRIEF) for o in self.distinctness(self.writes(region)))
         return self._once[region]
 
     def guess(
@@ -209,7 +207,7 @@ class Memory:
                 excused = choose(writer.writes, either(same, self.order.before(rival, known)), excused)
             scope = self.scope(reader, rival)
             clash = both(self.order.before(rival, reader), self.meets(family, rival, cell, scope))
-            if not scope.proves(either(negate(clash), excused), NORMAL // 4):
+            if not scope.proves(either(negate(clash), excused), FAIR):
                 return False
         return True
 
@@ -218,5 +216,5 @@ def units_read(memory: Memory, access: Access, start: int, size: int) -> list[Po
     """The cells that `size` bytes of an access lie in."""
     assert access.region
     unit = memory.units[access.region]
-    first = (access.offset + start).exactly(unit) if access.offset is not ZERO else ZERO + start // unit
+    first = (access.offset + start).exactly(unit)
     return [first + k for k in range(size // unit)]

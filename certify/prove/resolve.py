@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from math import inf
+
 from certify.prove.events import Exchange, Read, Trace, Value
 from certify.prove.instances import Instance, bound
 from certify.prove.marks import FLOAT, READ, SHUFFLED
 from certify.prove.memory import Memory, units_read
 from certify.prove.setting import Setting
-from certify.smt.digits import tidy, wrap
+from certify.smt.digits import field, tidy, wrap
 from certify.smt.logic import both, eq, ite
 from certify.smt.rewrite import Rewriter
 from certify.smt.solver import GLANCE
@@ -27,9 +29,9 @@ def sender(setting: Setting, exchange: Exchange, atom: Atom) -> tuple[Instance, 
 class Resolver(Rewriter):
     """What cannot be followed stays opaque, and so does a value that depends on its own earlier self."""
 
-    def __init__(self, memory: Memory, floats: bool) -> None:
+    def __init__(self, memory: Memory, floats: bool, most_writes: float = inf) -> None:
         super().__init__()
-        self._memory, self._floats = memory, floats
+        self._memory, self._floats, self._most_writes = memory, floats, most_writes
         self._active: list[Function] = []
         self._budget = _MOST_PER_TERM
 
@@ -57,17 +59,13 @@ class Resolver(Rewriter):
 
     def _loaded(self, atom: Atom, read: Read) -> Poly | None:
         memory, access = self._memory, read.accesses[0]
-        if len(read.accesses) > 1 or access.region is None:
+        if len(read.accesses) > 1 or access.region is None or len(memory.writes(access.region)) > self._most_writes:
             return None
         reader, bits = bound(memory.setting, read.point, atom.args), 8 * memory.units[access.region]
         parts = []
         for k, cell in enumerate(units_read(memory, access, read.start, read.size)):
-            unknown = (
-                wrap(atom.poly, bits * (k + 1), False) - wrap(atom.poly, bits * k, False)
-                if k
-                else wrap(atom.poly, bits, False)
-            )
-            value = memory.value(reader, access.region, reader.put(cell), Value(unknown.exactly(1 << bits * k)))
+            unknown = Value(field(atom.poly, bits * k, bits))
+            value = memory.value(reader, access.region, reader.put(cell), unknown)
             if value is None:
                 return None
             parts.append(wrap(value.term, bits, False) * (1 << bits * k))
@@ -83,10 +81,11 @@ class Resolver(Rewriter):
 def resolve_steering(setting: Setting, trace: Trace) -> Memory:
     """Follows, in place, the values that decide addresses and paths. Gives the memory of the result."""
     memory = Memory(setting, trace)
-    resolver = Resolver(memory, floats=False)
+    # A branch on a value that is rewritten again and again, as in a sort, is seldom worth following.
+    resolver, addresses = Resolver(memory, False, most_writes=2), Resolver(memory, False, most_writes=8)
     guards = {p: resolver.refill()(p.guard) for p in trace.points}
     phases = {p: {key: resolver.refill()(count) for key, count in p.phases.items()} for p in trace.points}
-    offsets = {access: resolver.refill()(access.offset) for access in trace.accesses}
+    offsets = {access: addresses.refill()(access.offset) for access in trace.accesses}
     final = {key: resolver.refill()(count) for key, count in trace.final.items()}
     known = {p: resolver.refill()(p.known) for p in trace.points}
     if all(p.guard is guard for p, guard in guards.items()) and all(a.offset is o for a, o in offsets.items()):

@@ -13,7 +13,7 @@ from certify.prove.session import session
 from certify.smt.logic import both, eq, every, le, ne, within
 from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
-from certify.smt.solver import GLANCE, Model, Solver
+from certify.smt.solver import BRIEF, GLANCE, Model, Solver
 from certify.smt.terms import FALSE, TRUE, Atom, Bool, Interval, Poly, const, mask, variable, variables
 from certify.spec.contract import Contract
 from certify.spec.expr import Call, Expr, Name, Number, walk
@@ -120,12 +120,12 @@ def smallest(solver: Solver, condition: Bool, model: Model, order: Sequence[Atom
     for size in order:
         value, least = model[size.poly], int(max(size.lo, 0))
         if value < 0:
-            model = solver.check(both(condition, le(0, size.poly)), 2 * GLANCE).model or model
+            model = solver.check(both(condition, le(0, size.poly)), BRIEF).model or model
         sign = -1 if model[size.poly] < 0 else 1
         lo, step = least if sign > 0 else int(max(-size.hi, 1)), 1
         while lo < (hi := model[size.poly] * sign):
             probe = min(lo + step - 1, (lo + hi - 1) // 2)
-            found = solver.check(both(condition, le(lo, size.poly * sign), le(size.poly * sign, probe)), 2 * GLANCE)
+            found = solver.check(both(condition, le(lo, size.poly * sign), le(size.poly * sign, probe)), BRIEF)
             model, lo, step = found.model or model, lo if found.model else probe + 1, step * 4
         value = model[size.poly]
         # The equation stays for the sake of facts about opaque values, which name the variable.
@@ -140,7 +140,7 @@ def example(solver: Solver, sizes: Sizes, at_least: int) -> Model | None:
     wishes = [le(int(min(term.hi, at_least)), term) for term in terms]
     wishes += [ne(a, b) for a, b in combinations(terms[:6], 2) if at_least]
     for wish in wishes:
-        if model and (found := model if model(wish) is TRUE else solver.check(both(condition, wish), 2 * GLANCE).model):
+        if model and (found := model if model(wish) is TRUE else solver.check(both(condition, wish), BRIEF).model):
             condition, model = both(condition, wish), found
     return model and smallest(solver, condition, model, sizes.variables)
 

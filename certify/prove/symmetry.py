@@ -13,7 +13,7 @@ from certify.prove.resolve import sender
 from certify.prove.threads import Threads
 from certify.smt.solver import GLANCE
 from certify.smt.tables import Array
-from certify.smt.terms import Atom, Bool, Poly, apply
+from certify.smt.terms import Atom, Bool, Poly, apply, mask
 
 
 def classes(memory: Memory, threads: Threads, term: Poly) -> Poly:
@@ -60,7 +60,10 @@ class _Numbering:
 
     def _shuffled(self, atom: Atom, exchange: Exchange) -> Array | None:
         setting = self._memory.setting
-        if atom.poly is not apply(atom.data, *setting.thread, *setting.block, *atom.args[6:]):
+        if (
+            atom.poly is not apply(atom.data, *setting.thread, *setting.block, *atom.args[6:])
+            or mask(atom.args[6:]) & self._threads.free
+        ):
             return None
         reader, _, present = sender(setting, exchange, atom)
         sources = self._threads.values(reader.put(exchange.source))

@@ -10,7 +10,7 @@ from certify.smt.digits import div, mod, multiples
 from certify.smt.logic import both, either, eq, every, ite, le, lt, maximum, minimum, negate, nonnegative
 from certify.smt.rewrite import Rewriter, Substitution
 from certify.smt.scope import Scope
-from certify.smt.solver import GLANCE, NORMAL
+from certify.smt.solver import FAIR, GLANCE
 from certify.smt.terms import FALSE, ONE, TRUE, ZERO, Atom, Bool, Poly
 
 
@@ -47,13 +47,13 @@ def course(scope: Scope, counter: Atom, repeats: Bool) -> Course:
             limit: both(inner.hypothesis, simple, negate(limit))
             for limit in limits
             for inner, simple in steps
-            if not inner.assuming(simple).proves(limit, NORMAL // 4)
+            if not inner.assuming(simple).proves(limit, FAIR)
         }
         if not failed:
             break
         failures += failed.values()
         limits = [limit for limit in limits if limit not in failed]
-    exact = all(inner.assuming(*limits).proves(simple, NORMAL // 4) for inner, simple in steps)
+    exact = all(inner.assuming(*limits).proves(simple, FAIR) for inner, simple in steps)
     ends = [end for limit in limits if (end := _first_failure(scope, counter, limit, limit in rotated))]
     if not ends or len(ends) < sum(bool(limit.free & counter.free) for limit in limits):
         exact = exact and not ends

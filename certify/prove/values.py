@@ -9,7 +9,7 @@ from certify.smt.digits import expand, wrap
 from certify.smt.logic import eq, every, implies
 from certify.smt.rewrite import Replacement, atoms
 from certify.smt.scope import Scope
-from certify.smt.solver import GLANCE
+from certify.smt.solver import BRIEF
 from certify.smt.terms import TRUE, ZERO, Atom, Bool, Poly
 from certify.spec.contract import Formula
 
@@ -51,7 +51,7 @@ class _Cells:
             return None
         gaps = {other: expand(atom.args[0] - other.args[0]) for other in self._seen if other.data is atom.data}
         for other, gap in sorted(gaps.items(), key=lambda pair: len(pair[1].terms)):
-            if gap is ZERO or (gap.value is None and len(gaps) < 16 and self._scope.proves(eq(gap, 0), GLANCE * 2)):
+            if gap is ZERO or (gap.value is None and len(gaps) < 16 and self._scope.proves(eq(gap, 0), BRIEF)):
                 return other.poly
         self._own.append(atom)
         return None

@@ -27,7 +27,7 @@ from certify.spec.evaluate import evaluate
 _WHOLE_GRID_THREADS = 1 << 15
 _MOST_WRITERS = 24
 _MOST_TRIALS, _TRIALS_AFTER_A_FAULT = 100, 1
-_STEPS = 150_000
+_STEPS = 50_000
 
 
 class Witnesses:

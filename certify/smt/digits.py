@@ -45,6 +45,12 @@ def wrap(p: Poly, bits: int, signed: bool) -> Poly:
     half = 1 << bits - 1 if signed else 0
     if -half <= p.lo and p.hi < (1 << bits) - half and shortcuts():
         return p
+    for monomial in p.terms:
+        # A remainder worked out as `x - d * (x / d)` has the unwrapped `x` first, and the wrapped one inside.
+        inner = monomial[0].args[0].atom if len(monomial) == 1 and monomial[0].kind == "div" else None
+        wrapped = inner and inner.kind == "mod" and inner.args[1].value == 1 << bits
+        if inner and wrapped and (other := tidy(p - inner.args[0] + inner.poly)).size < p.size:
+            return wrap(other, bits, signed)
     return mod(p + half, 1 << bits) - half
 
 
@@ -194,6 +200,11 @@ def _mod_const(p: Poly, d: int, ranges: Ranges) -> Poly:
 def _by_term(p: Poly, divisor: Poly, ranges: Ranges, remainder: bool) -> Poly:
     whole = ZERO
     if ranges(divisor)[0] > 0:
+        for monomial, coefficient in p.terms.items():
+            if len(monomial) == 1 and monomial[0].kind == "mod" and monomial[0].args[1] is divisor:
+                number = monomial[0].args[0]
+                if (p + (number - monomial[0].poly) * coefficient).size < p.size - number.size:
+                    p += (number - divisor * div(number, divisor) - monomial[0].poly) * coefficient
         whole, p = multiples(p, divisor)
         if ranges(p)[0] >= 0 and ranges(divisor - p)[0] > 0:
             return p if remainder else whole
@@ -272,13 +283,15 @@ def _tidier(p: Poly) -> Poly | None:
             numerator, divisor = atom.args
             factor = poly({quotient(monomial, (atom,)) or (): coefficient})
             if atom.kind == "mod":
-                other = p + (numerator - divisor * div(numerator, divisor) - atom.poly) * factor
+                high = divisor * div(numerator, divisor) * factor
+                other = p + (numerator - atom.poly) * factor - high
+                cancels = all(m not in other.terms for m in high.terms if m and m not in (numerator * factor).terms)
+                if cancels and other.size < p.size:
+                    return other
             elif len(monomial) > 1:
                 other = p + (numerator - mod(numerator, divisor) - divisor * atom.poly) * multiples(factor, divisor)[0]
-            else:
-                other = p
-            if _weight(other) < _weight(p):
-                return other
+                if len(other.terms) < len(p.terms):
+                    return other
             if atom.kind == "div" and (split := _without_overlap(p, atom)):
                 return split
     return None
@@ -299,12 +312,6 @@ def _without_overlap(p: Poly, high: Atom) -> Poly | None:
         if factor:
             other = p + (mod(number, radix) + radix * high.poly - number) * factor
             whole = all(p.terms.get(m) == c * factor for m, c in number.terms.items() if m)
-            if _weight(other) < _weight(p) or (whole and 0 < (radix.value or 0) < WIDE and lead not in other.terms):
+            if len(other.terms) < len(p.terms) or (whole and 0 < (radix.value or 0) < WIDE and lead not in other.terms):
                 return other
     return None
-
-
-def _weight(p: Poly) -> int:
-    """The terms in it, and in the numbers that it has digits of."""
-    inner = sum(len(atom.args[0].terms) for monomial in p.terms for atom in monomial if atom.kind in ("div", "mod"))
-    return len(p.terms) - (p.const != 0) + inner

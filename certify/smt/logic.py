@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from math import gcd
 
+from certify.smt.digits import multiples
 from certify.smt.terms import (
     FALSE,
     ONE,
@@ -29,7 +30,7 @@ def nonnegative(p: Poly) -> Bool:
         return TRUE if p.lo >= 0 else FALSE
     factor = gcd(*(c for m, c in p.terms.items() if m))
     if factor > 1:
-        p = p.exactly(factor)  # Rounds the constant down, which is exact over the integers.
+        p = p.floored(factor)
     if atom := _lone(p):
         sign = p.terms[(atom,)]
         if atom.kind == "div" and (divisor := atom.args[1].value):
@@ -189,8 +190,12 @@ def ite(condition: Bool, yes: Poly, no: Poly) -> Poly:
             return maximum(yes, no)
         if condition.poly.lo == -1 and condition.poly.hi == 0 and gap.value is not None:
             return yes + condition.poly * gap
-    if condition.kind == "eq" and gap.exactly(gap.content()) in (condition.poly, -condition.poly):
+    # Where one side is taken only if some term is 0, and the sides differ by a multiple of that, the other will do.
+    test = condition.poly
+    if (condition.kind == "eq" or (condition.kind == "ge" and test.hi == 0)) and multiples(gap, test)[1] is ZERO:
         return no
+    if condition.kind == "ge" and test.lo == -1 and multiples(gap, test + 1)[1] is ZERO:
+        return yes
     shared, factor, (yes, no) = factor_out((yes, no))
     return shared + make_atom("ite", (yes, no), condition, min(yes.lo, no.lo), max(yes.hi, no.hi)) * factor
 
@@ -206,7 +211,7 @@ def factor_out(options: tuple[Poly, ...]) -> tuple[Poly, int, tuple[Poly, ...]]:
     shared = first.where(lambda m: all(other.terms.get(m) == first.terms[m] for other in others))
     rests = [option - shared for option in options]
     factor = gcd(*(c for rest in rests for m, c in rest.terms.items() if m), *(r.const - rests[0].const for r in rests))
-    return shared + rests[0].const % factor, factor, tuple(rest.exactly(factor) for rest in rests)
+    return shared + rests[0].const % factor, factor, tuple(rest.floored(factor) for rest in rests)
 
 
 def minimum(a: Poly, b: Poly) -> Poly:

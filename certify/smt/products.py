@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from certify.smt.digits import multiples
 from certify.smt.logic import either, le, lt, nonnegative
 from certify.smt.terms import ZERO, Atom, Bool, Monomial, Poly, poly, product, quotient
 
 
-def by_cases(p: Poly) -> Iterator[Bool]:
-    """For each stride `s` with `p = s * a + b`: `a` is 0, or it is at least 1 and `s * a` at least `s`, and so on."""
+def counts(p: Poly) -> Iterator[tuple[Atom, Poly]]:
+    """Each stride `s` in a term, with the `a` for which it is a multiple of `s * a`, plus something without `s`."""
     for atom in dict.fromkeys(atom for monomial in p.terms if len(monomial) > 1 for atom in monomial):
-        stride, count = atom.poly, multiples(p, atom.poly)[0]
-        count = count.exactly(count.content())
-        if len(count.terms) < 2 or (atom.lo < 0 and len(count.terms) > 8):
-            continue
-        for k in (-1, 0, 1):
-            yield either(lt(stride, 0), lt(count, k), le(stride * k, stride * count))
-            yield either(lt(stride, 0), lt(k, count), le(stride * count, stride * k))
+        count = multiples(p, atom.poly)[0]
+        yield atom, count.exactly(count.content())
+
+
+def by_cases(polys: Iterable[Poly], atoms: Iterable[Atom]) -> Iterator[Bool]:
+    """A count is 0, or it is at least 1 and its product at least the stride, and so on.
+
+    The same goes for the difference between a count and a quotient by its stride.
+    """
+    pending = list(dict.fromkeys(pair for p in polys for pair in counts(p)))
+    for atom in atoms:
+        if atom.kind == "div" and (stride := atom.args[1].atom):
+            others = [count for s, count in pending if s is stride and (atom,) not in count.terms]
+            pending += [(stride, count + atom.poly * sign) for count in others[:6] for sign in (1, -1)]
+    for stride, count in pending:
+        pending += [pair for pair in counts(count) if pair not in pending]
+        if len(count.terms) > 1:
+            whole = stride.poly * count
+            for k in (-1, 0, 1):
+                yield either(lt(stride.poly, 0), lt(count, k), le(stride.poly * k, whole))
+                yield either(lt(stride.poly, 0), lt(k, count), le(whole, stride.poly * k))
 
 
 def by_bounds(monomial: Monomial) -> Iterator[Bool]:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from math import prod
 
-from certify.smt.digits import WIDE, expand, floor, multiples
-from certify.smt.logic import below, both, every, ite, minimum, negate, nonnegative, some, zero
+from certify.smt.digits import WIDE, div, expand, floor, multiples
+from certify.smt.logic import below, both, eq, every, ite, minimum, negate, nonnegative, some, without, zero
 from certify.smt.ranges import Ranges
 from certify.smt.rewrite import Rewriter, atoms, rebuild
 from certify.smt.solver import GLANCE, NORMAL, UNSAT, Answer, Model, Solver
@@ -91,16 +91,16 @@ class Scope(Rewriter):
         return goal.kind == "ge" and any(all(self.assuming(p).holds(goal) for p in c.parts) for c in splits)
 
     def proves(self, goal: Bool, effort: int = NORMAL) -> bool:
-        return self.refute(goal, effort) is UNSAT
+        return self.refute(goal, effort, wanted=False) is UNSAT
 
-    def refute(self, goal: Bool, effort: int = NORMAL) -> Answer:
-        """Looks for a case in which the hypothesis holds and the goal does not."""
+    def refute(self, goal: Bool, effort: int = NORMAL, wanted: bool = True) -> Answer:
+        """Looks for a case in which the hypothesis holds and the goal does not. It may not be `wanted` for itself."""
         self.solver.tick()
         goal = every([part for part in goal.conjuncts if not (self.holds(part) or self._holds_by_cases(part))])
         failure = both(self.hypothesis, negate(goal))
         if failure is FALSE or (shortcuts() and failure.marks & TABULAR and _enumerates_to_false(failure)):
             return UNSAT
-        return self.solver.check(failure, effort)
+        return self.solver.check(failure, effort, wanted)
 
     def example(self) -> Answer:
         """A case in which the hypothesis holds."""
@@ -181,12 +181,24 @@ class Scope(Rewriter):
         return None
 
     def zero(self, p: Poly, strides: Sequence[Poly] = ()) -> Bool:
+        """That `p` is 0, in its plainest parts. Two numbers whose quotients and remainders agree are equal."""
+        result = self._digits_zero(p, strides)
+        for part in result.conjuncts:
+            pair = [m[0] for m in part.poly.terms if len(m) == 1 and m[0].kind == "mod" and m[0].args[1].value is None]
+            if part.kind == "eq" and len(pair) == 2 and part is eq(pair[0].poly, pair[1].poly):
+                (x, divisor), (y, other) = pair[0].args, pair[1].args
+                high = eq(div(x, divisor), div(y, divisor))
+                if divisor is other and high in result.conjuncts:
+                    result = both(without(result, (part, high)), self.zero(x - y))
+        return result
+
+    def _digits_zero(self, p: Poly, strides: Sequence[Poly]) -> Bool:
         """That `p` is 0, as one equation for each digit: `s * a + b` with `|b| < s` is 0 only if both are."""
         if expand(p) is ZERO:
             return TRUE
         plain = zero(p)
         if plain.kind == "all":
-            return every(self.zero(part.poly, strides) if part.kind == "eq" else part for part in plain.parts)
+            return every(self._digits_zero(part.poly, strides) if part.kind == "eq" else part for part in plain.parts)
         if plain.kind != "eq":
             return plain
         p = plain.poly
@@ -200,7 +212,7 @@ class Scope(Rewriter):
             for carry in (0, 1) if radix.value and low.const else (0,):
                 rest = low - radix * carry
                 if self.holds(both(nonnegative(radix - 1 - rest), nonnegative(radix - 1 + rest))):
-                    return both(self.zero(high + carry, strides), self.zero(rest, strides))
+                    return both(self._digits_zero(high + carry, strides), self._digits_zero(rest, strides))
         return plain
 
 

@@ -11,7 +11,7 @@ from certify.smt.logic import nonnegative
 from certify.smt.ranges import Ranges
 from certify.smt.terms import FALSE, TRUE, Atom, Bool, Function, Monomial, Poly, poly
 
-_MOST_LEMMAS = 600
+_MOST_LEMMAS, _NARROW = 600, 12
 
 
 def _number(value: int) -> str:
@@ -25,13 +25,15 @@ def name(atom: Atom) -> str:
 class Script:
     """Declarations and assertions that can be met just when a condition can.
 
-    In `linear`, each product is a variable of its own, of which only some facts are stated. `products` ties them down.
+    In `linear`, each product is a variable of its own, of which only some facts are stated. A wide bitwise operation
+    has only its bounds. `rest` ties both down.
     """
 
     def __init__(self, condition: Bool) -> None:
         self.atoms: list[Atom] = []
         self.monomials: dict[Monomial, str] = {}
         self._lines: list[str] = []
+        self._wide: list[str] = []
         self._symbols: set[str] = set()
         self._texts: dict[Atom | Poly | Bool, str] = {}
         self._applications: dict[tuple[Function, int], list[Atom]] = {}
@@ -49,25 +51,23 @@ class Script:
         self._add_lemmas()
         self.linear = "\n".join(self._lines)
 
-    def products(self, values: Mapping[Atom, int] | None = None) -> str:
+    @property
+    def is_exact(self) -> bool:
+        """Whether `linear` is all that there is to say."""
+        return not self.essential and not self._wide
+
+    def rest(self, values: Mapping[Atom, int] | None = None) -> str:
         """With `values`, it also holds those atoms to them."""
         values = values or {}
         lines = [f"(assert (= {name(atom)} {_number(value)}))" for atom, value in values.items()]
         for monomial in self.essential:
             factors = (_number(values[atom]) if atom in values else name(atom) for atom in monomial)
             lines.append(f"(assert (= {self.monomials[monomial]} (* {' '.join(factors)})))")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self._wide])
 
     def _add_lemmas(self) -> None:
         lemmas = [*products.by_scaling(self._inequalities, self.monomials)]
-        pending, seen = list(self._nonlinear), set(self._nonlinear)
-        for p in pending:
-            cases = list(products.by_cases(p))
-            lemmas += cases
-            for part in (part.poly for case in cases[2::6] for part in case.parts):
-                if part not in seen and max(map(len, part.terms), default=0) < max(map(len, p.terms)):
-                    seen.add(part)
-                    pending.append(part)
+        lemmas += products.by_cases(self._nonlinear, self.atoms)
         for lemma in list(dict.fromkeys(lemmas))[:_MOST_LEMMAS]:
             self._assert(self._condition(lemma))
         for lemma in [lemma for monomial in self.monomials for lemma in products.by_bounds(monomial)]:
@@ -174,11 +174,12 @@ class Script:
 
     def _bitwise(self, atom: Atom, own: str, args: list[str]) -> None:
         bits = [[f"{own}{side}{bit}" for bit in range(atom.data)] for side in "lr"]
-        self._lines += [f"(declare-const {bit} Bool)" for side in bits for bit in side]
+        lines = self._wide if atom.data > _NARROW else self._lines
+        lines += [f"(declare-const {bit} Bool)" for side in bits for bit in side]
         bits.append([f"({atom.kind} {left} {right})" for left, right in zip(*bits, strict=True)])
         sums = [f"(+ 0 {' '.join(f'(ite {bit} {1 << k} 0)' for k, bit in enumerate(side))})" for side in bits]
         for text, value in zip([*args, own], sums, strict=True):
-            self._assert(f"(= {text} {value})")
+            lines.append(f"(assert (= {text} {value}))")
         left, right = args
         if atom.kind == "and":
             self._assert(f"(and (<= {own} {left}) (<= {own} {right}))")

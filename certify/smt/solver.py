@@ -12,8 +12,9 @@ from certify.smt.rewrite import Rewriter
 from certify.smt.smtlib import Script, name
 from certify.smt.terms import FALSE, Atom, Bool, Poly, const
 
-GLANCE, NORMAL = 150_000, 4_000_000
-"""Z3's resource limits: for what would only be nice to know, and for an obligation."""
+GLANCE, BRIEF, FAIR, NORMAL = 150_000, 400_000, 1_000_000, 4_000_000
+"""Z3's resource limits: for what would only be nice to know, for a guess or a first try, for a step that has another
+way round it, and for an obligation. Nonlinear search starts from `FAIR`."""
 
 
 class OutOfTimeError(Exception):
@@ -51,42 +52,45 @@ class Solver:
         self.calls = 0
         self.most_effort = NORMAL
         self._context: Any = None
-        self._answers: dict[Bool, tuple[int, Answer]] = {}
+        self._answers: dict[Bool, tuple[tuple[int, bool], Answer]] = {}
 
     def tick(self) -> None:
         if time.monotonic() > self.deadline:
             raise OutOfTimeError
 
-    def check(self, condition: Bool, effort: int = NORMAL) -> Answer:
+    def check(self, condition: Bool, effort: int = NORMAL, wanted: bool = True) -> Answer:
+        """Where a model is not `wanted`, a small effort is spent on the proof alone."""
         if condition is FALSE:
             return UNSAT
         self.calls, effort = self.calls + 1, min(effort, self.most_effort)
-        spent, answer = self._answers.get(condition, (0, Answer("unknown")))
-        if answer.status == "unknown" and spent < effort:
-            answer = self._solve(condition, effort)
-            self._answers[condition] = effort, answer
+        tried, answer = self._answers.get(condition, ((0, False), Answer("unknown")))
+        if answer.status == "unknown" and tried < (effort, wanted):
+            answer = self._solve(condition, effort, wanted or effort >= FAIR)
+            self._answers[condition] = (effort, wanted), answer
         return answer
 
-    def _solve(self, condition: Bool, effort: int) -> Answer:
+    def _solve(self, condition: Bool, effort: int, search: bool) -> Answer:
         """Linear arithmetic is quick and steady, and nonlinear search erratic, so that comes last."""
         script = Script(condition)
         answer = self._run(script.linear, script, effort)
-        if not script.essential or answer.model is None:
+        if script.is_exact or answer.model is None:
             return answer
+        if not search:
+            return Answer("unknown")
         pivots = products.pivots(script.essential)
         guesses = [{atom: answer.model[atom.poly] for atom in pivots}]
         ranges = script.ranges
         for end in (1, 0):
             guesses.append({a: v if isinstance(v := ranges.bounds(a)[end], int) else guesses[0][a] for a in pivots})
-        for text in dict.fromkeys(map(script.products, guesses)):
+        for text in dict.fromkeys(map(script.rest, guesses)):
             if (answer := self._run(f"{script.linear}\n{text}", script, effort // 4)).model:
                 return answer
         # Short tries with several seeds decide more than one long try.
-        for seed, share in enumerate((16, 8, 4) if effort > 2 * GLANCE else (2,)):
-            answer = self._run(f"{script.linear}\n{script.products()}", script, effort // share, seed)
+        for seed, share in enumerate((16, 8, 4) if effort >= FAIR else ()):
+            answer = self._run(f"{script.linear}\n{script.rest()}", script, effort // share, seed)
             if answer.status != "unknown":
-                break
-        return answer
+                return answer
+        return Answer("unknown")
 
     def _run(self, text: str, script: Script, effort: int, seed: int = 0) -> Answer:
         import z3

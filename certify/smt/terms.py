@@ -49,7 +49,7 @@ class Atom:
     atom the width of its operands, `table` its entries, `apply` its function and `var` its name.
     """
 
-    __slots__ = ("args", "data", "free", "hi", "kind", "lo", "marks", "poly", "serial")
+    __slots__ = ("args", "data", "free", "hi", "kind", "lo", "marks", "poly", "serial", "size")
 
     def __init__(self, kind: Kind, args: tuple[Poly, ...], data: Any, lo: Bound, hi: Bound) -> None:
         self.kind, self.args, self.data, self.lo, self.hi = kind, args, data, lo, hi
@@ -65,6 +65,7 @@ class Atom:
         for arg in args:
             self.free |= arg.free
             self.marks |= arg.marks
+        self.size = 1 if kind == "apply" else min(1 + sum(arg.size for arg in args), 1 << 30)
         self.poly: Poly = poly({(self,): 1})
 
     def __repr__(self) -> str:
@@ -86,7 +87,7 @@ Monomial = tuple[Atom, ...]
 
 
 class Poly:
-    __slots__ = ("atom", "const", "expanded", "free", "hi", "lo", "marks", "serial", "terms", "value")
+    __slots__ = ("atom", "const", "expanded", "free", "hi", "lo", "marks", "serial", "size", "terms", "value")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
@@ -97,14 +98,18 @@ class Poly:
         self.atom: Atom | None = None
         """Set if this is one atom alone."""
         self.expanded: Poly | None = None
-        free = marks = 0
+        free = marks = size = 0
         for monomial, coefficient in terms.items():
             for atom in monomial:
                 free |= atom.free
                 marks |= atom.marks
+                size += atom.size
             if len(terms) == 1 and coefficient == 1 and len(monomial) == 1:
                 self.atom = monomial[0]
-        self.free, self.marks = free, marks
+        self.free: int = free
+        self.marks: int = marks
+        self.size: int = size
+        """The atoms in it, written out, with an application counting as one."""
         self.lo, self.hi = interval(terms, static)
 
     def __add__(self, other: Poly | int) -> Poly:
@@ -147,6 +152,12 @@ class Poly:
 
     def exactly(self, divisor: int) -> Poly:
         """The quotient by a divisor of `content`."""
+        assert self.const % divisor == 0
+        return self.floored(divisor)
+
+    def floored(self, divisor: int) -> Poly:
+        """The quotient, rounded down, by a number that divides every coefficient but perhaps the constant."""
+        assert all(c % divisor == 0 for m, c in self.terms.items() if m)
         return poly({m: c // divisor for m, c in self.terms.items()})
 
     def where(self, keep: Callable[[Monomial], object]) -> Poly:

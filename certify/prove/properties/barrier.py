@@ -13,7 +13,7 @@ from certify.prove.instances import Instance, second
 from certify.prove.obligations import Obligation
 from certify.prove.order import earlier
 from certify.smt.logic import both, either, eq, every, lt, ne, negate
-from certify.smt.solver import GLANCE, NORMAL
+from certify.smt.solver import FAIR, GLANCE
 from certify.smt.terms import TRUE
 from certify.spec import ir
 
@@ -75,7 +75,7 @@ def _warp(analysis: Analysis, meeting: Meeting) -> Iterator[Obligation]:
     claim = "each lane in the mask executes this or has exited"
     agrees = both(TRUE if active else eq(lane.put(mask), mask), eq(lane.phase(BLOCK), own.phase(BLOCK)))
     yield Obligation(claim, point.span, scope.assuming(lane.facts), agrees, (own,))
-    if scope.proves(lane.runs, NORMAL // 2):
+    if scope.proves(lane.runs, FAIR):
         return
     # A lane that skips it must have nothing left to do.
     scope = scope.assuming(negate(lane.runs))

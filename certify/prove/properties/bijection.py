@@ -14,7 +14,7 @@ from certify.prove.setting import Setting
 from certify.smt.digits import div
 from certify.smt.logic import both, eq, every, some
 from certify.smt.scope import Scope
-from certify.smt.solver import NORMAL
+from certify.smt.solver import BRIEF
 from certify.smt.terms import FALSE, TRUE, ZERO, Bool, Poly, mask, total, variable
 
 
@@ -67,7 +67,7 @@ def _buffer(analysis: Analysis, region: Region, rewrite: bool) -> Iterator[Oblig
         )
     scope = cell.scope.assuming(is_wanted(setting, region, cell.index))
     goal = covered(analysis, region, cell, scope)
-    if not scope.proves(goal, NORMAL // 8) and any(_fills(analysis, family, cell, scope) for family in writes):
+    if not scope.proves(goal, BRIEF) and any(_fills(analysis, family, cell, scope) for family in writes):
         return
     hint = "if only a part of it is meant to be written, say which with `written`, or make it `inout`"
     span = writes[0].point.span if writes else region.span

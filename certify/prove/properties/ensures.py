@@ -18,7 +18,7 @@ from certify.smt.digits import div
 from certify.smt.logic import both, either, some
 from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
-from certify.smt.solver import NORMAL
+from certify.smt.solver import FAIR
 from certify.smt.terms import FALSE, TRUE, Bool, Poly, const
 from certify.spec.contract import Formula
 from certify.spec.expr import Reduce, walk
@@ -67,7 +67,7 @@ def _formula(analysis: Analysis, formula: Formula, region: Region, resolver: Res
         yield from separateness(region, cell)
         scope = scope.assuming(expected.applies)
         goal = covered(analysis, region, cell, scope)
-        if not scope.proves(goal, NORMAL // 4):
+        if not scope.proves(goal, FAIR):
             goal = either(goal, agreement(analysis, formula, scope, region.cell(cell.offset), expected.value))
         claim = f"each element of `{region.name}` is written, or already holds what the formula says"
         yield Obligation(claim, formula.span, scope, goal, cell=(region, cell.offset))
@@ -94,7 +94,7 @@ def _stores(analysis: Analysis, formula: Formula, family: Family, resolver: Reso
             expected = _expected(analysis, formula, region, region.index(offset, outer))
             scope = outer.assuming(outer(expected.applies))
             goal = agreement(analysis, formula, scope, resolver.refill()(value), expected.value)
-            if goal is not TRUE and not memory.written_once(region) and not scope.proves(goal, NORMAL // 4):
+            if goal is not TRUE and not memory.written_once(region) and not scope.proves(goal, FAIR):
                 goal = either(goal, _overwritten(analysis, own, region, offset, scope))
             claim = f"this store leaves in `{region.name}` what the formula says"
             hint = "" if formula.real else "if they differ only by rounding, or by an approximate instruction, use `~=`"

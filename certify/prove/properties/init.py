@@ -15,7 +15,7 @@ from certify.prove.regions import Region
 from certify.prove.resolve import sender
 from certify.smt.logic import choose, either, eq, flag, implies, negate, some
 from certify.smt.rewrite import Replacement
-from certify.smt.solver import NORMAL
+from certify.smt.solver import FAIR
 from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Function, Poly, apply
 
 _MOST_EXPANSIONS = 3000
@@ -64,7 +64,7 @@ class _Definedness:
 
     def _never(self, instance: Instance, undefined: Bool) -> bool:
         goal = negate(self._spell(undefined))
-        return goal is TRUE or self.memory.scope(instance).proves(goal, NORMAL // 4)
+        return goal is TRUE or self.memory.scope(instance).proves(goal, FAIR)
 
     def _stores(self, region: Region) -> bool:
         """What reaches global memory is checked where it does."""

@@ -12,7 +12,7 @@ from certify.prove.marks import SHUFFLED
 from certify.prove.obligations import Obligation
 from certify.prove.resolve import Resolver
 from certify.smt.logic import both, either, eq, negate
-from certify.smt.solver import NORMAL
+from certify.smt.solver import FAIR
 from certify.smt.terms import FALSE, TRUE, Bool
 from certify.spec import ir
 
@@ -50,9 +50,9 @@ def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
         return None
     scope = memory.scope(first, other)
     goal = either(safe, negate(memory.meets(b, other, a.cell, scope)))
-    if a.kind == b.kind == "store" and scope.refute(goal, NORMAL // 2).model:
+    if a.kind == b.kind == "store" and scope.refute(goal, FAIR).model:
         for same in _same_values(analysis, a, b, first, other):
-            if scope.proves(either(goal, same), NORMAL // 2):
+            if scope.proves(either(goal, same), FAIR):
                 analysis.assumptions[SAME_VALUE] = None
                 return None
         goal = either(goal, same)
