@@ -180,6 +180,8 @@ class _Function:
                 text.write("trap", guard=guard)
             case ir.Unmodelled():
                 raise text.refusal(f"`{s.what}` is not modelled, so it cannot be emitted")
+            case ir.Issue():
+                raise text.refusal("a cubin is machine code already, and cannot be turned into PTX")
             case _:
                 assert_never(s)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from certify.spec.contract import Contract
 from certify.spec.expr import Expr
@@ -16,6 +16,9 @@ from certify.spec.ops import Op
 from certify.spec.span import NOWHERE, Span
 from certify.spec.targets import DEFAULT_TARGET
 from certify.spec.types import Type
+
+if TYPE_CHECKING:
+    from certify.spec.sass.model import Instruction
 
 Space = Literal["global", "shared", "local", "const", "generic"]
 
@@ -79,6 +82,8 @@ class _Statement:
     """In a manual schedule, the scoreboards waited for first, whatever the guard."""
     signal: str = ""
     """In a manual schedule, the scoreboard of a memory access, which is in flight until that is waited for."""
+    stall: int | None = None
+    """In a manual schedule, the cycles after its last machine instruction, if the author gave them."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -233,9 +238,17 @@ class Unmodelled(_Statement):
     pure: bool = False
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Issue(_Statement):
+    """Machine instructions that the thread has just issued in a row, each under its guard. Only `hazard` reads them."""
+
+    instructions: tuple[Instruction, ...]
+    guards: tuple[Guard | None, ...]
+
+
 Access = Load | Store | Atomic
 Collective = Barrier | WarpBarrier | Shuffle | Vote
-Statement = Assign | Access | Collective | ActiveMask | Fence | Block | Loop | Jump | Exit | Trap | Unmodelled
+Statement = Assign | Access | Collective | ActiveMask | Fence | Block | Loop | Jump | Exit | Trap | Unmodelled | Issue
 
 
 @dataclass(frozen=True, slots=True)
@@ -322,6 +335,8 @@ def reads(statement: Statement) -> tuple[Operand, ...]:
             return (statement.value, statement.lane, statement.clamp, statement.mask)
         case Vote():
             return (statement.predicate, statement.mask)
+        case Issue():
+            return tuple(dict.fromkeys(guard.reg for guard in statement.guards if guard))
         case _:
             return ()
 

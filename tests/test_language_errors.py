@@ -188,7 +188,7 @@ def test_mistakes_in_a_clause(refused, text, words):
     (Shuffle.UP R0 »x 1)                                 => 32 bits
     (Shuffle.UP R0 n 1 »(width 3))                       => power of two
     (MOV R0 1 »(mask 1))                                 => cannot take
-    (MOV R0 1 (wait »load))                              => cannot wait
+    (MOV R0 1 (wait »load))                              => is no scoreboard
     (If »n (Exit))                                       => compare it
     »(Else (Exit))                                       => inside an `If`
     »(Break)                                             => outside any loop

@@ -37,7 +37,7 @@ def init(
     arch: str | None,
     output: Path | None,
 ) -> None:
-    """Draft the contract of a CUDA or PTX file. No file is ever overwritten."""
+    """Draft the contract of a CUDA, PTX or cubin file. No file is ever overwritten."""
     from certify.front.draft import draft
 
     if os.path.isdir(file):

@@ -1,4 +1,4 @@
-"""Drafts the contract of a PTX or CUDA file. Whatever the kernel does not tell is a `?`, which no check accepts."""
+"""Drafts the contract of a kernel file. Whatever the kernel does not tell is a `?`, which no check accepts."""
 
 from __future__ import annotations
 
@@ -17,12 +17,13 @@ from certify.front.cuda import compile_cuda
 from certify.front.prototypes import Declarator, Prototypes, Use, declarator, uses
 from certify.front.ptx.reader import signatures
 from certify.front.ptx.syntax import Module, parse
-from certify.front.source import Source, find_type, read_source, suggest
+from certify.front.source import Source, find_type, read_bytes, read_source, suggest
 from certify.spec.span import Span
 
 _TRITON_SCRATCH = 2
 """Triton adds up to this many pointers after the author's arguments."""
 _COMMENT_COLUMN = 40
+_HEADING = "# Replace each ?, then prove the kernel with `certify check`."
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +37,11 @@ class Draft:
 def draft(path: Path, kernel: str | None, build: Build, target: str, folder: Path) -> Draft:
     """`folder` is where the contract will be kept. Raises InputError."""
     whole = Span(str(path))
+    if path.suffix.lower() == ".cubin":
+        return _draft_cubin(path, kernel)
     if path.suffix.lower() not in (".ptx", ".cu", ".cuh"):
         hint = "a .sm86 kernel holds its own contract" if path.suffix == ".sm86" else ""
-        raise InputError("a contract is drafted for a .ptx, .cu or .cuh file", whole, hint)
+        raise InputError("a contract is drafted for a .ptx, .cubin, .cu or .cuh file", whole, hint)
     ptx = source = read_source(path)
     symbol = kernel
     if is_cuda := path.suffix.lower() != ".ptx":
@@ -50,18 +53,36 @@ def draft(path: Path, kernel: str | None, build: Build, target: str, folder: Pat
     chosen = [signature for signature in every if not symbol or signature.name.fit(symbol)]
     templates = tuple(dict.fromkeys(t for t in prototypes.templates() if all(s.name.plain != t for s in every)))
     if not chosen:
-        names = [str(signature.name) for signature in every]
-        hint = suggest(kernel or "", names) or (f"it has {', '.join(names)}" if names else "")
+        hint = _choices(kernel, every)
         if templates and (kernel in templates or not hint):
             hint = f"name an instance of the template, as in --kernel '{kernel or templates[0]}<...>'"
         raise InputError(f"the file has no kernel{f' `{kernel}`' if kernel else ''}", whole, hint)
 
-    lines = ["# Replace each ?, then prove the kernel with `certify check`.", *(_settings(build, folder) * is_cuda)]
+    lines = [_HEADING, *(_settings(build, folder) * is_cuda)]
     names = [kernel if kernel and symbol != kernel else _spelling(signature, every) for signature in chosen]
     for name, signature in zip(names, chosen, strict=True):
         params = list(_params(signature, prototypes, uses(module.functions[signature.name.symbol])))
         lines += _section(name, signature, params, several=len(chosen) > 1)
     return Draft("\n".join(lines) + "\n", tuple(names), () if kernel else templates)
+
+
+def _draft_cubin(path: Path, kernel: str | None) -> Draft:
+    from certify.front.cubin.probing import described
+
+    found = described(str(path), read_bytes(path))
+    every = [signature for signature, _ in found]
+    chosen = [(signature, used) for signature, used in found if not kernel or signature.name.fit(kernel)]
+    if not chosen:
+        raise InputError(f"the file has no kernel `{kernel}`", Span(str(path)), _choices(kernel, every))
+    lines, names = [_HEADING], [_spelling(signature, every) for signature, _ in chosen]
+    for name, (signature, used) in zip(names, chosen, strict=True):
+        lines += _section(name, signature, list(_params(signature, Prototypes([]), used)), several=len(chosen) > 1)
+    return Draft("\n".join(lines) + "\n", tuple(names), ())
+
+
+def _choices(kernel: str | None, every: list[Signature]) -> str:
+    names = [str(signature.name) for signature in every]
+    return suggest(kernel or "", names) or (f"it has {', '.join(names)}" if names else "")
 
 
 def _sources(module: Module, path: Path) -> Iterator[Source]:

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from certify import programs
 from certify.diagnostics.errors import InputError
 from certify.front.build import Build
 from certify.front.elaborate import fix_sizes
-from certify.front.source import read_source, suggest
+from certify.front.source import read_bytes, read_source, suggest
 from certify.spec.ir import Kernel
 from certify.spec.span import Span
 from certify.spec.targets import DEFAULT_TARGET, TARGETS
@@ -56,6 +57,39 @@ def _read_cuda(path: Path, options: LoadOptions) -> tuple[list[Kernel], set[str]
     return read_kernels(path, _contracts(path, options), options.kernel, options.build, target), set()
 
 
+def _read_cubin(path: Path, options: LoadOptions) -> tuple[list[Kernel], set[str]]:
+    from certify.front.contract import ContractFile
+    from certify.front.cubin.reader import read_kernels
+
+    data, constants, notes = read_bytes(path), set[str](), []
+    source = options.contract
+    if source is None and not os.path.lexists(path.with_suffix(".toml")) and path.with_suffix(".sm86").exists():
+        source = path.with_suffix(".sm86")
+    if source and source.suffix.lower() == ".sm86":
+        bundled = Path(programs.__file__).with_name(source.name)
+        if not os.path.lexists(source) and source.name == str(source) and bundled.exists():
+            source, notes = bundled, [f"The contract is that of the bundled {source.name}."]
+        models, constants = _read_sm86(source, replace(options, contract=None, kernel=None))
+        if not models:
+            raise InputError("the file has no kernel", Span(str(source)))
+        contracts = [ContractFile(k.name if models[1:] else None, k.contract, span=k.span) for k in models]
+        options = replace(options, kernel=options.kernel or _sole_kernel(path, data, models))
+    else:
+        contracts = _contracts(path, options)
+    kernels = read_kernels(str(path), data, contracts, options.kernel)
+    if options.arch not in (None, kernels[0].target):
+        raise InputError(f"this cubin is for {kernels[0].target}, not {options.arch}", Span(str(path)), "drop --arch")
+    return [replace(kernel, assumptions=(*kernel.assumptions, *notes)) for kernel in kernels], constants
+
+
+def _sole_kernel(path: Path, data: bytes, models: list[Kernel]) -> str | None:
+    """The one kernel of a source file that a cubin also has, if there is just one."""
+    from certify.front.cubin.elf import parse
+
+    names = {entry.name for entry in parse(str(path), data).entries} & {model.name for model in models}
+    return names.pop() if len(names) == 1 else None
+
+
 def _contracts(path: Path, options: LoadOptions) -> list[ContractFile]:
     from certify.front.contract import read_contracts
 
@@ -72,6 +106,7 @@ _READERS: dict[str, Callable[[Path, LoadOptions], tuple[list[Kernel], set[str]]]
     ".ptx": _read_ptx,
     ".cu": _read_cuda,
     ".cuh": _read_cuda,
+    ".cubin": _read_cubin,
 }
 SUFFIXES = tuple(_READERS)
 _INSTEAD = {

@@ -50,7 +50,7 @@ class Source:
         return Span(self.name, line, column, length, self._lines[line - 1] if 0 < line <= len(self._lines) else "")
 
 
-def read_source(path: Path) -> Source:
+def read_bytes(path: Path) -> bytes:
     whole = Span(str(path))
     try:
         with path.open("rb") as file:
@@ -62,6 +62,11 @@ def read_source(path: Path) -> Source:
         raise InputError(f"cannot read the file: {(error.strerror or str(error)).lower()}", whole) from None
     if len(data) > MAX_BYTES:
         raise InputError(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB", whole)
+    return data
+
+
+def read_source(path: Path) -> Source:
+    whole, data = Span(str(path)), read_bytes(path)
     try:
         text = _decode(data).rstrip("\0\x1a")
     except UnicodeDecodeError as error:

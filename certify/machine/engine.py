@@ -9,7 +9,7 @@ from certify.machine import accesses
 from certify.machine.arrays import Array, spread
 from certify.machine.batch import Batch
 from certify.machine.collectives import Meetings
-from certify.machine.hazards import Scoreboards
+from certify.machine.hazards import Pipelines, Scoreboards
 from certify.machine.lanes import constant
 from certify.machine.launch import Launch
 from certify.machine.loops import Loops
@@ -47,6 +47,7 @@ class _Engine:
         self.meetings = Meetings(batch, self.shadow)
         self.loops = Loops(batch)
         self.scoreboards = Scoreboards(batch) if self.launch.kernel.manual else None
+        self.pipelines = Pipelines(batch)
 
     def run(self) -> None:
         batch, launch = self.batch, self.launch
@@ -141,6 +142,8 @@ class _Engine:
             case ir.ActiveMask():
                 active = np.bincount(lanes // WARP, LANE_BITS[lanes % WARP])[lanes // WARP].astype(np.uint32)
                 batch.write(statement.dst, lanes, Value(active, {"doubt": constant(number, 64)}))
+            case ir.Issue():
+                self.pipelines.issue(number, statement, lanes)
             case ir.Unmodelled():
                 self._guess(number, statement, lanes)
         return lanes

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from certify.diagnostics.verdicts import Finding, Note
 from certify.machine.arrays import Array, some
 from certify.machine.batch import Batch
+from certify.machine.lanes import constant
+from certify.machine.values import NONE
 from certify.machine.wording import who
-from certify.spec.ir import Load, Operand, Reg, Statement, Store, reads, writes
+from certify.spec.ir import Issue, Load, Operand, Reg, Statement, Store, reads, writes
+
+if TYPE_CHECKING:
+    from certify.machine.scoreboards import Flights, Hazard, Issued
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,3 +75,56 @@ class Scoreboards:
             return Finding(f"{who(thread)} {what} is still in flight", statement.span, witness, notes, hint)
 
         self.batch.blame("hazard", lanes, flight.lanes[lanes], describe)
+
+
+class Pipelines:
+    """The same for machine instructions. Lanes with the same things in flight share a state, and go on together."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+        self.state = np.zeros(batch.size, np.int64)
+        self._numbers: dict[Flights, int] = {frozenset(): 0}
+        self._states: list[Flights] = [frozenset()]
+        self._code: dict[Issue, list[Issued]] = {}
+        self._moves: dict[tuple[Issued, int], tuple[int, list[Hazard]]] = {}
+
+    def issue(self, step: int, statement: Issue, lanes: Array) -> None:
+        from certify.machine.scoreboards import prepare
+
+        if statement not in self._code:
+            self._code[statement] = prepare(statement, self.batch.launch.kernel.target)
+        states, group = np.unique(self.state[lanes], return_inverse=True)
+        cases, doubt = [2 * int(state) + 1 for state in states], NONE
+        for now in self._code[statement]:
+            if now.guard:
+                value = self.batch.read(now.guard.reg, lanes)
+                keys, group = np.unique(np.array(cases)[group] - (value.bits == now.guard.negated), return_inverse=True)
+                cases, doubt = keys.tolist(), np.maximum(doubt, value.doubt)
+            for k, case in enumerate(cases):
+                state, hazards = self._move(now, case)
+                cases[k] = 2 * state + 1
+                for hazard in hazards:
+                    self._report(hazard, now, lanes, group == k, doubt if hazard.certain else constant(step, 64))
+        self.state[lanes] = np.array(cases)[group] // 2
+
+    def _move(self, now: Issued, case: int) -> tuple[int, list[Hazard]]:
+        """A case is twice the number of a state, and one more if the guard holds."""
+        from certify.machine.scoreboards import step, unguarded
+
+        if (now, case) not in self._moves:
+            flights, hazards = step(self._states[case // 2], now, self.batch.launch.kernel.target, bool(case % 2))
+            if (flights := unguarded(flights)) not in self._numbers:
+                self._numbers[flights] = len(self._states)
+                self._states.append(flights)
+            self._moves[now, case] = self._numbers[flights], hazards
+        return self._moves[now, case]
+
+    def _report(self, hazard: Hazard, now: Issued, lanes: Array, bad: Array, doubt: Array) -> None:
+        from certify.machine.scoreboards import explain
+
+        def describe(position: int) -> Finding:
+            thread, (what, note, hint) = self.batch.thread(lanes[position]), explain(hazard, now)
+            notes, witness = (Note(note, hazard.flight.source.instruction.span),), self.batch.launch.witness([thread])
+            return Finding(f"{who(thread)} {what}", now.instruction.span, witness, notes, hint)
+
+        self.batch.blame("hazard", lanes, bad, describe, doubt)

@@ -9,7 +9,7 @@ import numpy as np
 from certify.diagnostics.verdicts import Thread, Triple
 from certify.machine.arrays import UNSIGNED
 from certify.machine.floats import decode, encode
-from certify.spec.ir import ActiveMask, Assign, Atomic, Fence, Load, Loop, Statement, Unmodelled
+from certify.spec.ir import ActiveMask, Assign, Atomic, Fence, Issue, Load, Loop, Statement, Unmodelled
 from certify.spec.types import Type
 
 
@@ -55,6 +55,8 @@ def why_doubtful(cause: Statement) -> str:
             return "it rests on this division by zero, whose result is unspecified"
         case Assign():
             return "it rests on this result, which IEEE 754 does not fix"
+        case Issue():
+            return "ptxas never does this, but it has not been seen to go wrong"
         case Loop():
             return "other threads may yet change what this loop waits for"
         case _:

@@ -11,7 +11,8 @@ from certify.front.sm86.syntax import Form, Node, arguments, check_count, quote
 from certify.front.source import find_type, suggest
 from certify.spec.types import Type
 
-OPTIONS = ("wait", "mask", "width", "valid")
+TIMING = ("wait", "signal", "stall")
+OPTIONS = (*TIMING, "mask", "width", "valid")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +58,7 @@ def decode(form: Form, name: str, suffixes: list[str], definition: Definition) -
             raise InputError(f"`{name}` cannot take the suffix .{suffix.upper()} here", mnemonic.span, hint)
     operands, options = list(form.args), {}
     while operands and isinstance(last := operands[-1], Form) and last.head in OPTIONS:
-        if last.head in options or last.head not in ("wait", *definition.options):
+        if last.head in options or last.head not in (*TIMING, *definition.options):
             raise InputError(f"`{name}` cannot take {quote(last)} here", last.span)
         options[last.head] = last
         operands.pop()

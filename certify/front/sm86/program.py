@@ -20,7 +20,8 @@ from certify.spec.ir import Block, Exit, Guard, Invariant, Jump, Loop, Operand, 
 from certify.spec.span import Span
 from certify.spec.types import Type
 
-SCOREBOARDS = ("loads", "stores")
+SCOREBOARDS = ("loads", "stores", *"012345")
+LONGEST_STALL = 15
 
 
 def _exit(builder: Builder, ins: Instruction) -> None:
@@ -111,16 +112,38 @@ def _instruction(builder: Builder, form: Form) -> None:
         raise InputError(f"{quote(form.items[0])} is not an instruction or a macro", form.items[0].span, hint)
     instruction, first = decode(form, name, suffixes, DEFINITIONS[name]), len(builder.statements)
     DEFINITIONS[name].lower(builder, instruction)
-    if "wait" in instruction.options:
-        waits = frozenset(map(_scoreboard, arguments(instruction.options["wait"], "(wait loads)", 1)))
+    _time(builder, instruction, first)
+
+
+def _time(builder: Builder, instruction: Instruction, first: int) -> None:
+    """Puts the author's waits on the first statement of an instruction, and the rest on its last."""
+    options, statements = instruction.options, builder.statements
+    for name in ("signal", "stall"):
+        if name in options and not builder.manual:
+            raise InputError(
+                f"`{name}` needs `(schedule manual)`", options[name].span, "the scheduler chooses otherwise"
+            )
+    if "wait" in options:
+        waits = frozenset(map(_scoreboard, arguments(options["wait"], "(wait loads)", 1)))
         if builder.manual:
-            builder.statements[first] = replace(builder.statements[first], waits=waits)
+            statements[first] = replace(statements[first], waits=waits)
+    if (board := instruction.option("signal")) is not None:
+        accesses = [k for k in range(first, len(statements)) if statements[k].signal]
+        if not accesses:
+            hint = "the scheduler waits for the results of other instructions itself"
+            raise InputError("only a load, a store or an atomic operation takes `signal`", options["signal"].span, hint)
+        statements[accesses[-1]] = replace(statements[accesses[-1]], signal=_scoreboard(board))
+    if (stall := instruction.option("stall")) is not None:
+        if not (isinstance(stall, Number) and isinstance(stall.value, int) and 1 <= stall.value <= LONGEST_STALL):
+            raise InputError(f"a stall is 1 to {LONGEST_STALL} cycles, not {quote(stall)}", stall.span)
+        statements[-1] = replace(statements[-1], stall=stall.value)
 
 
 def _scoreboard(node: Node) -> str:
-    if word(node) not in SCOREBOARDS:
-        raise InputError(f"cannot wait for {quote(node)}", node.span, "wait for `loads`, `stores` or both")
-    return word(node)
+    name = str(node.value) if isinstance(node, Number) else word(node)
+    if name not in SCOREBOARDS:
+        raise InputError(f"{quote(node)} is no scoreboard", node.span, "they are `loads`, `stores`, and 0 to 5")
+    return name
 
 
 def _if(builder: Builder, form: Form, loop: _Loop | None) -> None:

@@ -79,7 +79,9 @@ def _early_statements(body: Sequence[ir.Statement]) -> dict[ir.Statement, str]:
             read = (*ir.reads(statement), statement.guard and statement.guard.reg) if is_result else ()
             for reg in (*read, *written):
                 if isinstance(reg, ir.Reg) and (reg == busy or set(reg.slots) & set(busy.slots)):
-                    early.setdefault(statement, f"the {'load into' if is_result else 'store of'} {reg.name} is waited for")
+                    early.setdefault(
+                        statement, f"the {'load into' if is_result else 'store of'} {reg.name} is waited for"
+                    )
         held = (written or ir.reads(statement)) if statement.signal else ()
         return flights | {(statement.signal, reg, bool(written)) for reg in held if isinstance(reg, ir.Reg)}
 
