@@ -15,5 +15,5 @@ def test_verdict(name, tmp_path):
 
 
 def test_every_proved_kernel_has_a_refuted_twin():
-    refuted = {name.partition("/")[0] for name, case in CASES.items() if case.expected != "proved"}
+    refuted = {name.partition("/")[0] for name, case in CASES.items() if case.expected.startswith("refuted")}
     assert {name.partition("/")[0] for name in CASES} == refuted

@@ -4,7 +4,8 @@
     ; twin guard_is_one_too_wide: `(< i n)` -> `(<= i n)`: refuted bounds
 
 A twin is the same kernel after one or more substitutions, each of a text that it holds exactly once. A verdict is
-`proved`, or `refuted` and a property that must be among those refuted.
+`proved`, or `refuted` and a property that must be among those refuted. `unproved` and a property marks a real
+fault for which the prover may find no witness: that property must not be proved.
 """
 
 import re
@@ -15,7 +16,7 @@ from certify.front.loader import LoadOptions, load
 from certify.prove.driver import prove
 
 FOLDER = Path(__file__).parent
-VERDICT = r"(proved|refuted \w+)"
+VERDICT = r"(proved|refuted \w+|unproved \w+)"
 CHANGE = r"`([^`]+)` -> `([^`]*)`"
 
 
@@ -32,7 +33,13 @@ class Case:
         return prove(kernel, **options)
 
     def is_met_by(self, result):
-        return self.expected in (result.verdict, *(f"{p.verdict} {p.name}" for p in result.properties))
+        verdicts = {p.name: p.verdict for p in result.properties}
+        match self.expected.split():
+            case ["refuted", name]:
+                return verdicts.get(name) == "refuted"
+            case ["unproved", name]:
+                return verdicts.get(name) in ("refuted", "unknown")
+        return result.verdict == "proved"
 
     def line_of(self, text):
         (line,) = (number for number, line in enumerate(self.text.splitlines(), 1) if text in line)
