@@ -19,6 +19,8 @@ Cell = tuple[File, int]
 
 CONSTANT_CELL: dict[File, int] = {"R": 255, "P": 7, "UR": 63, "UP": 7, "B": -1}
 """The number in each file that reads as zero, or as true, and drops what is written to it."""
+FIRST_VIRTUAL = 256
+"""Virtual registers of every file come in groups of at most four, each from a multiple of four on."""
 WRITTEN_ROLES = frozenset({"d", "p", "q"})
 
 
@@ -108,7 +110,7 @@ class Instruction:
     modifiers: frozenset[str]
     operands: Mapping[str, Operand]
     guard: Register = PT
-    control: Control = Control()  # noqa: RUF009
+    control: Control = Control()
     span: Span = field(default=NOWHERE, compare=False)
 
     def register(self, role: str) -> Register:

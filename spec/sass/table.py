@@ -30,6 +30,17 @@ def form_of(instruction: Instruction, arch: str) -> Form | None:
     return None
 
 
+@cache
+def split_mnemonic(text: str) -> tuple[str, frozenset[str]]:
+    """A name and its modifiers, from a text such as IMAD.WIDE.U32. In `to_F32`, the underscore stands for a dot."""
+    parts = [part for part in text.split(".") if part]
+    length = 2 if any(form.name == ".".join(parts[:2]) for form in FORMS) else 1
+    dotted = (
+        part.replace("_", ".") if part.startswith(("to_", "from_", "STRONG_")) else part for part in parts[length:]
+    )
+    return ".".join(parts[:length]), frozenset(dotted)
+
+
 def make(name: str, modifiers: Iterable[str], arch: str, **operands: Operand) -> Instruction:
     """Drops empty modifiers, adds the operands that have defaults, and makes RZ as wide as its place."""
     chosen = frozenset(filter(None, modifiers))
