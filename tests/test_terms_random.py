@@ -7,7 +7,7 @@ import pytest
 from randomised import seeds
 from randomised.terms import Space
 
-from certify.smt import digits, logic, tables, terms
+from certify.smt import digits, logic, sums, tables, terms
 from certify.smt.bits import possible_ones
 from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
@@ -71,8 +71,8 @@ def test_constructors_keep_values_and_static_bounds(seed):
 def test_other_forms_of_a_term_are_equal_to_it(seed):
     space = Space(seed).grow(14)
     for sample in space.numbers:
-        expanded = digits.expand(sample.term)
-        for form in (expanded, digits.tidy(sample.term), digits.tidy(expanded)):
+        expanded = sums.expand(sample.term)
+        for form in (expanded, sums.tidy(sample.term), sums.tidy(expanded)):
             assert space.values(form) == sample.values, f"{sample.term} became {form}"
         never = ~possible_ones(sample.term, 16) & 0xFFFF
         assert not any(value & never for value in sample.values), sample.term

@@ -5,9 +5,9 @@ from __future__ import annotations
 from certify.prove.regions import Region
 from certify.prove.setting import Setting
 from certify.prove.words import Word, reduced
-from certify.smt.digits import wrap
 from certify.smt.logic import both, negate
 from certify.smt.scope import Scope
+from certify.smt.sums import wrap
 from certify.smt.terms import FALSE, TRUE, ZERO, Bool, Poly, mask
 from certify.spec.ir import Space
 

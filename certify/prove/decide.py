@@ -58,7 +58,7 @@ def _answer(name: str, obligation: Obligation, witnesses: Witnesses | None, know
         return scope, scope.refute(goal, BRIEF)
     answer = scope.refute(goal, BRIEF)
     if answer.status == "unknown" and witnesses:
-        witnesses.search(name)  # A plain fault shows sooner in a run than in a long search.
+        witnesses.search(name, briefly=True)  # A plain fault shows sooner in a run than in a long search.
     if answer.status == "unknown" and not (witnesses and name in witnesses.faults):
         answer = scope.refute(goal)
     return scope, answer

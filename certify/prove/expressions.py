@@ -8,8 +8,9 @@ from fractions import Fraction
 
 from certify.prove.floats import Floats
 from certify.prove.regions import Region
-from certify.smt.digits import div, mod, tidy, wrap
+from certify.smt.digits import div, mod
 from certify.smt.logic import both, choose, eq, implies, ite, le, lt, maximum, minimum, ne, negate, some
+from certify.smt.sums import tidy, wrap
 from certify.smt.terms import TRUE, Bool, Poly, const
 from certify.spec.expr import Call, Element, Expr, Name, Number, Reduce
 from certify.spec.floats import to_bits

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import gcd, prod
+from math import gcd
 
 from certify.prove.events import Access, Point, Value
 from certify.prove.regions import Region
@@ -14,6 +14,7 @@ from certify.smt.digits import div, field, mod
 from certify.smt.logic import every, nonnegative
 from certify.smt.rewrite import pick, pick_condition, table
 from certify.smt.scope import Scope
+from certify.smt.sums import magnitude
 from certify.smt.terms import TABULAR, ZERO, Atom, Bool, Poly, mask, variable
 from certify.spec import ir
 
@@ -143,8 +144,3 @@ def _roll(runs: list[_Run], digits: tuple[Atom, ...], slot: Poly) -> Iterator[tu
         for run in joined:
             run.terms = tuple(term + digit.poly * gap for term, gap in zip(run.terms, step, strict=True))
         yield from _roll(joined, (*digits, digit), slot + digit.poly * len(runs[0].members))
-
-
-def magnitude(p: Poly) -> int:
-    """A term's value if everything in it were large, which orders strides as they usually are."""
-    return sum(c * prod((1 << 40) + (atom.serial << 20) for atom in m) for m, c in p.terms.items())

@@ -10,9 +10,9 @@ from functools import partial
 
 from certify.prove import float_facts
 from certify.prove.marks import FLOAT
-from certify.smt.digits import wrap
 from certify.smt.logic import both, either, eq, flag, ite, le, negate
 from certify.smt.rewrite import Rewriter
+from certify.smt.sums import wrap
 from certify.smt.terms import TRUE, Atom, Bool, Function, Poly, apply, const
 from certify.spec.floats import from_bits, to_bits
 from certify.spec.ops import INEXACT, Op

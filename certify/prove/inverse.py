@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
-from certify.prove.families import magnitude
 from certify.smt.bits import bitwise
-from certify.smt.digits import div, mod, multiples, tidy
+from certify.smt.digits import div, mod, multiples
 from certify.smt.logic import every
 from certify.smt.ranges import Ranges
 from certify.smt.rewrite import Substitution, table
 from certify.smt.scope import SMALL, Scope, combinations
-from certify.smt.terms import ONE, OPAQUE, TABULAR, ZERO, Atom, Bool, Poly, const, mask, poly, total, variables
+from certify.smt.sums import as_digit, magnitude, tidy
+from certify.smt.terms import OPAQUE, TABULAR, ZERO, Atom, Bool, Poly, const, mask, poly, total, variables
 
 Equation = tuple[Poly, Poly]
 """A term over the unknowns, and the value that it should have."""
@@ -108,16 +109,17 @@ class _Inversion:
         sign = -1 if magnitude(weights[lowest]) < 0 else 1
         sizes = {atom: weight if magnitude(weight) > 0 else -weight for atom, weight in weights.items()}
         higher = [atom for atom in others if sizes[atom] is not sizes[lowest]]
-        # The higher digits drop out modulo their weights, if each is taken from the end at which it adds least.
-        rest = right
-        for at in reversed(range(len(higher))):
-            atom = higher[at]
-            if at == 0 or multiples(sizes[atom], sizes[higher[at - 1]])[1] is not ZERO:
-                below = (lowest, *higher[:at]) if at else ()
-                least = total(weights[a] * _origin(a, weights[a] is sizes[a]) for a in below)
-                rest = self.simplify(least + mod(rest - least, sizes[atom])) if at else rest
+        for below, atom in reversed(list(pairwise([lowest, *higher]))):
+            if multiples(sizes[atom], sizes[below])[1] is not ZERO:
+                # The digits below an uneven step are known only together: they stay under it.
+                low = [a for a in order if order.index(a) < order.index(atom) and sizes[a] is not sizes[atom]]
+                least = total(weights[a] * _origin(a, up=weights[a] is sizes[a]) for a in low)
+                part, high = total(a.poly * weights[a] for a in low), right - least
+                whole = self.simplify(div(high, sizes[atom])) * sizes[atom]
+                self.pending[:0] = [(left - part, whole), (part, self.simplify(mod(high, sizes[atom])) + least)]
+                return
         origin = _origin(lowest, up=True)
-        rest = (rest - weights[lowest] * origin) * sign
+        rest = (right - weights[lowest] * origin) * sign
         value = self.simplify(div(mod(rest, sizes[higher[0]]) if higher else rest, sizes[lowest]) + origin)
         self.learn(lowest, value)
         self.pending.insert(
@@ -128,7 +130,7 @@ class _Inversion:
         """Makes an equation of the digits of one number: the outermost, since it may hold digits of the others."""
         numbers: dict[Poly, list[tuple[Atom, Poly, Poly | None]]] = {}
         for atom in self.digits:
-            number, weight, modulus = _as_digit(atom)
+            number, weight, modulus = as_digit(atom)
             numbers.setdefault(number, []).append((atom, weight, modulus))
         number = max(numbers, key=lambda p: (_is_ready(p, self.open), p.size))
         parts = [(self.digits.pop(atom), weight, modulus) for atom, weight, modulus in numbers[number]]
@@ -156,16 +158,6 @@ class _Inversion:
 def _origin(atom: Atom, up: bool) -> int:
     end = atom.lo if up else atom.hi
     return end if isinstance(end, int) and atom.kind != "apply" else 0
-
-
-def _as_digit(atom: Atom) -> tuple[Poly, Poly, Poly | None]:
-    """An atom as `number / weight % modulus`."""
-    number, weight, modulus = atom.poly, ONE, None
-    if atom.kind == "mod":
-        number, modulus = atom.args
-    while (inner := number.atom) and inner.kind == "div":
-        number, weight = inner.args[0], weight * inner.args[1]
-    return number, weight, modulus
 
 
 def _is_ready(number: Poly, unknown: int) -> bool:

@@ -18,10 +18,10 @@ from certify.prove.marks import GUESSED, READ, UNSET
 from certify.prove.recurrences import Recurrence, advance, closed_forms, self_contained
 from certify.prove.state import State, merge
 from certify.prove.trips import Course, course
-from certify.smt.digits import wrap
 from certify.smt.logic import both, either, eq, every, implies, le, lt, maximum, some, without
 from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
+from certify.smt.sums import wrap
 from certify.smt.terms import (
     FALSE,
     OPAQUE,

@@ -10,10 +10,10 @@ from fractions import Fraction
 from certify.prove.analysis import Analysis
 from certify.prove.floats import operation
 from certify.prove.marks import FLOAT
-from certify.smt.digits import wrap
 from certify.smt.logic import negate
 from certify.smt.rewrite import Replacement, atoms
 from certify.smt.scope import Scope
+from certify.smt.sums import wrap
 from certify.smt.terms import FALSE, ONE, ZERO, Atom, Function, Poly, apply, const, variable
 from certify.spec.floats import from_bits, to_bits
 from certify.spec.ops import Op

@@ -8,10 +8,11 @@ from functools import reduce
 
 from certify.prove.marks import GUESSED
 from certify.prove.words import reduced
-from certify.smt.digits import expand, mod
+from certify.smt.digits import mod
 from certify.smt.logic import eq, ite
 from certify.smt.rewrite import Substitution, pick
 from certify.smt.scope import Scope
+from certify.smt.sums import expand
 from certify.smt.terms import OPAQUE, ZERO, Atom, Poly, mask
 from certify.spec.ir import Reg
 

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from certify.smt.digits import div, field, mod, tidy, wrap
+from certify.smt.digits import div, field, mod
 from certify.smt.logic import below, both, eq, every
 from certify.smt.rewrite import table
 from certify.smt.scope import Scope
+from certify.smt.sums import tidy, wrap
 from certify.smt.terms import ONE, TRUE, ZERO, Atom, Bool, Function, Poly, apply, const, total
 from certify.spec.contract import Buffer
 from certify.spec.ir import Space
@@ -58,12 +59,19 @@ class Region:
 
     def index(self, offset: Poly, scope: Scope | None = None) -> tuple[Poly, ...]:
         """An index for each axis. Those of a cell are in range, and have this offset."""
-        strides, index = self.strides, [ZERO] * len(self.shape)
-        axes = [axis for axis, stride in enumerate(strides) if stride is not ZERO]
-        for axis in sorted(axes, key=lambda axis: (-strides[axis].hi, -strides[axis].lo)) if self.view else axes:
-            stride = strides[axis]
-            split = (offset, ZERO) if stride is ONE else scope.divide(offset, stride) if scope else None
-            index[axis], offset = split or (div(offset, stride), mod(offset, stride))
+
+        def split(p: Poly, divisor: Poly) -> tuple[Poly, Poly]:
+            found = (p, ZERO) if divisor is ONE else scope.divide(p, divisor) if scope else None
+            return found or (div(p, divisor), mod(p, divisor))
+
+        index = [ZERO] * len(self.shape)
+        if (strides := self.view) is None:
+            for axis in range(len(self.shape) - 1, 0, -1):
+                offset, index[axis] = split(offset, self.shape[axis])
+            return offset, *index[1:]
+        for axis in sorted(range(len(strides)), key=lambda axis: (-strides[axis].hi, -strides[axis].lo)):
+            if strides[axis] is not ZERO:
+                index[axis], offset = split(offset, strides[axis])
         return tuple(index)
 
     def holds(self, offset: Poly, scope: Scope | None = None) -> Bool:

@@ -9,10 +9,11 @@ from certify.prove.instances import Instance, bound
 from certify.prove.marks import FLOAT, READ, SHUFFLED
 from certify.prove.memory import Memory, units_read
 from certify.prove.setting import Setting
-from certify.smt.digits import field, tidy, wrap
+from certify.smt.digits import field
 from certify.smt.logic import both, eq, ite
 from certify.smt.rewrite import Rewriter
 from certify.smt.solver import GLANCE
+from certify.smt.sums import tidy, wrap
 from certify.smt.terms import TRUE, Atom, Bool, Function, Poly, total
 
 _MOST_PER_TERM = 80

@@ -17,7 +17,7 @@ from certify.spec.floats import FRACTION_BITS, infinity
 
 _SIZES = (0, 2, 5, 37, 300, 1100)
 _AWKWARD_AT, _AWKWARD_CELLS = 37, 512
-_STEPS = 10_000
+_STEPS = 5_000
 
 
 def threads(setting: Setting, model: Model) -> int:

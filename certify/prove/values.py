@@ -5,11 +5,11 @@ from __future__ import annotations
 from certify.prove.analysis import Analysis
 from certify.prove.marks import CELL, FLOAT
 from certify.prove.reals import agree_over_reals
-from certify.smt.digits import expand, wrap
 from certify.smt.logic import eq, every, implies
 from certify.smt.rewrite import Replacement, atoms
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF
+from certify.smt.sums import expand, wrap
 from certify.smt.terms import TRUE, ZERO, Atom, Bool, Poly
 from certify.spec.contract import Formula
 

@@ -26,7 +26,7 @@ from certify.spec.evaluate import evaluate
 
 _WHOLE_GRID_THREADS = 1 << 15
 _MOST_WRITERS = 24
-_MOST_TRIALS, _TRIALS_AFTER_A_FAULT = 100, 1
+_FIRST_TRIALS = 3
 _STEPS = 50_000
 
 
@@ -37,6 +37,7 @@ class Witnesses:
         """For each property, the fault at the smallest sizes so far."""
         self.doubts: dict[str, Fault] = {}
         self._replayed: set[str] = set()
+        self._tried = 0
         self._trials = self._trial_runs()
 
     def smaller(self, name: str) -> Bool:
@@ -65,11 +66,14 @@ class Witnesses:
                     return True
         return False
 
-    def search(self, name: str) -> None:
+    def search(self, name: str, briefly: bool = False) -> None:
         """Without a model that replays: where an induction failed, and then at small sizes."""
         known = len(self.faults)
-        for _ in range(_TRIALS_AFTER_A_FAULT if self.faults else _MOST_TRIALS):
-            if len(self.faults) > known or name in self.faults or not next(self._trials, None):
+        if briefly and self._tried >= _FIRST_TRIALS:
+            return
+        while name not in self.faults and len(self.faults) == known and next(self._trials, None):
+            self._tried += 1
+            if self.faults or (briefly and self._tried >= _FIRST_TRIALS):
                 break
 
     def _trial_runs(self) -> Iterator[bool]:
@@ -81,7 +85,9 @@ class Witnesses:
                     "", Obligation(doubt.claim, doubt.point.span, setting.threads, FALSE, (own,)), doubt.failure, model
                 )
                 yield True
-        for scenario, model in trials(setting, _WHOLE_GRID_THREADS * (1 if self.faults else 16)):
+        for scenario, model in trials(
+            setting, _WHOLE_GRID_THREADS * (1 if self.faults or setting.sizes.variables else 16)
+        ):
             self._replay(scenario, model)
             yield True
 

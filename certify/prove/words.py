@@ -7,9 +7,10 @@ from typing import Literal, NamedTuple
 
 from certify.prove.floats import Floats
 from certify.smt.bits import Bitwise, bitwise
-from certify.smt.digits import div, field, mod, tidy, wrap
+from certify.smt.digits import div, field, mod
 from certify.smt.logic import both, choose, either, eq, flag, ite, le, lt, minimum, negate, zero
 from certify.smt.rewrite import table
+from certify.smt.sums import tidy, wrap
 from certify.smt.terms import ONE, Bool, Function, Poly, apply, const, poly, total
 from certify.spec.meanings import result_bits
 from certify.spec.ops import Op

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal
 
-from certify.smt.digits import div, field, mod, tidy
+from certify.smt.digits import div, field, mod
+from certify.smt.sums import tidy
 from certify.smt.terms import ZERO, Poly, const, make_atom, total
 
 Bitwise = Literal["and", "or", "xor"]

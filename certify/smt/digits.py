@@ -6,19 +6,16 @@ from collections.abc import Callable, Iterator
 from math import gcd, inf
 
 from certify.smt.terms import (
-    COMPOUND,
     ZERO,
     Atom,
     Bound,
     Interval,
-    Monomial,
     Poly,
     const,
     make_atom,
     poly,
     quotient,
     shortcuts,
-    total,
 )
 
 Ranges = Callable[[Poly], Interval]
@@ -38,20 +35,6 @@ def div(p: Poly, divisor: Poly | int, ranges: Ranges = static_range) -> Poly:
 
 def mod(p: Poly, divisor: Poly | int, ranges: Ranges = static_range) -> Poly:
     return _divide(p, divisor, ranges, remainder=True)
-
-
-def wrap(p: Poly, bits: int, signed: bool) -> Poly:
-    """The integer that the low bits of `p` stand for."""
-    half = 1 << bits - 1 if signed else 0
-    if -half <= p.lo and p.hi < (1 << bits) - half and shortcuts():
-        return p
-    for monomial in p.terms:
-        # A remainder worked out as `x - d * (x / d)` has the unwrapped `x` first, and the wrapped one inside.
-        inner = monomial[0].args[0].atom if len(monomial) == 1 and monomial[0].kind == "div" else None
-        wrapped = inner and inner.kind == "mod" and inner.args[1].value == 1 << bits
-        if inner and wrapped and (other := tidy(p - inner.args[0] + inner.poly)).size < p.size:
-            return wrap(other, bits, signed)
-    return mod(p + half, 1 << bits) - half
 
 
 def field(p: Poly, start: int, bits: int) -> Poly:
@@ -200,11 +183,6 @@ def _mod_const(p: Poly, d: int, ranges: Ranges) -> Poly:
 def _by_term(p: Poly, divisor: Poly, ranges: Ranges, remainder: bool) -> Poly:
     whole = ZERO
     if ranges(divisor)[0] > 0:
-        for monomial, coefficient in p.terms.items():
-            if len(monomial) == 1 and monomial[0].kind == "mod" and monomial[0].args[1] is divisor:
-                number = monomial[0].args[0]
-                if (p + (number - monomial[0].poly) * coefficient).size < p.size - number.size:
-                    p += (number - divisor * div(number, divisor) - monomial[0].poly) * coefficient
         whole, p = multiples(p, divisor)
         if ranges(p)[0] >= 0 and ranges(divisor - p)[0] > 0:
             return p if remainder else whole
@@ -242,76 +220,3 @@ def quotient_range(p: Interval, divisor: Interval) -> Interval:
     least = max(int(divisor[0]), 1)
     lo = floor(p[0], divisor[1]) if p[0] >= 0 and divisor[0] > 0 and isinstance(divisor[1], int) else 0
     return (floor(p[0], least) if p[0] < 0 else lo), max(floor(p[1], least), 0)
-
-
-def expand(p: Poly) -> Poly:
-    """The same value with quotients in place of remainders, in which form the digits of one number cancel."""
-    if not p.marks & COMPOUND:
-        return p
-    if p.expanded is None:
-        p.expanded = total(_expand_monomial(m) * c for m, c in p.terms.items())
-    return p.expanded
-
-
-def _expand_monomial(monomial: Monomial) -> Poly:
-    result = poly({tuple(atom for atom in monomial if atom.kind != "mod"): 1})
-    for atom in monomial:
-        if atom.kind == "mod":
-            numerator, divisor = atom.args
-            whole = div(numerator, divisor)
-            # A quotient may itself be rewritten to a remainder, but only to one with a smaller divisor.
-            result *= expand(numerator) - expand(divisor) * (whole if whole.atom is atom else expand(whole))
-    return result
-
-
-def tidy(p: Poly) -> Poly:
-    """The same value in digits that do not overlap, and as few as will do.
-
-    `x - d * (x / d)` becomes `x % d`, `x + x / d` is `x % d + (d + 1) * (x / d)`, and `d * (x / d) + x % d` is `x`.
-    """
-    seen = {p}
-    while p.marks & COMPOUND and len(p.terms) > 1 and len(seen) < 24 and (other := _tidier(p)) and other not in seen:
-        seen.add(p := other)
-    return p
-
-
-def _tidier(p: Poly) -> Poly | None:
-    for monomial, coefficient in p.terms.items():
-        for atom in monomial:
-            if atom.kind not in ("div", "mod"):
-                continue
-            numerator, divisor = atom.args
-            factor = poly({quotient(monomial, (atom,)) or (): coefficient})
-            if atom.kind == "mod":
-                high = divisor * div(numerator, divisor) * factor
-                other = p + (numerator - atom.poly) * factor - high
-                cancels = all(m not in other.terms for m in high.terms if m and m not in (numerator * factor).terms)
-                if cancels and other.size < p.size:
-                    return other
-            elif len(monomial) > 1:
-                other = p + (numerator - mod(numerator, divisor) - divisor * atom.poly) * multiples(factor, divisor)[0]
-                if len(other.terms) < len(p.terms):
-                    return other
-            if atom.kind == "div" and (split := _without_overlap(p, atom)):
-                return split
-    return None
-
-
-def _without_overlap(p: Poly, high: Atom) -> Poly | None:
-    """Takes a quotient's part out of the number that it is the quotient of, where that is in the sum too."""
-    numerator, divisor = high.args
-    pairs = [(numerator, divisor)]
-    for monomial in p.terms:
-        if len(monomial) == 1 and (low := monomial[0]).kind == "div" and low is not high:
-            radix, rest = multiples(divisor, low.args[1])
-            if rest is ZERO and not low.free & ~high.free and div(low.poly, radix) is high.poly:
-                pairs.append((low.poly, radix))
-    for number, radix in pairs:
-        lead = next((m for m in number.terms if m), ())
-        factor = p.terms.get(lead, 0) // number.terms[lead] if lead else 0
-        if factor:
-            other = p + (mod(number, radix) + radix * high.poly - number) * factor
-            whole = all(p.terms.get(m) == c * factor for m, c in number.terms.items() if m)
-            if len(other.terms) < len(p.terms) or (whole and 0 < (radix.value or 0) < WIDE and lead not in other.terms):
-                return other
-    return None

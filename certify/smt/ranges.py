@@ -6,7 +6,8 @@ import heapq
 from collections.abc import Iterable, Iterator
 from math import gcd, inf
 
-from certify.smt.digits import expand, floor, multiples, quotient_range
+from certify.smt.digits import floor, multiples, quotient_range
+from certify.smt.sums import expand
 from certify.smt.terms import Atom, Bound, Interval, Monomial, Poly, interval, product, quotient, times
 
 _STEPS = 14

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from certify.smt.bits import bitwise
-from certify.smt.digits import Ranges, div, mod, static_range, tidy
+from certify.smt.digits import Ranges, div, mod, static_range
 from certify.smt.logic import both, eq, every, factor_out, ite, minimum, negate, nonnegative, some, zero
+from certify.smt.sums import tidy
 from certify.smt.terms import FALSE, ONE, TRUE, Atom, Bool, Poly, apply, const, make_atom, mask, poly, total
 
 Term = TypeVar("Term", Poly, Bool)

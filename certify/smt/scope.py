@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from math import prod
 
-from certify.smt.digits import WIDE, div, expand, floor, multiples
+from certify.smt.digits import WIDE, div, floor, multiples
 from certify.smt.logic import below, both, eq, every, ite, minimum, negate, nonnegative, some, without, zero
 from certify.smt.ranges import Ranges
 from certify.smt.rewrite import Rewriter, atoms, rebuild
 from certify.smt.solver import GLANCE, NORMAL, UNSAT, Answer, Model, Solver
+from certify.smt.sums import expand
 from certify.smt.terms import (
     COMPOUND,
     FALSE,
@@ -203,7 +204,11 @@ class Scope(Rewriter):
             return plain
         p = plain.poly
         factors = dict.fromkeys(atom.poly for monomial in p.terms if len(monomial) > 1 for atom in monomial)
-        for radix in (*strides, *factors, *map(const, sorted({abs(c) for m, c in p.terms.items() if m})[1:][::-1])):
+        for radix in (
+            *strides[::-1],
+            *factors,
+            *map(const, sorted({abs(c) for m, c in p.terms.items() if m})[1:][::-1]),
+        ):
             high, low = multiples(p, radix)
             if high.value is not None:
                 continue
@@ -211,9 +216,14 @@ class Scope(Rewriter):
                 radix, high = radix * high.content(), high.exactly(high.content())
             for carry in (0, 1) if radix.value and low.const else (0,):
                 rest = low - radix * carry
-                if self.holds(both(nonnegative(radix - 1 - rest), nonnegative(radix - 1 + rest))):
+                fits = both(nonnegative(radix - 1 - rest), nonnegative(radix - 1 + rest))
+                if self.holds(fits) or (radix in strides and _is_linear(rest) and self.proves(fits, GLANCE)):
                     return both(self._digits_zero(high + carry, strides), self._digits_zero(rest, strides))
         return plain
+
+
+def _is_linear(p: Poly) -> bool:
+    return all(len(monomial) < 2 for monomial in p.terms)
 
 
 def _fitted(p: Poly) -> Poly:

@@ -87,7 +87,7 @@ Monomial = tuple[Atom, ...]
 
 
 class Poly:
-    __slots__ = ("atom", "const", "expanded", "free", "hi", "lo", "marks", "serial", "size", "terms", "value")
+    __slots__ = ("atom", "const", "expanded", "free", "hi", "lo", "marks", "serial", "size", "terms", "tidied", "value")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
@@ -98,6 +98,7 @@ class Poly:
         self.atom: Atom | None = None
         """Set if this is one atom alone."""
         self.expanded: Poly | None = None
+        self.tidied: Poly | None = None
         free = marks = size = 0
         for monomial, coefficient in terms.items():
             for atom in monomial:

@@ -6,7 +6,7 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
-from certify.smt import bits, digits, logic, rewrite, terms
+from certify.smt import bits, digits, logic, rewrite, sums, terms
 
 SMALL_RANGES = [(0, 1), (0, 3), (0, 7), (1, 4), (-3, 3), (-5, -1), (0, 5), (2, 6), (-1, 0), (0, 15), (30, 34)]
 EDGE_RANGES = [(2**31 - 3, 2**31 + 2), (-(2**31) - 2, 2 - 2**31), (2**32 - 3, 2**32 + 1), (65534, 65538)]
@@ -132,7 +132,7 @@ class Space:
         match rng.randrange(14):
             case 0:
                 name = f"wrap{width}{'s' * signed}"
-                return name, lambda p: digits.wrap(p, width, signed), lambda v: wrapped(v, width, signed), a
+                return name, lambda p: sums.wrap(p, width, signed), lambda v: wrapped(v, width, signed), a
             case 1 | 2:
                 kind = rng.choice(list(BITWISE))
                 return (
