@@ -67,7 +67,7 @@ def prepare(statement: Issue, arch: str) -> list[Issued]:
             frozenset(instruction.reads),
             frozenset(instruction.writes),
             timing.is_variable(instruction, arch),
-            delays.queue(instruction),
+            delays.queue(instruction, arch),
             frozenset(delays.kept(instruction)),
             delays.pause(instruction, None, arch),
         )
@@ -100,8 +100,11 @@ def _replaces(now: Issued, flight: Flight, executes: bool) -> bool:
     """A queue takes operands in order, so a later read of the same ones is the one to wait for."""
     if flight.kind == "kept":
         return bool(flight.cells & now.reads)
-    same = executes and now.queue and now.queue == flight.source.queue and now.guard in (None, flight.guard)
-    return bool(same) and flight.kind == "operands" and flight.cells <= now.reads
+    if not (executes and flight.kind == "operands" and flight.source.queue and now.guard in (None, flight.guard)):
+        return False
+    return delays.drains(now.instruction, flight.source.queue) or (
+        now.queue == flight.source.queue and flight.cells <= now.reads
+    )
 
 
 def _after(flight: Flight, now: Issued) -> Flight | None:

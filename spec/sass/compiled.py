@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from certify.spec.sass import arithmetic as vector
 from certify.spec.sass import memory
 from certify.spec.sass.arithmetic import A, D, P, X
-from certify.spec.sass.forms import Choice, Form, Slot, Source, always, arithmetic, choice, predicate, spelt
+from certify.spec.sass.forms import Choice, Form, Kind, Slot, Source, always, arithmetic, choice, flag, predicate, spelt
 from certify.spec.sass.model import PT, RZ
 
 _UNIFORM = 1 << 91
 _HAVE_UNIFORM = ("IADD3", "IMAD", "IMAD.WIDE", "ISETP", "LEA", "LOP3", "SEL", "SHF", "PRMT")
+_WHOLE_NUMBERS: dict[str, Kind] = {"from.S32": "signed", "from.U32": "unsigned"}
 _NO_C, _NO_X = RZ.number << 64, 0xF << 87
 
 
@@ -53,7 +54,8 @@ def _uniform_predicate(slot: Slot) -> Slot:
 
 def _uniforms(integers: tuple[Form, ...]) -> Iterator[Form]:
     for form in (*vector.FORMS, *integers):
-        if form.name in _HAVE_UNIFORM and not any(slot.kind in ("constant", "UR") for slot in form.slots):
+        plain = form.fixed & 0xF00 in (0x200, 0x800) or (form.fixed & 0xF00 == 0x400 and form.name == "IMAD")
+        if form.name in _HAVE_UNIFORM and plain:
             yield _uniform(form)
     d = Slot("d", "UR", 16, 6)
     yield Form("UMOV", 0x882, "uniform", (d, Slot("b", "unsigned", 32, 32)))
@@ -79,23 +81,50 @@ def _shared() -> Iterator[Form]:
                 yield replace(scaled, fixed=fixed, slots=slots, syntax=syntax.replace("{offset}", "+{u}{offset}"))
 
 
-def _others() -> Iterator[Form]:
+def _one_source() -> Iterator[Form]:
+    """Conversions and functions of a constant, a uniform register or an integer."""
     for form in vector.FORMS:
-        if form.name in ("I2FP", "I2F", "F2I", "F2F", "MUFU", "FRND", "POPC", "FLO", "BREV"):
-            *first, source = form.slots
-            for bits, slot in ((0xA00, Slot("b", "constant", 40, 19)), (0xC00 | _UNIFORM, Slot("b", "UR", 32, 6))):
-                signs = replace(slot, negate=source.negate, absolute=source.absolute, words=source.words)
-                yield replace(form, fixed=form.fixed & ~0xE00 | bits, slots=(*first, signs))
-    zero = 0x435 | RZ.number << 24 | _NO_C | 1 << 72
-    constant = (D, Slot("c", "unsigned", 32, 32))
-    yield Form("HFMA2.MMA", zero, "half", constant, arches=("sm_90",), syntax="{d}, -RZ, RZ, {c}")
+        if form.name not in ("I2FP", "I2F", "F2I", "F2F", "MUFU", "FRND", "POPC", "FLO", "BREV"):
+            continue
+        (*first, source), opcode = form.slots, form.fixed & ~0xE00
+        choices = tuple(_only(options, lambda name: name not in ("F16", "from.F16")) for options in form.choices)
+        for bits, slot in ((0xA00, Slot("b", "constant", 40, 19)), (0xC00 | _UNIFORM, Slot("b", "UR", 32, 6))):
+            signed = replace(slot, negate=source.negate, absolute=source.absolute, words=source.words)
+            if all(options.patterns for options in choices):
+                yield replace(form, fixed=opcode | bits, slots=(*first, signed), choices=choices)
+        for name, kind in _WHOLE_NUMBERS.items() if form.fixed & 0xFFF == 0x306 else ():
+            own = (choices[0], _only(choices[1], name.__eq__), *choices[2:])
+            yield replace(form, fixed=opcode | 0x800, slots=(*first, Slot("b", kind, 32, 32)), choices=own)
+
+
+def _only(options: Choice, keep: Callable[[str], bool]) -> Choice:
+    return replace(options, patterns={name: bits for name, bits in options.patterns.items() if keep(name)})
+
+
+def _halves() -> Iterator[Form]:
+    """Pairs of halves as immediates, and the product that sm_90 takes on its matrix unit."""
+    whole = (replace(A, negate=72, absolute=73), Slot("b", "R", 32, 8, 63, 62), Slot("c", "R", 64, 8, 84, 83))
+    matrix = Form("HFMA2.MMA", 0x235, "half", (D, *whole), (flag(80, "FTZ"), flag(77, "SAT")), ("sm_90",))
+    yield matrix
+    for form in (*vector.FORMS, matrix):
+        modifiers = {name for options in form.choices for name in options.patterns}
+        if form.name in ("HADD2", "HMUL2", "HFMA2", "HFMA2.MMA") and modifiers.isdisjoint(("BF16_V2", "F32")):
+            (d, a, _, *c), pair = form.slots, Slot("b", "f16x2", 32, 32)
+            yield replace(form, fixed=form.fixed ^ (0x600 if form.name == "HADD2" else 0xA00), slots=(d, a, pair, *c))
+            for last in c:
+                slots = (d, a, replace(last, role="b"), replace(pair, role="c"))
+                yield replace(form, fixed=form.fixed ^ 0x600, slots=slots)
+
+
+def _others() -> Iterator[Form]:
+    yield Form("YIELD", 0x946 | 7 << 87, "control")
     for arch, target in (("sm_86", Slot("target", "target", 34, 48)), ("sm_90", Slot("target", "target", 16, 8))):
         target = replace(target, rest=(34, 48)) if arch == "sm_90" else target
-        yield Form("BRA", 0x947, "control", (X, target), arches=(arch,))
+        yield Form("BRA", 0x947, "control", (replace(X, default=PT, hidden=True), target), arches=(arch,))
         yield Form("CALL", 0x944 | 0xF << 86, "control", (target,), (spelt("REL.NOINC"),), (arch,))
     a, b = replace(A, negate=72, absolute=73), Source("b", "f32", True, True)
     yield from arithmetic(Form("FCHK", 0x102, "slow"), [P, a, b])
 
 
 _INTEGERS = tuple(_integers())
-FORMS = (*_INTEGERS, *_uniforms(_INTEGERS), *_shared(), *_others())
+FORMS = (*_INTEGERS, *_uniforms(_INTEGERS), *_shared(), *_one_source(), *_halves(), *_others())

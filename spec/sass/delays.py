@@ -8,15 +8,24 @@ from certify.spec.sass.model import Cell, Instruction, Register
 _QUEUES = {
     **dict.fromkeys(("LDS", "STS", "ATOMS", "SHFL"), "shared"),
     **dict.fromkeys(("LDG", "STG", "RED", "ATOMG"), "global"),
+    **dict.fromkeys(("MUFU", "I2F", "F2I", "F2F", "FRND", "POPC", "BREV", "FLO"), "functions"),
 }
-ORDERED_RESULTS = frozenset({"shared"})
+ORDERED_RESULTS = frozenset({"shared", "functions", "doubles"})
 """The queues whose results also arrive in order."""
-_SELDOM_SEEN = ("HFMA2.MMA", "CS2R", "P2R", "VOTE")
+_SELDOM_SEEN = ("CS2R", "P2R", "VOTE")
 
 
-def queue(instruction: Instruction) -> str:
+def queue(instruction: Instruction, arch: str) -> str:
     """The instructions of a queue read their operands in the order of issue. The empty name is no queue."""
+    if arch == "sm_86" and timing.unit(instruction, arch) in ("slow", "double"):
+        wide = instruction.name[0] == "D" or any(name.endswith("64") for name in instruction.modifiers)
+        return "doubles" if wide else _QUEUES.get(instruction.name, "")
     return _QUEUES.get(instruction.name, "")
+
+
+def drains(instruction: Instruction, name: str) -> bool:
+    """Whether a queue has read all its operands once it has been executed."""
+    return instruction.name in ("BAR", "MEMBAR") and name in ("shared", "global")
 
 
 def kept(instruction: Instruction) -> list[Cell]:
@@ -30,11 +39,18 @@ def latency(producer: Instruction, consumer: Instruction, cell: Cell, arch: str)
     """The cycles, and whether fewer are taken to be wrong. Otherwise they are only the fewest that ptxas leaves."""
     source, sink, usual = timing.unit(producer, arch), timing.unit(consumer, arch), timing.latency
     if "desc" in consumer.operands and cell in consumer.register("desc").cells and producer.name == "ULDC":
-        return usual(producer, consumer, cell, arch), True
+        return 2, True
     if source == "uniform":
         return 2 if producer.name in ("ULDC", "UMOV") else 4 if sink == "uniform" else 6, False
-    if "double" in (source, sink) or producer.name in _SELDOM_SEEN:
-        return min(usual(producer, consumer, cell, arch), 4 if sink == source else 15), False
+    if "double" in (source, sink):
+        guards = cell in consumer.guard.cells
+        return min(usual(producer, consumer, cell, arch), timing.GUARD_LATENCY if guards else 7), False
+    if producer.name == "HFMA2.MMA" and consumer.name != "HFMA2.MMA":
+        return (8, True) if producer.reads else (5, False)
+    if consumer.name == "HFMA2.MMA" and cell[0] == "R":
+        return 6, producer.name != "HFMA2.MMA"
+    if producer.name in _SELDOM_SEEN:
+        return usual(producer, consumer, cell, arch), False
     if cell[0] == "R" and sink == "slow":
         return 4, True
     cycles = usual(producer, consumer, cell, arch)
@@ -48,12 +64,14 @@ def latency(producer: Instruction, consumer: Instruction, cell: Cell, arch: str)
 
 
 def overwrite_latency(first: Instruction, second: Instruction, arch: str) -> int:
-    return timing.overwrite_latency(first, second, arch) if timing.unit(first, arch) == "double" else 1
+    """A result that takes long must not land after that of a quick instruction behind it."""
+    long = timing.unit(first, arch) == "double" or (first.name == "HFMA2.MMA" and first.reads)
+    return 4 if long and first.name[0] != second.name[0] else 1
 
 
 def pause(first: Instruction, second: Instruction | None, arch: str) -> int:
     """The fewest cycles that ptxas leaves after a branch or a barrier. Without `second`, the most of those."""
-    if first.name in ("WARPSYNC", "BSYNC") or timing.unit(first, arch) != "control":
+    if first.name in ("WARPSYNC", "BSYNC", "YIELD") or timing.unit(first, arch) != "control":
         return 1
     overlaps = first.name == "BAR" and second and timing.unit(second, arch) not in ("memory", "control")
     return 1 if overlaps else timing.least_stall(first, arch)

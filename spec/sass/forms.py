@@ -8,7 +8,7 @@ from typing import Literal
 
 from certify.spec.sass.model import ARCHES, PT, File, Operand
 
-Kind = File | Literal["constant", "special", "unsigned", "signed", "f32", "f64", "offset", "target"]
+Kind = File | Literal["constant", "special", "unsigned", "signed", "f16x2", "f32", "f64", "offset", "target"]
 Unit = Literal["alu", "fma", "half", "double", "uniform", "slow", "memory", "control"]
 
 

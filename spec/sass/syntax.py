@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import struct
 
 from certify.spec.sass.forms import Form, Slot
@@ -25,9 +26,12 @@ def text(instruction: Instruction, arch: str) -> str:
     operands = {slot.role: _operand(slot, instruction) for slot in form.slots}
     shown = [slot.role for slot in form.slots if not (slot.hidden and instruction.operands[slot.role] == slot.default)]
     listed = form.syntax.format(**operands) if form.syntax else ", ".join(operands[role] for role in shown)
-    if "offset" in operands and instruction.operands["a"] == RZ and instruction.number("offset"):
+    if "offset" in operands and instruction.operands["a"] == RZ:
+        listed = re.sub(r"\[RZ\.X\d+(?![+\d]U|\d)", "[RZ", listed).replace("[RZ+UR", "[UR")
+    if "[RZ+" in listed:
         listed = listed.replace(f"RZ{operands['offset']}", hex(instruction.number("offset") % (1 << 24)))
     guard = "" if instruction.guard == PT else f"@{'!' * instruction.guard.negated}{register_name(instruction.guard)} "
+    guard = guard.replace("P", "UP") if form.unit == "uniform" or form.name == "S2UR" else guard
     return f"{guard}{_mnemonic(form, instruction)} {listed}".rstrip()
 
 
@@ -81,6 +85,9 @@ def _operand(slot: Slot, instruction: Instruction) -> str:
             return hex(value - (value >> 31 << 32))
         case "offset":
             return f"+{value:#x}" if value else ""
+        case "f16x2":
+            halves = zip(struct.unpack(">2e", value.to_bytes(4, "big")), divmod(value, 1 << 16), strict=True)
+            return ", ".join(_float(number, bits << 16, 25) for number, bits in halves)
         case "f32":
             return _float(struct.unpack("<f", value.to_bytes(4, "little"))[0], value, 22)
         case "f64":

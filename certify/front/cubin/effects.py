@@ -71,14 +71,15 @@ def _fence(t: Thread) -> None:
 def _barrier(t: Thread) -> None:
     if t.ins.number("barrier"):
         raise NotModelled("a barrier other than 0")
+    need: Any = "needed" if t.has("DEFER_BLOCKING") else ""  # ptxas uses the other form where lanes may have parted.
     if not t.has("RED"):
-        t.effect(lambda *_: ir.Barrier()).warp = "needed"
+        t.effect(lambda *_: ir.Barrier()).warp = need
         t.reduced = None
         return
     how: Any = t.among("POPC AND OR").lower()
     bits = 32 if how == "popc" else 1
     effect = t.effect(lambda dsts, args: ir.Barrier(how, dsts[0], args[0]), [t.predicate("x")], [bits])
-    effect.warp, (t.reduced,) = "needed", effect.results
+    effect.warp, (t.reduced,) = need, effect.results
 
 
 def _barrier_result(t: Thread) -> None:
@@ -152,6 +153,7 @@ MEANINGS: dict[str, Meaning] = {
     "WARPSYNC": _warp_barrier,
     "SHFL": _shuffle,
     "VOTE": _vote,
+    "YIELD": lambda t: None,
     "NOP": _no_operation,
     "BPT": _trap,
 }

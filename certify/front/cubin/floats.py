@@ -49,12 +49,20 @@ def _arithmetic(name: str, t: Thread) -> None:
         return
     op = _op(t, name, _type(t))
     args = [t.number(role, op.type) for role in "abc" if role in t.ins.operands]
+    if [arg.known for arg in args[:2]] == [_minus_zero(F16X2), 0] and op == Op("fma", F16X2) and _is_number(args[2]):
+        t.write("d", args[2])  # One of ptxas's ways to load a constant.
+        return
     if op.type.half and name == "fma" and "relu" not in op.flags:
         if args[2].known == _minus_zero(op.type):
             op, args = replace(op, name="mul"), args[:2]
         elif _ONE[op.type] in (args[0].known, args[1].known):
             op, args = replace(op, name="add"), [args[args[0].known == _ONE[op.type]], args[2]]
     t.write("d", _add(t, op, *args) if op.name == "add" else t.v.apply(op, *args))
+
+
+def _is_number(pair: Value) -> bool:
+    """Whether it is a constant of which neither half is a NaN."""
+    return pair.known is not None and all(half & 0x7FFF <= 0x7C00 for half in divmod(pair.known, 1 << 16))
 
 
 def _widen_half(t: Thread) -> None:
@@ -115,7 +123,7 @@ def _pack(t: Thread) -> None:
 MEANINGS: dict[str, Meaning] = {
     **dict.fromkeys(("FADD", "DADD", "HADD2"), partial(_arithmetic, "add")),
     **dict.fromkeys(("FMUL", "DMUL", "HMUL2"), partial(_arithmetic, "mul")),
-    **dict.fromkeys(("FFMA", "DFMA", "HFMA2"), partial(_arithmetic, "fma")),
+    **dict.fromkeys(("FFMA", "DFMA", "HFMA2", "HFMA2.MMA"), partial(_arithmetic, "fma")),
     **dict.fromkeys(("FMNMX", "HMNMX2"), _extreme),
     **dict.fromkeys(("FSETP", "DSETP", "HSETP2"), _compare),
     **dict.fromkeys(("F2F", "I2F", "F2I", "I2FP"), _convert),

@@ -228,7 +228,6 @@ def _unary(name: str, signed: bool, t: Thread) -> None:
 MEANINGS: dict[str, Meaning] = {
     **dict.fromkeys(("MOV", "LDC", "S2R", "S2UR"), _move),
     "CS2R": lambda t: t.write("d", t.v.const(0, 64)),
-    "HFMA2.MMA": lambda t: t.write("d", t.word("c")),
     "SEL": lambda t: t.write("d", t.v.select(t.predicate("x"), t.word("a"), t.word("b"))),
     "IADD3": _add,
     "VIADD": _add,

@@ -22,10 +22,16 @@ class Pairs:
         self._one = values.const(1)
         self._sums: dict[Value, Terms] = {}
         self._plain: dict[Value, Value] = {}
+        self._phis: dict[tuple[Value, Value], Value] = {}
+        self._highs: dict[Value, Value] = {}
+
+    def adopt_pairs(self) -> None:
+        """From now on, a high word that goes round a loop is taken from the pair that has been found for it."""
+        self._plain |= {high: self.v.high(both) for high, both in self._highs.items()}
 
     def plain(self, value: Value) -> Value:
         """The same value, as something that the core has a statement for."""
-        while value.kind in ("pair", "excess", "carry"):
+        while value in self._plain or value.kind in ("pair", "excess", "carry"):
             if value not in self._plain:
                 self.v.span = value.span
                 self._plain[value] = self._lower(value)
@@ -54,11 +60,11 @@ class Pairs:
         return v.add(wide, v.shl(v.resize(left, 64), v.const(32)))
 
     def _phi(self, low: Value, high: Value) -> Value:
-        key = self.v.node("phis", 64, (low, high))
-        if key not in self._plain:
-            self._plain[key] = both = self.v.fresh("phi", 64, low.data)
+        if (low, high) not in self._phis:
+            self._phis[low, high] = both = self.v.fresh("phi", 64, low.data)
             both.args = tuple(map(self.v.pair, low.args, high.args))
-        return self._plain[key]
+            self._highs.setdefault(high, both)
+        return self._phis[low, high]
 
     def _sum(self, value: Value) -> Terms:
         if value not in self._sums:
@@ -117,7 +123,8 @@ class Pairs:
         """A product of low words, with the products of a low and a high word that complete it."""
         v, span = self.v, whole.span
         for product, addend in (whole.args, whole.args[::-1]) if whole.is_("add") else ((whole, v.const(0, 64)),):
-            if not product.is_("mulwide") or product.signed:
+            by_one = product.is_("convert") and product.args[0].bits == 32
+            if not (by_one or product.is_("mulwide")) or product.signed:
                 continue
             if addend.kind == "pair" and any(term.is_("mul") for term in self._sum(addend.args[1])):
                 self._put(rest, scale, addend.args[1])
@@ -129,6 +136,8 @@ class Pairs:
         return whole
 
     def _product(self, product: Value, scale: int, rest: Terms) -> Value:
+        if product.kind == "convert":
+            return self._widen(product.args[0], scale, rest)
         v, (a, b) = self.v, product.args
         if b.known is not None:
             wide = [self._widen(a, scale * b.known, rest), v.resize(b, 64)]
@@ -164,8 +173,9 @@ class Pairs:
         a, b = low.args
         for signed in (False, True):
             v.span = low.span
-            if low.kind == "mul" and any(self._take(rest, scale, v.mulhi(*p, signed)) for p in ((a, b), (b, a))):
-                return self._crossed(v.mulwide(a, b, signed), scale, rest)
+            factor = b if low.kind == "mul" else v.const(_factor(low))
+            if any(self._take(rest, scale, v.mulhi(*args, signed)) for args in ((a, factor), (factor, a))):
+                return self._crossed(v.mulwide(a, factor, signed), scale, rest)
             if low.kind == "shl" and self._take(rest, scale, v.shr(a, v.const(32 - (b.known or 0)), signed)):
                 return v.shl(v.resize(a, 64, True) if signed else self._widen(a, scale * _factor(low), rest), b)
         return None

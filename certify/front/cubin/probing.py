@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 
 from certify.diagnostics.errors import InputError
 from certify.front.binding import Parameter, Signature
@@ -26,7 +27,8 @@ def described(path: str, data: bytes) -> list[tuple[Signature, dict[str, Use]]]:
         contract = Contract(_ONE, _ONE, tuple(field for param in signature.params for field in _stand_ins(param)))
         with suppress(InputError):
             _follow(read_kernels(path, data, [ContractFile(signature.name.symbol, contract)], None)[0], uses)
-        found.append((signature, uses))
+        spare = (replace(p, pointer=True) if p.pointer is None and not p.used else p for p in signature.params)
+        found.append((replace(signature, params=tuple(spare)), uses))
     return found
 
 

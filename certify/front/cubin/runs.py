@@ -75,7 +75,7 @@ def _flaw(instruction: Instruction, entry: Entry, number: int) -> str:
         return "which the driver patches"
     if "target" in instruction.operands and not 0 <= instruction.number("target") < len(entry.code):
         return "whose target lies outside the kernel"
-    if instruction.name.startswith("U") and not instruction.guard.is_constant:
+    if instruction.name.startswith(("U", "S2UR")) and not instruction.guard.is_constant:
         return "which has a uniform guard"
     return "" if instruction.control.stall else "which has a stall of 0"
 

@@ -41,11 +41,16 @@ class _Writer:
     def __init__(self, pairs: Pairs, runs: list[Run]) -> None:
         self.plain = pairs.plain
         self.code: list[ir.Statement | Label] = []
-        self.phis: dict[Run, list[Value]] = {run: [] for run in runs}
         self.ready: set[Value] = set()
         self.after: dict[Run, set[Value]] = {}
-        pending = [value for run in runs for value in _roots(run)][::-1]
+        self._find_needed(runs)
+        pairs.adopt_pairs()
+        self._find_needed(runs)
+
+    def _find_needed(self, runs: list[Run]) -> None:
+        self.phis: dict[Run, list[Value]] = {run: [] for run in runs}
         self.needed: set[Value] = set()
+        pending = [value for run in runs for value in _roots(run)][::-1]
         while pending:
             if (value := self.plain(pending.pop())) not in self.needed:
                 self.needed.add(value)

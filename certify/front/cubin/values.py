@@ -125,6 +125,9 @@ class Values:
         return self._binary("mul", a, b, 1, 0)
 
     def and_(self, a: Value, b: Value) -> Value:
+        if a.kind == "pack" and b.known is not None and not b.known >> a.bits // 2:
+            low = a.args[0]
+            return self.resize(self.and_(low, self.const(b.known, low.bits)), a.bits)
         return self._binary("and", a, b, -1, 0)
 
     def or_(self, a: Value, b: Value) -> Value:
