@@ -51,7 +51,7 @@ def latency(producer: Instruction, consumer: Instruction, cell: Cell, arch: str)
         return 6, producer.name != "HFMA2.MMA"
     if producer.name in _SELDOM_SEEN:
         return usual(producer, consumer, cell, arch), False
-    if cell[0] == "R" and sink == "slow":
+    if cell[0] == "R" and sink in ("slow", "control"):
         return 4, True
     cycles = usual(producer, consumer, cell, arch)
     if arch == "sm_90" and cell[0] == "R":
@@ -71,7 +71,7 @@ def overwrite_latency(first: Instruction, second: Instruction, arch: str) -> int
 
 def pause(first: Instruction, second: Instruction | None, arch: str) -> int:
     """The fewest cycles that ptxas leaves after a branch or a barrier. Without `second`, the most of those."""
-    if first.name in ("WARPSYNC", "BSYNC", "YIELD") or timing.unit(first, arch) != "control":
+    if first.name not in ("BRA", "EXIT", "BAR"):
         return 1
     overlaps = first.name == "BAR" and second and timing.unit(second, arch) not in ("memory", "control")
     return 1 if overlaps else timing.least_stall(first, arch)

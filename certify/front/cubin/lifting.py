@@ -22,7 +22,8 @@ MEANINGS: dict[str, Meaning] = {
 
 def lift(runs: list[Run], world: Surroundings) -> None:
     """Fills in the runs."""
-    v, sequences = world.v, Sequences(world)
+    v = world.v
+    sequences = Sequences(world, any(step.name == "MUFU" for run in runs for step in run.instructions))
     for run in runs:
         thread = Thread(v, world, _entry(v, run))
         _follow(run, thread, sequences)

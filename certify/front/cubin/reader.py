@@ -51,7 +51,8 @@ def read_kernels(
     cubin = _parse(path, data)
     with _deep():
         pairs = binding.pair_up(path, cubin.entries, contracts, kernel)
-        return [_kernel(path, cubin, entry, contract, origins or {}) for entry, contract in pairs]
+        rest = () if kernel else binding.unnamed(cubin.entries, pairs)
+        return [replace(_kernel(path, cubin, *pair, origins or {}), unnamed=rest) for pair in pairs]
 
 
 @contextmanager

@@ -79,7 +79,7 @@ class Thread:
         """Without the operand's sign."""
         match operand := self.ins.operands[role]:
             case Register() if operand.is_constant:
-                return [self.v.const(0)] * operand.words
+                return [self.v.const(1, 1) if "P" in operand.file else self.v.const(0)] * operand.words
             case Register():
                 return [self.v.given(self.guard, self.held(cell)) for cell in operand.cells]
             case Immediate():
@@ -102,8 +102,7 @@ class Thread:
         return self._predicate(self.ins.register(role))
 
     def _predicate(self, register: Register) -> Value:
-        value = self.v.const(1, 1) if register.is_constant else self.held(register.cells[0])
-        value = self.v.given(self.guard, value)
+        value = self.v.const(1, 1) if register.is_constant else self.v.given(self.guard, self.held(register.cells[0]))
         return self.v.not_(value) if register.negated else value
 
     def number(self, role: str, type_: Type) -> Value:

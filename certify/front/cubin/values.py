@@ -126,9 +126,15 @@ class Values:
 
     def and_(self, a: Value, b: Value) -> Value:
         if a.kind == "pack" and b.known is not None and not b.known >> a.bits // 2:
-            low = a.args[0]
-            return self.resize(self.and_(low, self.const(b.known, low.bits)), a.bits)
+            return self.and_(self._lowest(a, b.known.bit_length()), b)
         return self._binary("and", a, b, -1, 0)
+
+    def _lowest(self, a: Value, bits: int) -> Value:
+        """With zeros for the packed parts above so many bits, which may be padding or undefined."""
+        low = a
+        while low.kind == "pack" and low.args[0].bits >= bits:
+            low = low.args[0]
+        return self.resize(low, a.bits)
 
     def or_(self, a: Value, b: Value) -> Value:
         return self._binary("or", a, b, 0, -1)
@@ -144,6 +150,8 @@ class Values:
     def shl(self, a: Value, count: Value) -> Value:
         if a.known is not None and count.known is not None:
             return self.const(a.known << min(count.known, a.bits), a.bits)
+        if a.kind == "pack" and (count.known or 0) >= a.bits // 2:
+            return self.shl(self._lowest(a, a.bits - (count.known or 0)), count)
         return a if 0 in (a.known, count.known) else self.apply(Op("shl", _type(a.bits)), a, count)
 
     def shr(self, a: Value, count: Value, signed: bool) -> Value:
