@@ -12,11 +12,12 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Literal
 
+from certify.emit.halves import by_way_of_f32
 from certify.emit.ptx_text import Text, Value, bit_type, constant, type_name
 from certify.spec import meanings
 from certify.spec.floats import to_bits
 from certify.spec.ops import Op
-from certify.spec.types import BF16, F16, F32, F64, Type, integer
+from certify.spec.types import BF16, F32, F64, Type, integer
 
 # Each has the widths at which PTX has it. {t} is the type with its sign, and {b} the type as bare bits.
 _INTEGER = {
@@ -249,30 +250,6 @@ class Operations:
         if op.name == "copysign":
             sign, rest = constant(0x8000, 16), constant(0x7FFF, 16)
             return self.bitwise("or", self.bitwise("and", args[0], sign), self.bitwise("and", args[1], rest))
-        if op.name == "convert" and BF16 in (op.type, op.source) and "relu" not in op.flags:
-            return self._convert_bf16(op, args[0])
-        # f32 has over twice the precision of a half, so rounding to it first changes no result but an fma's.
-        harmless = op.name != "convert" and (op.name != "fma" or op.mode in ("rz", "rm", "rp"))
-        if op.type in (F16, BF16) and harmless and (op.type == BF16 or "ftz" not in op.flags):
-            result = self.apply(replace(op, type=F32), *(self.apply(Op("convert", F32, op.type), a) for a in args))
-            return result if op.name == "cmp" else self.apply(Op("convert", op.type, F32, op.mode), result)
+        if result := by_way_of_f32(self, op, args):
+            return result
         raise self.text.refusal(f"PTX has no instruction for `{op}`", "convert the operands to f32")
-
-    def _convert_bf16(self, op: Op, a: Value) -> Value:
-        source = op.source or op.type
-        if source == BF16:
-            wide = self.join(constant(0, 16), a)
-            return wide if op.type == F32 and not op.flags else self.apply(replace(op, source=F32), wide)
-        if source != F32 or op.flags:
-            return self.apply(Op("convert", BF16, F32, op.mode), self._to_odd_f32(op, a))
-        cut = self.apply(replace(op, mode="rz"), a)
-        beyond = Op("cmp", F32, mode="gt" if op.mode == "rp" else "lt")
-        return self.add(cut, self.resize(self.apply(beyond, a, self.join(constant(0, 16), cut)), 16, False))
-
-    def _to_odd_f32(self, op: Op, a: Value) -> Value:
-        """Cut to f32, with the last bit set if anything was lost, so that a second rounding is still correct."""
-        cut = self.apply(replace(op, type=F32, mode="rz"), a)
-        if op.source in (F16, F32):
-            return cut
-        down, up = (self.apply(replace(op, type=F32, mode=mode), a) for mode in ("rm", "rp"))
-        return self.bitwise("or", cut, self.resize(self.apply(Op("cmp", F32, mode="ne"), down, up), 32, False))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 from certify.spec.span import NOWHERE, Span
@@ -99,7 +100,7 @@ class Control:
     """A bit for each of the operand ports a, b and c, whose value the reuse cache keeps."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Instruction:
     """The roles d, p and q are written, and the rest read: a, b, c, the predicates x and y, and those of a form's own.
 
@@ -123,12 +124,12 @@ class Instruction:
         assert isinstance(operand, Immediate)
         return operand.value
 
-    @property
+    @cached_property
     def reads(self) -> tuple[Cell, ...]:
         """Without the guard."""
         return self._cells(False)
 
-    @property
+    @cached_property
     def writes(self) -> tuple[Cell, ...]:
         return self._cells(True)
 

@@ -1,0 +1,114 @@
+"""Reorders each basic block, so that loads start early and independent instructions fill the waits of others."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from certify.emit.sass.code import Block
+from certify.emit.sass.liveness import Liveness, uses
+from certify.spec.sass import timing
+from certify.spec.sass.model import Cell, Instruction
+
+_USUAL_DELAYS = {"LDG": 400, "ATOMG": 600, "LDS": 30, "ATOMS": 60, "SHFL": 25, "S2R": 25}
+_OTHER_DELAY = 20
+_SPACES = {"LDG": "global", "STG": "global", "ATOMG": "global", "RED": "global", "LDS": "shared", "STS": "shared"}
+_SPACES |= {"ATOMS": "shared", "SHFL": "warp", "VOTE": "warp", "B2R": "warp"}
+_OCCUPANCY_STEPS = (32, 40, 48, 64, 80, 128, 168, 255)
+"""The register counts past which fewer warps fit on a multiprocessor."""
+_HEADROOM = 8
+_PREDICATES = 5
+_LONGEST_RUN = 512
+
+
+def reordered(blocks: Sequence[Block], arch: str, limit: int) -> list[Block]:
+    """It keeps more values alive only where that costs no occupancy, and stays under `limit` registers."""
+    liveness = Liveness(blocks)
+    peak = max(sum(cell[0] == "R" for cell in live) for block in blocks for _, live in liveness.backwards(block))
+    step = next((step for step in _OCCUPANCY_STEPS if step >= peak + _HEADROOM), limit)
+    budget = {"R": min(step, limit) - _HEADROOM, "P": _PREDICATES}
+    return [
+        Block(block.label, [i for run in list(_runs(block, liveness, arch, budget))[::-1] for i in run])
+        for block in blocks
+    ]
+
+
+def _runs(block: Block, liveness: Liveness, arch: str, budget: Mapping[str, int]) -> Iterator[list[Instruction]]:
+    """From the last on, the stretches that end in a branch, a barrier or the like, each in its new order."""
+    run: list[Instruction] = []
+    after: set[Cell] = set()
+    for instruction, live in liveness.backwards(block):
+        if not run or timing.unit(instruction, arch) == "control" or len(run) == _LONGEST_RUN:
+            yield _ordered(run[::-1], live, after, arch, budget)
+            run, after = [], set(live)
+        run.append(instruction)
+    yield _ordered(run[::-1], liveness.before[block], after, arch, budget)
+
+
+def _dependencies(run: Sequence[Instruction], arch: str) -> list[dict[int, int]]:
+    """For each instruction, the later ones that must follow it, and by how many cycles they had better."""
+    later: list[dict[int, int]] = [{} for _ in run]
+    writer: dict[Cell | str, int] = {}
+    readers: defaultdict[Cell | str, list[int]] = defaultdict(list)
+    for k, instruction in enumerate(run):
+        read: list[Cell | str] = [*uses(instruction)]
+        written: list[Cell | str] = [*instruction.writes]
+        if instruction.name in _SPACES and "CONSTANT" not in instruction.modifiers:
+            plain = instruction.name in ("LDG", "LDS") and not any("STRONG" in m for m in instruction.modifiers)
+            (read if plain else written).append(_SPACES[instruction.name])
+        before = [j for place in written for j in (*readers.pop(place, ()), writer.get(place)) if j is not None]
+        for j in range(k) if timing.unit(instruction, arch) == "control" else before:
+            later[j][k] = 1
+        for place in read:
+            if (j := writer.get(place, -1)) >= 0:
+                delay = 1 if isinstance(place, str) else _delay(run[j], instruction, place, arch)
+                later[j][k] = max(later[j].get(k, 1), delay)
+            if place not in written:
+                readers[place].append(k)
+        writer.update(dict.fromkeys(written, k))
+    return later
+
+
+def _delay(producer: Instruction, consumer: Instruction, cell: Cell, arch: str) -> int:
+    if timing.is_variable(producer, arch):
+        return _USUAL_DELAYS.get(producer.name, _OTHER_DELAY)
+    return timing.latency(producer, consumer, cell, arch)
+
+
+def _ordered(
+    run: Sequence[Instruction], before: set[Cell], after: set[Cell], arch: str, budget: Mapping[str, int]
+) -> list[Instruction]:
+    later = _dependencies(run, arch)
+    height = [0] * len(run)
+    for k in reversed(range(len(run))):
+        own = _USUAL_DELAYS.get(run[k].name, 0) if run[k].writes else 0
+        height[k] = max([own, *(delay + height[j] for j, delay in later[k].items())])
+    waiting = Counter(j for edges in later for j in edges)
+    unread = Counter(cell for instruction in run for cell in set(uses(instruction)))
+    live, ready = set(before), {k: 0 for k in range(len(run)) if not waiting[k]}
+    cycle, order, earliest = 0, [], [0] * len(run)
+
+    def freed(instruction: Instruction) -> set[Cell]:
+        return {cell for cell in uses(instruction) if unread[cell] == 1 and cell not in after}
+
+    def fits(instruction: Instruction, counts: Mapping[str, int]) -> bool:
+        growth = Counter(cell[0] for cell in instruction.writes if cell not in live)
+        growth.subtract(cell[0] for cell in freed(instruction))
+        return all(growth[file] <= 0 or counts[file] + growth[file] <= most for file, most in budget.items())
+
+    while ready:
+        counts, first = Counter(cell[0] for cell in live), min(ready)
+        ranked = sorted(ready, key=lambda k: (max(ready[k], cycle), -height[k], k))
+        k = next(k for k in ranked if k == first or fits(run[k], counts))
+        cycle = max(ready.pop(k), cycle)
+        order.append(run[k])
+        live -= freed(run[k])
+        unread.subtract(set(uses(run[k])))
+        live.update(cell for cell in run[k].writes if unread[cell] or cell in after)
+        for j, delay in later[k].items():
+            earliest[j] = max(earliest[j], cycle + delay)
+            waiting[j] -= 1
+            if not waiting[j]:
+                ready[j] = earliest[j]
+        cycle += 1
+    return order
