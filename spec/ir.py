@@ -280,9 +280,9 @@ class Argument:
 
 @dataclass(frozen=True, slots=True)
 class Native:
-    """The PTX that a kernel was read from, so that what is launched is what was proved."""
+    """The PTX, or the bytes of the cubin, that a kernel stands for, so that what is launched is what was proved."""
 
-    text: str
+    text: str | bytes
     entry: str
     arguments: tuple[Argument, ...]
     variables: tuple[tuple[str, str], ...] = ()
@@ -306,6 +306,8 @@ class Kernel:
     """The conventions that the front end relied on."""
     span: Span = NOWHERE
     native: Native | None = None
+    unnamed: tuple[str, ...] = ()
+    """The other kernels of its file that no contract names. Empty where one kernel was asked for."""
 
 
 def walk(body: Iterable[Statement]) -> Iterator[Statement]:

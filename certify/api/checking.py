@@ -40,7 +40,8 @@ def check_kernel(source: Source, kernel: Kernel, timeout: float) -> Report:
         result = prove(kernel, timeout)
     except Exception as error:
         return _failed(source, kernel, error)
-    return Report((Entry(replace(result, file=source.name), kernel.target, source.bundled),))
+    result = replace(result, file=source.name)
+    return Report((Entry(result, kernel.target, source.bundled, kernel.contract, kernel.unnamed),))
 
 
 def undecided(source: Source, kernel: Kernel | None, finding: Finding) -> Report:

@@ -105,6 +105,11 @@ def pair_up(
     return pairs
 
 
+def unnamed(entries: Sequence[Entry], pairs: Sequence[tuple[Entry, Contract]]) -> tuple[str, ...]:
+    paired = {entry.name for entry, _ in pairs}
+    return tuple(kernel_name(demangle(entry.name), entries) for entry in entries if entry.name not in paired)
+
+
 def kernel_name(name: Name, entries: Sequence[_Named]) -> str:
     """With its parameter types only where it is overloaded."""
     overloaded = sum(str(demangle(entry.name)) == str(name) for entry in entries) > 1

@@ -49,6 +49,7 @@ def read_kernels(
         contracts = [c for c in contracts if _stem(c.kernel or kernel) == _stem(kernel)] or contracts
         contracts = [c for c in contracts if _squeezed(c.kernel or "") == _squeezed(kernel)] or contracts
     kernels: list[Kernel] = []
+    named: set[str] = set()
     for settings in dict.fromkeys(c.build for c in contracts):
         group = [c for c in contracts if c.build == settings]
         wanted = {kernel or "": Span(str(path)), **{c.kernel or "": c.span for c in group}}
@@ -56,9 +57,19 @@ def read_kernels(
         symbols, names = compiled.symbols, {symbol: name for name, symbol in compiled.symbols.items()}
         group = [replace(c, kernel=c.kernel and symbols.get(c.kernel, c.kernel)) for c in group]
         for read in reader.read_kernels(compiled.ptx, group, kernel and symbols.get(kernel, kernel)):
+            named.add(read.name)
             name = names.get(read.native.entry if read.native else "", read.name)
             kernels.append(replace(read, name=name, assumptions=(*compiled.assumptions, *read.assumptions)))
-    return kernels
+    rest = () if kernel else _unnamed(path, kernels, named)
+    return [replace(read, unnamed=rest) for read in kernels]
+
+
+def _unnamed(path: Path, kernels: Sequence[Kernel], named: set[str]) -> tuple[str, ...]:
+    """Over all the builds, and with the kernels that none of them compiled, such as a template without an instance."""
+    compiled = [name for read in kernels for name in read.unnamed if name not in named]
+    stems = {_stem(name).rpartition("::")[2] for name in (*named, *compiled)}
+    written = [d.function[0] for d in outline(read_source(path).text) if d.function and "__global__" in d.head]
+    return tuple(dict.fromkeys([*compiled, *(name for name in written if _stem(name) not in stems)]))
 
 
 def _stem(name: str) -> str:

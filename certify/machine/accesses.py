@@ -8,7 +8,7 @@ import numpy as np
 
 from certify.diagnostics.verdicts import Finding, Note
 from certify.machine import rounding
-from certify.machine.addressing import Target, resolve
+from certify.machine.addressing import Target, access_size, resolve
 from certify.machine.arrays import Array, some, spread, width
 from certify.machine.atomics import serialise
 from certify.machine.batch import Batch
@@ -38,6 +38,9 @@ def execute(batch: Batch, shadow: Shadow, step: int, access: Access, lanes: Arra
         if target.region.direction != "in":
             batch.changeable.add(access)
         sound += target.lanes.size
+        if observer := batch.launch.observer:
+            threads = batch.first + target.lanes
+            observer(target.region, not isinstance(access, Load), threads, target.bytes, access_size(access))
         own = [target.own(value) for value in values]
         match access:
             case Load():

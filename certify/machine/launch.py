@@ -80,6 +80,8 @@ class Launch:
         """A doubt on which the path of some thread rested."""
         self.unmodelled = 0
         """The first step executed whose meaning is not known."""
+        self.observer: Callable[[Region, bool, Array, Array, int], None] | None = None
+        """Is told of each sound access: its region, whether it writes, its threads, their byte offsets, its width."""
         self.faults: dict[str, Fault] = {}
         self.doubts: dict[str, Fault] = {}
 

@@ -26,7 +26,7 @@ def replay(kernel: Kernel, scenario: Scenario) -> Outcome:
     """A scenario that the contract does not allow, or that no GPU launches, has no faults and does not finish."""
     with np.errstate(all="ignore"):
         try:
-            launch = _prepare(kernel, scenario)
+            launch = prepare(kernel, scenario)
         except (seeds.Disallowed, ZeroDivisionError):
             return Outcome((), finished=False)
         execute(launch)
@@ -35,7 +35,7 @@ def replay(kernel: Kernel, scenario: Scenario) -> Outcome:
     return launch.outcome()
 
 
-def _prepare(kernel: Kernel, scenario: Scenario) -> Launch:
+def prepare(kernel: Kernel, scenario: Scenario) -> Launch:
     contract, sizes, seed = kernel.contract, scenario.sizes, scenario.seed
     integers = [s for s in contract.scalars.values() if s.type.is_integer]
     if not all(s.type.least <= sizes[s.name] <= s.type.greatest for s in integers):

@@ -5,9 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import KernelResult, worst
+
+if TYPE_CHECKING:
+    from certify.report.changes import Changes
+    from certify.report.pictures import Illustration
+    from certify.spec.contract import Contract
 
 EXIT_STATUS = {"proved": 0, "refuted": 1, "invalid": 2, "unknown": 3}
 
@@ -18,6 +24,11 @@ class Entry:
     target: str = ""
     """Empty where the kernel could not be read."""
     bundled: bool = False
+    contract: Contract | None = None
+    unnamed: tuple[str, ...] = ()
+    """The other kernels of its file, which no contract named."""
+    illustration: Illustration | None = None
+    """Made only for a format that shows it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +36,13 @@ class Report:
     entries: tuple[Entry, ...] = ()
     errors: tuple[InputError, ...] = ()
     """The inputs that could not be checked."""
+    changes: Changes | None = None
+    """Against a baseline, if one was given."""
+
+    @property
+    def unchecked(self) -> dict[str, list[str]]:
+        """By file, the kernels that no contract named."""
+        return {entry.result.file: list(entry.unnamed) for entry in self.entries if entry.unnamed}
 
     @property
     def status(self) -> int:
@@ -35,6 +53,8 @@ class Report:
         verdicts = Counter[str](e.result.verdict for e in self.entries)
         counts = ", ".join(f"{verdicts[v]} {v}" for v in EXIT_STATUS if verdicts[v])
         checked = f"{counted(len(self.entries), 'kernel')}: {counts}" if counts else "no kernel was checked"
+        if unnamed := sum(map(len, self.unchecked.values())):
+            checked += f"; {unnamed} more without a contract"
         return f"{checked}; {counted(len(self.errors), 'input')} could not be checked" if self.errors else checked
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from certify.diagnostics.errors import InputError
-from certify.front.binding import Signature, kernel_name, lay_out, pair_up, struct_layouts
+from certify.front.binding import Signature, kernel_name, lay_out, pair_up, struct_layouts, unnamed
 from certify.front.ptx.arguments import signature, slots
 from certify.front.ptx.lowering import Lowering
 from certify.front.ptx.storage import Storage
@@ -31,7 +32,9 @@ def read_kernels(source: Source, contracts: list[ContractFile], kernel: str | No
     """The entries that the contracts name, or of those the ones that `kernel` names. Raises InputError."""
     try:
         module = _module(source)
-        return [_kernel(source, module, *pair) for pair in pair_up(source.name, module.entries, contracts, kernel)]
+        pairs = pair_up(source.name, module.entries, contracts, kernel)
+        rest = () if kernel else unnamed(module.entries, pairs)
+        return [replace(_kernel(source, module, *pair), unnamed=rest) for pair in pairs]
     except RecursionError:
         raise InputError("the PTX is nested too deeply to be read", Span(source.name)) from None
 

@@ -1,0 +1,104 @@
+"""What changed between a baseline and this run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from certify.diagnostics.verdicts import Verdict
+from certify.report.model import counted
+from certify.spec.span import NOWHERE, Span
+
+Effect = Literal["weakened", "changed", "strengthened"]
+EFFECTS: tuple[Effect, ...] = ("weakened", "changed", "strengthened")
+"""A weakened contract promises less. `changed` is what cannot be ranked, and may hide a weakening."""
+
+
+@dataclass(frozen=True, slots=True)
+class Amendment:
+    """One difference between two contracts."""
+
+    effect: Effect
+    message: str
+    before: str = ""
+    after: str = ""
+    sizes: Mapping[str, int] | None = None
+    """The smallest sizes that show the difference."""
+    span: Span = NOWHERE
+
+    def __str__(self) -> str:
+        sizes = ", ".join(f"{name} = {value}" for name, value in (self.sizes or {}).items())
+        return f"{self.message}, first at {sizes}" if sizes else self.message
+
+
+@dataclass(frozen=True, slots=True)
+class Shift:
+    """A property whose verdict moved. None is no verdict."""
+
+    name: str
+    before: Verdict | None
+    after: Verdict | None
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.before or 'not claimed'} -> {self.after or 'not claimed'}"
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    name: str
+    file: str
+    before: Verdict | None
+    """None for a new kernel."""
+    after: Verdict | None
+    """None for a kernel that is no longer checked."""
+    shifts: tuple[Shift, ...] = ()
+    amendments: tuple[Amendment, ...] = ()
+
+    @property
+    def effect(self) -> Effect | None:
+        return next((effect for effect in EFFECTS if any(a.effect == effect for a in self.amendments)), None)
+
+    @property
+    def outcome(self) -> str:
+        """What happened to the verdict, if anything did."""
+        if self.before is None or self.after is None:
+            return "new" if self.after else "no longer checked"
+        moved = {shift.after for shift in self.shifts} | ({self.after} if self.after != self.before else set())
+        if "refuted" in moved:
+            return "broken"
+        if "unknown" in moved:
+            return "now unknown"
+        return "now proved" if self.after == "proved" != self.before else ""
+
+    @property
+    def verdicts(self) -> str:
+        if self.before is None or self.after is None:
+            return f"new, {self.after}" if self.after else f"no longer checked, was {self.before}"
+        return f"still {self.after}" if self.before == self.after else f"{self.before} -> {self.after}"
+
+
+_OUTCOMES = ("no longer checked", "broken", "now unknown", "now proved", "new")
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    baseline: str
+    kernels: tuple[Change, ...]
+    """Those that differ from the baseline."""
+
+    def __iter__(self) -> Iterator[Change]:
+        """What a reviewer most needs to see comes first."""
+        effects, outcomes = ("weakened", "changed", None, "strengthened"), (*_OUTCOMES, "")
+        return iter(sorted(self.kernels, key=lambda c: (effects.index(c.effect), outcomes.index(c.outcome))))
+
+    def count(self, effect: Effect) -> int:
+        return sum(change.effect == effect for change in self.kernels)
+
+    @property
+    def summary(self) -> str:
+        parts = [f"{counted(n, 'contract')} {effect}" for effect in EFFECTS if (n := self.count(effect))]
+        for outcome in _OUTCOMES:
+            if n := sum(change.outcome == outcome for change in self.kernels):
+                parts.append(f"{counted(n, 'kernel')} {outcome}")
+        return ", ".join(parts) or ("some properties changed" if self.kernels else "no verdict or contract changed")
