@@ -1,5 +1,6 @@
 """Skips the tests that need a GPU or the CUDA toolkit where there is none. It imports without z3."""
 
+import os
 import shutil
 from functools import cache
 
@@ -40,6 +41,21 @@ MARKS = {
 def pytest_configure(config):
     for mark, (need, _) in MARKS.items():
         config.addinivalue_line("markers", f"{mark}: needs {need}")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def cache_outside_the_home_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CERTIFY_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield tmp_path_factory.mktemp("caches")
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(cache_outside_the_home_folder, monkeypatch):
+    """The folder of a cache that no other test shares."""
+    folder = cache_outside_the_home_folder / os.urandom(8).hex()
+    monkeypatch.setenv("CERTIFY_CACHE_DIR", str(folder))
+    return folder
 
 
 def pytest_runtest_setup(item):

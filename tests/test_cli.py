@@ -193,14 +193,14 @@ def test_a_crash_of_the_prover_is_unknown(monkeypatch):
     assert (result.exit_code, "internal error" in result.stdout) == (3, True)
 
 
-def die_on_overrun(source, check_source=batch.check_source, **options):
-    if source.name == "overrun.sm86":
+def die_on_overrun(task, check_task=batch.check_task):
+    if task.source.name == "overrun.sm86":
         os._exit(9)
-    return check_source(source, **options)
+    return check_task(task)
 
 
 def test_a_worker_that_dies_costs_one_unknown(monkeypatch):
-    monkeypatch.setattr(batch, "check_source", die_on_overrun)
+    monkeypatch.setattr(batch, "check_task", die_on_overrun)
     result = certify("check copy.sm86 overrun.sm86 scale.ptx --jobs 2 --format json")
     assert [verdict for _, verdict in verdicts(result)] == ["proved", "unknown", "proved"]
 

@@ -1,65 +1,104 @@
-"""Checks many files, in worker processes where that is faster."""
+"""Checks many files: from the cache where it can, and otherwise here, in worker processes or on a cluster."""
 
 from __future__ import annotations
 
-import os
-import signal
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from certify.api.checking import check_source, undecided
+from certify.api.checking import check_kernel, failed, undecided
 from certify.api.sources import Source
 from certify.diagnostics.verdicts import Finding
-from certify.front.loader import LoadOptions
-from certify.report.model import Report
+from certify.front import inputs
+from certify.front.loader import LoadOptions, load
+from certify.report.model import Report, joined
+from certify.spec.ir import Kernel
 
-_DIED = Finding(
-    "the process that was checking this file died",
-    hint="it may have run out of memory: use fewer --jobs, or fix some sizes with --set",
-)
+if TYPE_CHECKING:
+    from certify.api.cache import Slot
 
-
-def check_sources(
-    sources: Sequence[Source], options: LoadOptions, timeout: float, jobs: int | None = None
-) -> Iterator[Report]:
-    """A report for each source, in their order. By default there is a job for each core."""
-    check = partial(check_source, options=options, timeout=timeout)
-    jobs = min(jobs or _cores(), len(sources))
-    if jobs <= 1:
-        yield from map(check, sources)
-        return
-    done = 0
-    while done < len(sources):
-        for report in _until_a_worker_dies(check, sources[done:], jobs):
-            done += 1
-            yield report
-        if done < len(sources):
-            # A death stops the whole pool. Only by running a file alone can we tell that it was the cause.
-            suspect = sources[done]
-            yield from list(_until_a_worker_dies(check, [suspect], 1)) or [undecided(suspect, None, _DIED)]
-            done += 1
+Finished = Generator[tuple[int, Report]]
+"""Reports as they come, each with the position of its source."""
 
 
-def _until_a_worker_dies(check: Callable[[Source], Report], sources: Sequence[Source], jobs: int) -> Iterator[Report]:
-    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-    from multiprocessing import active_children
-
-    others = set(active_children())
-    with ProcessPoolExecutor(jobs, initializer=_leave_interrupts_to_the_parent) as pool:
-        try:
-            for future in [pool.submit(check, source) for source in sources]:
-                yield future.result()
-        except BrokenProcessPool:
-            return
-        except BaseException:
-            for worker in set(active_children()) - others:
-                worker.terminate()
-            raise
+@dataclass(frozen=True, slots=True)
+class Task:
+    source: Source
+    options: LoadOptions
+    timeout: float
+    slot: Slot | None = None
 
 
-def _leave_interrupts_to_the_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def make_task(source: Source, options: LoadOptions, timeout: float, cache: bool) -> Task:
+    if not cache:
+        return Task(source, options, timeout)
+    from certify.api.cache import slot
+
+    return Task(source, options, timeout, slot(source, options, timeout))
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def check_all(tasks: Sequence[Task], jobs: int | None = None, scheduler: str | None = None) -> Finished:
+    """By default there is a job for each core. With no jobs, or one task, the work is done in this process."""
+    left = {}
+    for position, task in enumerate(tasks):
+        if task.slot and (report := task.slot.get()):
+            yield position, report
+        else:
+            left[position] = task
+    if left and scheduler:
+        from certify.api.cluster import on_cluster
+
+        yield from on_cluster(left, jobs, scheduler)
+    elif jobs == 0 or len(tasks) == 1:
+        yield from ((position, check_task(task)) for position, task in left.items())
+    elif left:
+        yield from _in_workers(left, jobs)
+
+
+def check_task(task: Task) -> Report:
+    read = read_task(task)
+    return read if isinstance(read, Report) else prove_task(task, *read)
+
+
+def read_task(task: Task) -> tuple[list[Kernel], inputs.Inputs] | Report:
+    try:
+        return read_source(task.source, task.options)
+    except Exception as error:
+        return failed(task.source, None, error)
+
+
+def read_source(source: Source, options: LoadOptions) -> tuple[list[Kernel], inputs.Inputs]:
+    """The kernels, and what was read for them. Raises InputError."""
+    with inputs.watching(dict(source.unsaved)) as seen:
+        for contract in _contract_places(source.path, options):
+            inputs.note("presence", contract)
+        kernels = load(source.path, options)
+    return [replace(kernel, assumptions=(*source.assumptions, *kernel.assumptions)) for kernel in kernels], seen
+
+
+def prove_task(task: Task, kernels: Sequence[Kernel], seen: inputs.Inputs) -> Report:
+    report = joined(check_kernel(task.source, kernel, task.timeout) for kernel in kernels)
+    if task.slot:
+        task.slot.put(seen, report)
+    return report
+
+
+def lost(source: Source, kernel: Kernel | None, how: str) -> Report:
+    hint = "it may have run out of memory: use fewer --jobs, or fix some sizes with --set"
+    return undecided(source, kernel, Finding(f"the process that was checking this file died ({how})", hint=hint))
+
+
+def _contract_places(path: Path, options: LoadOptions) -> list[Path]:
+    if options.contract:
+        return [options.contract]
+    return [path.with_suffix(suffix) for suffix in (".toml", ".sm86") if path.name]
+
+
+def _in_workers(tasks: Mapping[int, Task], jobs: int | None) -> Finished:
+    from certify.api.workers import Died, as_finished, cores
+
+    with closing(as_finished(check_task, tasks, jobs or cores())) as finished:
+        for position, result in finished:
+            yield position, lost(tasks[position].source, None, result.how) if isinstance(result, Died) else result

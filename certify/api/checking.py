@@ -10,8 +10,8 @@ from certify.api.sources import Source
 from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import PROPERTIES, Finding, KernelResult, PropertyResult
 from certify.front.loader import LoadOptions, load
-from certify.report.model import Entry, Report, joined
-from certify.spec.ir import Kernel
+from certify.report.model import Entry, Report
+from certify.spec.ir import Kernel, walk
 from certify.spec.span import Span
 
 _ALWAYS_REPORTED = tuple(name for name in PROPERTIES if name not in ("ensures", "hazard", "assertion"))
@@ -25,21 +25,18 @@ def load_kernel(source: Source, options: LoadOptions) -> Kernel:
     return kernel
 
 
-def check_source(source: Source, options: LoadOptions, timeout: float) -> Report:
-    try:
-        kernels = load(source.path, options)
-    except Exception as error:
-        return _failed(source, None, error)
-    return joined(check_kernel(source, kernel, timeout) for kernel in kernels)
-
-
 def check_kernel(source: Source, kernel: Kernel, timeout: float) -> Report:
     try:
         from certify.prove.driver import prove
 
-        result = prove(kernel, timeout)
+        if any(statement.stall is not None for statement in walk(kernel.body)):
+            from certify.api.stalls import prove_with_stalls
+
+            result = prove_with_stalls(kernel, timeout)
+        else:
+            result = prove(kernel, timeout)
     except Exception as error:
-        return _failed(source, kernel, error)
+        return failed(source, kernel, error)
     result = replace(result, file=source.name)
     return Report((Entry(result, kernel.target, source.bundled, kernel.contract, kernel.unnamed),))
 
@@ -67,7 +64,7 @@ def internal_error(error: Exception) -> Finding:
     )
 
 
-def _failed(source: Source, kernel: Kernel | None, error: Exception) -> Report:
+def failed(source: Source, kernel: Kernel | None, error: Exception) -> Report:
     if not isinstance(error, InputError):
         return undecided(source, kernel, internal_error(error))
     return Report(errors=(error if error.span.file else InputError(error.message, Span(source.name), error.hint),))

@@ -21,6 +21,10 @@ _DEFAULT = "head_to_token.sm86"
 class Source:
     path: Path
     bundled: bool = False
+    unsaved: tuple[tuple[str, bytes], ...] = ()
+    """The name and content of each of its files that exists only in memory."""
+    assumptions: tuple[str, ...] = ()
+    """About how it was made."""
 
     @property
     def name(self) -> str:
@@ -80,13 +84,13 @@ def find_all(names: Iterable[str]) -> tuple[list[Source], list[InputError]]:
 def _folder(name: str, errors: list[InputError]) -> list[Source]:
     from certify.front.loader import SUFFIXES
 
-    found = sorted(path for path in _files(name, errors) if path.suffix.lower() in SUFFIXES and _is_input(path))
+    found = sorted(path for path in _files(name, errors) if path.suffix.lower() in SUFFIXES and is_input(path))
     if not found:
         raise InputError("this folder has no kernel files", Span(name), f"they end in {', '.join(SUFFIXES)}")
     return [Source(path) for path in found]
 
 
-def _is_input(path: Path) -> bool:
+def is_input(path: Path) -> bool:
     """A source folder also holds headers and host code. A CUDA file with a kernel needs a contract, or is an error."""
     contract = os.path.lexists(path.with_suffix(".toml"))
     match path.suffix.lower():

@@ -10,15 +10,15 @@ import click
 from certify import __version__
 from certify.cli.check import check
 from certify.cli.emit import emit
+from certify.cli.explain import explain
 from certify.cli.init import init
 from certify.cli.library import list_library
 from certify.cli.output import say
+from certify.cli.progress import INTERRUPTED
 from certify.cli.run import run
 from certify.diagnostics.errors import InputError
 from certify.report.excerpts import draw, draw_error
 from certify.report.model import EXIT_STATUS
-
-_INTERRUPTED = 130
 
 
 class _Commands(click.Group):
@@ -30,7 +30,7 @@ class _Commands(click.Group):
         except (click.ClickException, click.exceptions.Exit):
             raise
         except KeyboardInterrupt:
-            ctx.exit(_INTERRUPTED)
+            ctx.exit(INTERRUPTED)
         except InputError as error:
             say(draw_error(error))
             ctx.exit(EXIT_STATUS["invalid"])
@@ -43,7 +43,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[check, init, emit, run, list_library],
+    commands=[check, init, emit, run, list_library, explain],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="certify", message="%(prog)s %(version)s")

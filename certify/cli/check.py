@@ -12,6 +12,7 @@ import click
 from certify.api.sources import Source, find_all
 from certify.cli import options
 from certify.cli.output import require_writable, say, show
+from certify.cli.progress import INTERRUPTED, gather
 from certify.report import text
 from certify.report.excerpts import draw_error, draw_findings
 from certify.report.model import Report, joined
@@ -35,9 +36,8 @@ _FORMATS = ("text", "json", "markdown")
 @click.option("--format", "format_", type=click.Choice(_FORMATS), default="text", show_default=True)
 @options.output
 @click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Files to check at once.  [default: one a core]")
-@click.option(
-    "--no-cache", is_flag=True, expose_value=False, help="Prove afresh, as every run does: nothing is cached."
-)
+@click.option("--no-cache", is_flag=True, help="Neither read nor write the cache of verdicts.")
+@click.option("--scheduler", metavar="ADDRESS", help="Prove on the Dask cluster with this scheduler.")
 def check(
     paths: tuple[str, ...],
     contract: Path | None,
@@ -50,12 +50,14 @@ def check(
     format_: str,
     output: Path | None,
     jobs: int | None,
+    no_cache: bool,
+    scheduler: str | None,
 ) -> None:
     """Prove kernels, or find counterexamples.
 
     A PATH is a kernel file, a folder of them, or a name from `certify list`.
     """
-    from certify.api.batch import check_sources
+    from certify.api.batch import check_all, make_task
     from certify.front.loader import LoadOptions
 
     load_options = LoadOptions(
@@ -63,15 +65,13 @@ def check(
     )
     sources, errors = find_all(paths)
     require_writable(output, options.input_files(sources, contract))
-    reports = check_sources(sources, load_options, timeout, jobs)
-    if len(sources) > 1 and sys.stderr.isatty():
-        with click.progressbar(reports, len(sources), "checking", show_pos=True, file=sys.stderr) as progress:
-            reports = iter(list(progress))
+    tasks = [make_task(source, load_options, timeout, not no_cache) for source in sources]
+    reports, interrupted = gather(check_all(tasks, jobs, scheduler), len(tasks))
     report = joined([Report(errors=tuple(errors)), *reports])
     if report.errors:
         say("\n\n".join(map(draw_error, report.errors)) + ("\n" if report.entries else ""))
     show(import_module(f"certify.report.{format_}").render(report), output)
-    sys.exit(report.status)
+    sys.exit(INTERRUPTED if interrupted else report.status)
 
 
 def require_proof(source: Source, kernel: Kernel, timeout: float, refusal: str) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from certify.diagnostics.errors import InputError
 from certify.front.build import Build
+from certify.front.headers import note_dependencies
 from certify.front.hostless import HOST_LIBRARY
 
 _SECONDS = 600
@@ -80,7 +81,7 @@ class Compiler:
 
 
 def find_compiler() -> Compiler:
-    if _nvcc_path():
+    if nvcc_path():
         return Compiler("nvcc", _nvcc, {HOST_LIBRARY: _HOST_LIBRARY_NAMES}, takes_host_code=True)
     try:
         from cuda.bindings import nvrtc
@@ -93,7 +94,7 @@ def find_compiler() -> Compiler:
     return Compiler("NVRTC", _nvrtc, stand_ins, takes_host_code=False)
 
 
-def _nvcc_path() -> str | None:
+def nvcc_path() -> str | None:
     homes = [os.environ[name] for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
     found = shutil.which("nvcc") or shutil.which("nvcc", path=os.pathsep.join(os.path.join(h, "bin") for h in homes))
     return found and os.path.abspath(found)
@@ -112,8 +113,9 @@ def _nvcc(unit: Path, build: Build, target: str, instances: Sequence[str]) -> At
         if odd := re.search(r'["$`,\\\n]', folder):
             raise InputError(f"nvcc cannot take an include folder with {odd[0]!r} in its name: {folder}")
     command = [
-        _nvcc_path() or "nvcc", "-ptx", "-lineinfo", "-w", f"-arch={target}", "main.cu", "-o", "main.ptx", *build.flags,
+        nvcc_path() or "nvcc", "-ptx", "-lineinfo", "-w", f"-arch={target}", "main.cu", "-o", "main.ptx", *build.flags,
         *(f"-I{folder}" for folder in folders), *(f"-D{name}={value}" for name, value in plain.items()),
+        "-MD", "-MF", "main.d",
     ]  # fmt: skip
     try:
         done = subprocess.run(
@@ -131,6 +133,7 @@ def _nvcc(unit: Path, build: Build, target: str, instances: Sequence[str]) -> At
     log = (done.stderr + done.stdout).decode(errors="replace")
     if done.returncode:
         return Attempt(None, log)
+    note_dependencies(unit.with_name("main.d"))
     ptx = unit.with_name("main.ptx").read_text(encoding="utf-8", errors="replace")
     symbols = dict(_KEPT.findall(ptx))
     return Attempt(_KEPT.sub("", ptx), log, tuple(symbols.get(str(i), name) for i, name in enumerate(instances)))

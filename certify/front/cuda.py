@@ -14,6 +14,7 @@ from certify.diagnostics.errors import InputError
 from certify.front.build import Build
 from certify.front.compilers import NAMES_FILE, Attempt, Compiler, find_compiler
 from certify.front.contract import ContractFile
+from certify.front.headers import note_own_headers
 from certify.front.hostless import HOST_LIBRARY, Hostless
 from certify.front.names import demangle
 from certify.front.outline import outline
@@ -88,6 +89,7 @@ def compile_cuda(path: Path, build: Build, target: str, instances: Mapping[str, 
     for name, span in instances.items():
         if not re.fullmatch(r"[\w:<>, *&()+/-]+", name):
             raise InputError(f"`{name}` cannot name a kernel", span, "an instance reads `reduce<float, 256>`")
+    note_own_headers(path, build.includes)
     qualified = [_qualified(name, path) for name in instances]
     with TemporaryDirectory(prefix="certify-") as scratch:
         hostless = Hostless(Path(scratch), build, compiler.stand_ins)

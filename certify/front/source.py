@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from certify.diagnostics.errors import InputError
+from certify.front import inputs
 from certify.spec.span import Span
 from certify.spec.types import TYPES, Type
 
@@ -52,6 +53,8 @@ class Source:
 
 def read_bytes(path: Path) -> bytes:
     whole = Span(str(path))
+    if (data := inputs.unsaved(path)) is not None:
+        return data
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -62,6 +65,7 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"cannot read the file: {(error.strerror or str(error)).lower()}", whole) from None
     if len(data) > MAX_BYTES:
         raise InputError(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB", whole)
+    inputs.note("content", path, data)
     return data
 
 

@@ -7,6 +7,8 @@ from dataclasses import asdict
 
 from certify import __version__
 from certify.diagnostics.verdicts import Finding, PropertyResult, Witness
+from certify.report import contracts
+from certify.report.changes import EFFECTS, Amendment, Changes
 from certify.report.model import Entry, Report
 from certify.spec.span import Span
 
@@ -20,8 +22,30 @@ def render(report: Report) -> str:
         "version": __version__,
         "kernels": [_kernel(entry) for entry in report.entries],
         "errors": [_finding(Finding(error.message, error.span, hint=error.hint)) for error in report.errors],
+        "unchecked": [{"name": name, "file": file} for file, names in report.unchecked.items() for name in names],
+        **_present(changes=report.changes and _changes(report.changes)),
     }
     return json.dumps(document, indent=2) + "\n"
+
+
+def _changes(changes: Changes) -> Fields:
+    kernels = [
+        {
+            "name": change.name,
+            "file": change.file,
+            "before": change.before,
+            "after": change.after,
+            "properties": [asdict(shift) for shift in change.shifts],
+            "contract": [_amendment(amendment) for amendment in change.amendments],
+        }
+        for change in changes
+    ]
+    return {"baseline": changes.baseline, **{effect: changes.count(effect) for effect in EFFECTS}, "kernels": kernels}
+
+
+def _amendment(amendment: Amendment) -> Fields:
+    sides = _present(before=amendment.before, after=amendment.after, sizes=dict(amendment.sizes or {}))
+    return {"effect": amendment.effect, "message": amendment.message, **_place(amendment.span), **sides}
 
 
 def _kernel(entry: Entry) -> Fields:
@@ -33,6 +57,8 @@ def _kernel(entry: Entry) -> Fields:
         **_present(target=entry.target),
         "verdict": result.verdict,
         "seconds": round(result.seconds, 3),
+        **_present(cached=entry.cached),
+        **_present(contract=entry.contract and contracts.fields(entry.contract)),
         "assumptions": result.assumptions,
         "properties": [_property(prop) for prop in result.properties],
         "warnings": [_finding(warning) for warning in result.warnings],

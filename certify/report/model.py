@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from certify.spec.contract import Contract
 
 EXIT_STATUS = {"proved": 0, "refuted": 1, "invalid": 2, "unknown": 3}
+FORMATS = ("text", "json", "markdown", "sarif", "html")
+"""Each is a module of this package with a function `render`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,20 @@ class Entry:
     illustration: Illustration | None = None
     """Made only for a format that shows it."""
 
+    @property
+    def remark(self) -> str:
+        """What a table says beside the verdict: the properties that fail, or the limits of the proof."""
+        result = self.result
+        if result.verdict != "proved":
+            return ", ".join(p.name for p in result.properties if p.verdict == result.verdict)
+        limits = [f"{p.name} {p.qualifier}" for p in result.properties if p.qualifier]
+        limits += [] if any(p.name == "ensures" for p in result.properties) else ["no formula for the outputs"]
+        limits += [counted(len(result.warnings), "warning")] if result.warnings else []
+        return f"({'; '.join(limits)})" if limits else ""
+
+    cached: bool = False
+    """It comes from an earlier run, and so does its time."""
+
 
 @dataclass(frozen=True, slots=True)
 class Report:
@@ -38,6 +54,10 @@ class Report:
     """The inputs that could not be checked."""
     changes: Changes | None = None
     """Against a baseline, if one was given."""
+
+    @property
+    def worst_first(self) -> list[Entry]:
+        return sorted(self.entries, key=lambda entry: ("refuted", "unknown", "proved").index(entry.result.verdict))
 
     @property
     def unchecked(self) -> dict[str, list[str]]:

@@ -2,25 +2,49 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 from click import style
 
 from certify.diagnostics.verdicts import PropertyResult
 from certify.report.excerpts import COLOURS, draw_findings, printable
 from certify.report.model import Entry, Report
 
+if TYPE_CHECKING:
+    from certify.report.changes import Changes
+
+_EFFECTS = {"weakened": "red", "changed": "yellow", "strengthened": "green"}
+
 
 def render(report: Report) -> str:
     """Errors in the input are only counted here, for they go to standard error."""
     blocks = [block for entry in report.entries for block in _kernel(entry)]
-    if blocks and len(report.entries) + len(report.errors) > 1:
+    for file, names in report.unchecked.items():
+        rest = printable(f"no contract names these kernels of {file}: {', '.join(names)}")
+        blocks.append(f"{style('not checked', fg='yellow', bold=True)}: {rest}")
+    if report.changes:
+        blocks.append("\n".join(_changes(report.changes)))
+    if blocks and len(report.entries) + len(report.errors) + len(report.unchecked) > 1:
         blocks.append(style(report.summary, bold=True))
     return "\n".join(f"{block}\n" for block in blocks)
+
+
+def _changes(changes: Changes) -> Iterator[str]:
+    yield style(printable(f"since {changes.baseline}: {changes.summary}"), bold=True)
+    for change in changes:
+        yield printable(f"  {change.name} ({change.file}): {change.verdicts}")
+        yield from (f"    {shift}" for shift in change.shifts)
+        for a in change.amendments:
+            yield f"    {style(a.effect, fg=_EFFECTS[a.effect], bold=True)}: {printable(str(a))}"
+            yield from (f"      {sign} {printable(side)}" for sign, side in (("-", a.before), ("+", a.after)) if side)
 
 
 def _kernel(entry: Entry) -> list[str]:
     """The findings come first, so that the verdict is what stays on the screen."""
     result = entry.result
     facts = [result.file, "from the bundled library" if entry.bundled else "", entry.target, f"{result.seconds:.2f} s"]
+    facts.append("cached" if entry.cached else "")
     verdict = style(result.verdict, fg=COLOURS[result.verdict], bold=True)
     lines = [f"{style(printable(result.name), bold=True)}: {verdict} ({printable(', '.join(filter(None, facts)))})"]
     lines += map(_row, result.properties)

@@ -7,6 +7,7 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from certify.diagnostics.errors import InputError
+from certify.front.inputs import is_file
 from certify.front.source import Source, read_source
 from certify.spec.span import Span
 
@@ -73,7 +74,7 @@ class Locations:
         folder = Path(self._source.name).parent
         for path in (folder / file, Path(file), folder / PureWindowsPath(file).name):
             try:
-                if path.suffix.lower() in _SUFFIXES and path.is_file():
+                if path.suffix.lower() in _SUFFIXES and is_file(path):
                     return read_source(_as_typed(path, folder))
             except (InputError, OSError):
                 continue

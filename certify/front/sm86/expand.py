@@ -18,6 +18,7 @@ from pathlib import Path
 from certify import programs
 from certify.diagnostics.errors import InputError
 from certify.front.inference import FUNCTIONS
+from certify.front.inputs import is_file
 from certify.front.sm86.constants import OPERATORS, fold
 from certify.front.sm86.instruction import OPTIONS
 from certify.front.sm86.parse import parse
@@ -389,7 +390,7 @@ def _find(name: str, span: Span) -> Path:
     folders = (Path(span.file).parent, Path(programs.__file__).parent)
     for path in (folder / name.replace("\\", "/") for folder in folders):
         try:
-            if path.is_file():
+            if is_file(path):
                 return path
         except OSError as error:
             raise InputError(f"cannot read `{name[:60]}`: {error.strerror}", span) from None

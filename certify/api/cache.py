@@ -1,0 +1,103 @@
+"""Keeps each file's report on disk, with the facts about the file system that it rests on."""
+
+from __future__ import annotations
+
+import io
+import os
+import pickle
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, is_dataclass, replace
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from certify.api import fingerprint
+from certify.api.sources import Source
+from certify.diagnostics.errors import InputError
+from certify.front.inputs import Facts, Inputs, observe, still_hold
+from certify.report.model import Report
+
+if TYPE_CHECKING:
+    from certify.front.loader import LoadOptions
+
+_MOST_IN_A_FOLDER = 256
+_CHECKSUM_BYTES = 32
+_RECORDS = ("certify.diagnostics.verdicts", "certify.report.", "certify.spec.")
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """Where the report of one file under one set of options is kept. A cache that cannot be used is just empty."""
+
+    path: Path
+    timeout: float
+
+    def get(self, known: Facts | None = None) -> Report | None:
+        """`known` are the facts from which the caller has already read the kernels."""
+        try:
+            data = self.path.read_bytes()
+            payload = data[_CHECKSUM_BYTES:]
+            if data[:_CHECKSUM_BYTES] != self._checksum(payload):
+                return None
+            facts, report = _Reader(io.BytesIO(payload)).load()
+            if not (still_hold(facts) if known is None else facts == known):
+                return None
+            return Report(tuple(replace(entry, cached=True) for entry in report.entries))
+        except Exception:  # A damaged pickle can raise anything.
+            return None
+
+    def put(self, inputs: Inputs, report: Report) -> None:
+        # A check that broke down has no time, and one that ran out of time has used all of it.
+        finished = all(0 < entry.result.seconds < self.timeout for entry in report.entries)
+        if report.errors or not (finished and inputs.complete and still_hold(inputs.facts)):
+            return
+        draft = self.path.with_name(f"draft-{os.urandom(8).hex()}")
+        with suppress(OSError, RecursionError):
+            payload = pickle.dumps((inputs.facts, report))
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(self._checksum(payload) + payload)
+            draft.replace(self.path)
+            _prune(self.path.parent)
+
+    def _checksum(self, payload: bytes) -> bytes:
+        return sha256(self.path.name.encode() + payload).digest()
+
+
+def slot(source: Source, options: LoadOptions, timeout: float) -> Slot | None:
+    try:
+        is_cuda = source.path.suffix.lower() in (".cu", ".cuh")
+        tools = fingerprint.own_code(), fingerprint.libraries(), is_cuda and fingerprint.cuda_compiler()
+        # The content is among the facts too. Here it lets the versions of a file on two branches both be kept.
+        subject = os.getcwd(), source, observe("content", str(source.path)), options, timeout
+        key = sha256(ascii((tools, subject)).encode()).hexdigest()
+        return Slot(folder() / "verdicts" / key[:2] / key, timeout)
+    except (OSError, RuntimeError, InputError):
+        return None
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("CERTIFY_CACHE_DIR"):
+        return Path(chosen)
+    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    return (Path(base) if base else Path.home() / ".cache") / "certify"
+
+
+class _Reader(pickle.Unpickler):
+    """Builds the records of a report and nothing else, so that a cache from elsewhere runs no code."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("fractions", "Fraction"):
+            return super().find_class(module, name)
+        if module.startswith(_RECORDS) and name.isidentifier():
+            found = super().find_class(module, name)
+            if isinstance(found, type) and is_dataclass(found):
+                return found
+        raise pickle.UnpicklingError(f"{module}.{name} is no part of a report")
+
+
+def _prune(shard: Path) -> None:
+    names = os.listdir(shard)
+    if len(names) > _MOST_IN_A_FOLDER:
+        for name in sorted(names, key=lambda name: os.path.getmtime(shard / name))[: len(names) // 4]:
+            os.unlink(shard / name)

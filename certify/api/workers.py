@@ -1,0 +1,95 @@
+"""Runs tasks in worker processes, one each at a time, so that a death is laid at the door of one task."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from typing import Any, TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+_SECONDS_TO_TIDY_UP = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Died:
+    how: str
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def as_finished(
+    work: Callable[[Task], Result], tasks: Mapping[int, Task], jobs: int
+) -> Generator[tuple[int, Result | Died]]:
+    """Closing the generator, or an exception in it, stops every worker."""
+    pending = deque(tasks)
+    processes: dict[Any, Any] = {}
+    busy: dict[Any, int] = {}
+    try:
+        while pending or busy:
+            while pending and len(busy) < jobs:
+                line = next((line for line in processes if line not in busy), None) or _start(work, processes)
+                busy[line] = pending.popleft()
+                with suppress(OSError):  # A worker that is gone shows below.
+                    line.send(tasks[busy[line]])
+            for line in wait(list(busy)):
+                yield busy.pop(line), _receive(line, processes)
+    finally:
+        _stop(processes)
+
+
+def _start(work: Callable[[Any], Any], processes: dict[Any, Any]) -> Connection:
+    context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    ours, theirs = context.Pipe()
+    inherited = [ours, *processes] if sys.platform == "linux" else []
+    process = context.Process(target=_serve, args=(work, theirs, inherited), daemon=True)
+    process.start()
+    theirs.close()
+    processes[ours] = process
+    line: Connection = ours
+    return line
+
+
+def _receive(line: Any, processes: dict[Any, Any]) -> Any:
+    try:
+        return line.recv()
+    except (EOFError, OSError):
+        process = processes.pop(line)
+        _stop({line: process})
+        code = process.exitcode
+        return Died(signal.strsignal(-code) or f"signal {-code}" if code < 0 else f"exit status {code}")
+
+
+def _stop(processes: Mapping[Any, Any]) -> None:
+    for line, process in processes.items():
+        line.close()
+        process.terminate()
+    deadline = time.monotonic() + _SECONDS_TO_TIDY_UP
+    for process in processes.values():
+        process.join(max(deadline - time.monotonic(), 0))
+        process.kill()
+        process.join()
+
+
+def _serve(work: Callable[[Any], Any], line: Connection, inherited: Iterable[Connection]) -> None:
+    for other in inherited:
+        other.close()  # Otherwise no worker would notice that the parent is gone.
+    signal.signal(signal.SIGINT, lambda *_: None)  # The parent answers Ctrl-C. SIG_IGN would pass on to nvcc.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwinding stops nvcc and removes its files.
+    try:
+        with suppress(EOFError, OSError):
+            while True:
+                line.send(work(line.recv()))
+        os._exit(0)
+    except BaseException:
+        os._exit(1)

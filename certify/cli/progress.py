@@ -1,0 +1,46 @@
+"""Gathers the reports of a batch, with a progress bar on a terminal."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+import click
+
+from certify.diagnostics.errors import InputError
+from certify.report.model import Report, counted
+
+if TYPE_CHECKING:
+    from certify.api.batch import Finished
+
+INTERRUPTED = 130
+
+
+def gather(finished: Finished, count: int) -> tuple[list[Report], bool]:
+    """The reports in the order of their sources, and whether Ctrl-C cut them short.
+
+    An error then ends the list, so that no reader takes a part for the whole.
+    """
+    reports: dict[int, Report] = {}
+    verdicts = Counter[str]()
+    bar = click.progressbar(
+        length=count,
+        label="checking",
+        hidden=count < 2 or not sys.stderr.isatty(),
+        show_pos=True,
+        item_show_func=lambda _: ", ".join(f"{n} {verdict}" for verdict, n in sorted(verdicts.items())),
+        width=24,
+        file=sys.stderr,
+    )
+    try:
+        with closing(finished), bar:
+            for position, report in finished:
+                reports[position] = report
+                verdicts.update(entry.result.verdict for entry in report.entries)
+                bar.update(1, report)
+    except KeyboardInterrupt:
+        error = InputError(f"interrupted with {counted(count - len(reports), 'file')} still to check")
+        return [*(reports[position] for position in sorted(reports)), Report(errors=(error,))], True
+    return [reports[position] for position in sorted(reports)], False
