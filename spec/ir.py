@@ -14,11 +14,12 @@ from certify.spec.contract import Contract
 from certify.spec.expr import Expr
 from certify.spec.ops import Op
 from certify.spec.span import NOWHERE, Span
-from certify.spec.targets import DEFAULT_TARGET
+from certify.spec.targets import DEFAULT_TARGET, FULL_MASK
 from certify.spec.types import Type
 
 if TYPE_CHECKING:
     from certify.spec.sass.model import Instruction
+    from certify.spec.tensor.fragments import Fragment
 
 Space = Literal["global", "shared", "local", "const", "generic"]
 
@@ -106,6 +107,10 @@ class Load(_Statement):
     """Through the non-coherent cache, as `ld.global.nc`."""
     cache: str = ""
     """A PTX cache operator such as `cs`. It has no effect on meaning."""
+    tile: tuple[Fragment, str] | None = None
+    """It is part of a WMMA access of this type and layout, so any lane of the warp may be the one that makes it."""
+    pending: bool = False
+    """It is part of a `Copy`, and may happen at any time until the thread has waited for that."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -118,6 +123,9 @@ class Store(_Statement):
     address: Operand
     offset: int = 0
     cache: str = ""
+    tile: tuple[Fragment, str] | None = None
+    pending: bool = False
+    """Both as for a load."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -159,6 +167,8 @@ class Shuffle(_Statement):
     clamp: Operand
     mask: Operand
     valid: Reg | None = None
+    converged: bool = False
+    """A `Converge` has just required all 32 lanes to be here."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -246,9 +256,103 @@ class Issue(_Statement):
     guards: tuple[Guard | None, ...]
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class FragmentLoad(_Statement):
+    """WMMA's load of a tile, whose rows or columns, as `layout` says, lie `stride` elements apart."""
+
+    dsts: tuple[Reg, ...]
+    fragment: Fragment
+    layout: str
+    stride: Operand
+    space: Space
+    address: Operand
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class FragmentStore(_Statement):
+    values: tuple[Operand, ...]
+    fragment: Fragment
+    layout: str
+    stride: Operand
+    space: Space
+    address: Operand
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Product(_Statement):
+    """The matrix a * b + c, by WMMA or by `mma.sync` as the shape says. `fragments` are of a, b, c and the result."""
+
+    dsts: tuple[Reg, ...]
+    a: tuple[Operand, ...]
+    b: tuple[Operand, ...]
+    c: tuple[Operand, ...]
+    fragments: tuple[Fragment, Fragment, Fragment, Fragment]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class MatrixLoad(_Statement):
+    """`ldmatrix`: an 8 x 8 matrix of 16-bit elements from shared memory for each register."""
+
+    dsts: tuple[Reg, ...]
+    transposed: bool
+    address: Operand
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Copy(_Statement):
+    """`cp.async`: writes `size` bytes of shared memory, the first `taken` from global memory and the rest zeros."""
+
+    size: int
+    taken: Operand
+    target: Operand
+    target_offset: int
+    source: Operand
+    source_offset: int
+    cache: str = "ca"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Commit(_Statement):
+    """Makes a group of the thread's copies since its last commit, even if there are none."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Wait(_Statement):
+    """Waits for the thread's groups of copies, all but the latest `pending`."""
+
+    pending: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Converge(_Statement):
+    """All 32 lanes of a warp must execute this together, and agree on each of `same`. It orders nothing."""
+
+    what: str
+    same: tuple[Operand, ...] = ()
+    mask: Operand = Const(FULL_MASK, 32)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Require(_Statement):
+    """A rule about an address or a stride, which belongs to `alignment`. Breaking mere `advice` gets a warning."""
+
+    holds: Operand
+    claim: str
+    hint: str
+    advice: bool = False
+
+
 Access = Load | Store | Atomic
-Collective = Barrier | WarpBarrier | Shuffle | Vote
-Statement = Assign | Access | Collective | ActiveMask | Fence | Block | Loop | Jump | Exit | Trap | Unmodelled | Issue
+Collective = Barrier | WarpBarrier | Shuffle | Vote | Converge
+Compound = FragmentLoad | FragmentStore | Product | MatrixLoad | Copy
+"""`tensor.expand` says what these mean. It alone makes `Converge` and `Require`."""
+Statement = (
+    Assign | Access | Collective | ActiveMask | Fence | Block | Loop | Jump | Exit | Trap | Unmodelled | Issue
+    | Compound | Commit | Wait | Require
+)  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -323,7 +427,7 @@ def reads(statement: Statement) -> tuple[Operand, ...]:
     match statement:
         case Assign() | Unmodelled():
             return statement.args
-        case Load():
+        case Load() | MatrixLoad():
             return (statement.address,)
         case Store():
             return (statement.address, *statement.values)
@@ -339,6 +443,18 @@ def reads(statement: Statement) -> tuple[Operand, ...]:
             return (statement.predicate, statement.mask)
         case Issue():
             return tuple(dict.fromkeys(guard.reg for guard in statement.guards if guard))
+        case FragmentLoad():
+            return (statement.address, statement.stride)
+        case FragmentStore():
+            return (statement.address, statement.stride, *statement.values)
+        case Product():
+            return (*statement.a, *statement.b, *statement.c)
+        case Copy():
+            return (statement.target, statement.source, statement.taken)
+        case Converge():
+            return (*statement.same, statement.mask)
+        case Require():
+            return (statement.holds,)
         case _:
             return ()
 
@@ -348,7 +464,7 @@ def writes(statement: Statement) -> tuple[Reg, ...]:
     match statement:
         case Assign() | Vote() | ActiveMask():
             return (statement.dst,)
-        case Load() | Unmodelled():
+        case Load() | Unmodelled() | FragmentLoad() | Product() | MatrixLoad():
             return statement.dsts
         case Atomic() | Barrier():
             return (statement.dst,) if statement.dst else ()

@@ -1,4 +1,4 @@
-"""Runs nvdisasm, and makes random instructions of a form."""
+"""What the tests of machine code share: nvdisasm, random instructions, and kernels that strain the emitter."""
 
 import importlib.util
 import re
@@ -6,8 +6,134 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
+from certify import programs
+from certify.diagnostics.errors import InputError
+from certify.emit.sass.placement import place
+from certify.emit.sass.selection import select
+from certify.front.loader import LoadOptions, load
+from certify.spec import ir
+from certify.spec.contract import Buffer, Contract
+from certify.spec.expr import Number
+from certify.spec.ops import Op
+from certify.spec.sass import sequences
 from certify.spec.sass.flow import SPECIALS
 from certify.spec.sass.model import CONSTANT_CELL, Constant, Control, Immediate, Instruction, Register, Special
+from certify.spec.types import U32, integer
+
+LIBRARY = Path(programs.__file__).parent
+
+
+def _sizes(names, *rows, **constants):
+    return [(constants, dict(zip(names.split(), row, strict=True))) for row in rows]
+
+
+EDGES = {
+    "head_to_token": [({}, {})],
+    "token_to_head": [({}, {})],
+    "head_to_token_any": _sizes("positions", [1], [77]),
+    "cast": _sizes("n", [1], [7], [8], [2049], [12_295], MAX_BLOCKS=2),
+    "transpose": _sizes("rows cols", (1, 1), (1, 65), (31, 33), (32, 32), (700, 1001)),
+    "gather": _sizes("tokens vocab width", (1, 1, 8), (9, 3, 1016), (300, 7, 2056)),
+    "scatter": _sizes("tokens slots width", (1, 1, 8), (9, 9, 1016), (300, 700, 2056)),
+    "scale_rows": _sizes("batches rows cols", (1, 1, 1), (2, 7, 31), (3, 9, 33), (20, 700, 100)),
+    "softmax": _sizes("rows cols", (1, 1), (3, 31), (2, 257), (3000, 1000)),
+    "rms_norm": _sizes("rows cols", (1, 8), (3, 264), (2, 2056), (2000, 5000)),
+    "histogram": _sizes("n bins", (1, 1), (257, 257), (4097, 1), (3_000_000, 12_288)),
+    "matmul": [
+        *_sizes("m n k", (1, 1, 1), (63, 65, 7), (65, 63, 9), (1030, 700, 333)),
+        *_sizes("m n k", (66, 5, 33), DEPTH=32),
+    ],
+}
+"""For each library kernel, constants and sizes at which its guards and loops change."""
+
+_FRAME = """(kernel {name} (in x (u32 1024)) (out y (u32 1024)) (grid 8) (block 128) {clauses}
+  (program (reg u32 i v w) (IMAD i ctaid.x 128 tid.x) {body} (Store (at y i) v)))"""
+
+
+def _kernels(clauses, **bodies):
+    return {name: _FRAME.format(name=name, clauses=clauses, body=body) for name, body in bodies.items()}
+
+
+DIVERGENT = _kernels(
+    "(shared tile (u32 128))",
+    nested_loops="""(Load w (at x i)) (MOV v 0)
+        (For (j 0 (i32 (& w 7)))
+          (If (== (& (>> w j) 8) 0) (Continue))
+          (For (k 0 5) (IMAD v v 3 k) (If (> (& v 15) 12) (Break)))
+          (If (== (& v 1) 0) (XOR v v w) (IADD v v 1) (Else (IMUL v v 5))))""",
+    swapping_values="""(Load w (at x i)) (MOV v i) (reg u32 t)
+        (For (j 0 (i32 (& i 3))) (MOV t v) (MOV v w) (MOV w t)) (IMAD v w 7 v)""",
+    barrier_after_early_exits="""(Load w (at x i)) (Store (at tile tid.x) w)
+        (If (>= tid.x 75) (Store (at y i) w) (Exit))
+        (For (j 0 (i32 (& w 3))) (IMUL w w 3))
+        (Barrier) (Load v (at tile (^ (& tid.x 63) 33))) (IADD v v w)""",
+    shuffles_in_both_branches="""(Load w (at x i))
+        (If (< laneid 16) (Shuffle.BFLY v w 5 (mask 0xffff))
+          (Else (For (j 0 (i32 (& w 3))) (IADD w w 9)) (Shuffle.BFLY v w 3 (mask 0xffff0000))))
+        (Shuffle.DOWN w v 7) (IADD v v w)""",
+    barriers_around_a_divergent_loop="""(Load v (at x i))
+        (For (round 0 4) (MOV w (& v 7)) (While (> w 0) (IMAD v v 5 w) (ISUB w w 1))
+          (Store (at tile tid.x) v) (Barrier) (Load v (at tile (^ tid.x 97))) (Barrier))""",
+    more_predicates_than_the_hardware_has="""(Load w (at x i)) (reg pred (bit 12)) (MOV v 0)
+        (repeat (k 12) (ISETP.NE (bit k) (& w (<< 1 k)) 0))
+        (For (j 0 3) (repeat (k 12) (If (bit k) (IMAD v v 3 k))) (XOR (bit 0) (bit 0) (bit 5)))""",
+    numbered_registers_under_guards="""(Load R4 (at x i)) (MOV.U32 R5 1) (ISETP.NE P0 (& R4 1) 0) (@P0 IADD R5 R4 7)
+        (If (> (& R4 6) 2) (Load R4 (at x (^ i 1))) (IADD R5 R5 R4)) (IADD v R4 R5)""",
+    division_in_a_loop="""(Load w (at x i)) (MOV v 0) (reg u32 t)
+        (For (j 0 (i32 (& i 7))) (IREM t w (+ i 1)) (IADD v v t) (IDIV w w 3))""",
+)
+MANUAL = _kernels(
+    "(schedule manual)",
+    named_waits="(Load v (at x i)) (Load w (at x (^ i 1))) (IADD v v w (wait loads))",
+    scoreboards_and_stalls="""(Load R8 (at x i) (signal 3)) (Load R9 (at x (^ i 1)) (signal 5))
+        (IADD R10 R8 1 (wait 3) (stall 9)) (IADD v R10 R9 (wait 5))""",
+)
+
+
+def from_text(text, folder, arch):
+    path = folder / "kernel.sm86"
+    path.write_text(text)
+    (kernel,) = load(path, LoadOptions(arch=arch))
+    return kernel
+
+
+def elementwise(op, count, arch):
+    """d = op(a, b), on bit patterns."""
+    type_, index = integer(op.type.bits, False), ir.Reg("index", 32)
+    values, cells = (
+        {name: ir.Reg(name + kind, bits) for name in "abd"} for kind, bits in (("", type_.bits), ("*", 64))
+    )
+    size, one = ir.Const(type_.size, 32), Number(1)
+    body = (
+        ir.Assign(index, Op("mad", U32), (ir.Special("ctaid.x"), ir.Const(256, 32), ir.Special("tid.x"))),
+        *(ir.Assign(cell, Op("madwide", U32), (index, size, ir.Param(name, 64))) for name, cell in cells.items()),
+        *(ir.Load((values[name],), type_, "global", cells[name]) for name in "ab"),
+        ir.Assign(values["d"], op, (values["a"], values["b"])[: len(sequences.sequence(op).inputs)]),
+        ir.Store((values["d"],), type_, "global", cells["d"]),
+    )
+    params = tuple(Buffer(name, "out" if name == "d" else "in", type_, (Number(count),)) for name in "abd")
+    contract = Contract((Number(count // 256), one, one), (Number(256), one, one), params)
+    return ir.Kernel("elementwise", contract, body, target=arch)
+
+
+def encodable(group, arch):
+    """A kernel of probes without the statements that have no encoding, and the rows that it still answers."""
+    kernel, kept, lost = group.kernel(arch), [], set()
+    for statement in kernel.body:
+        alone = replace(kernel, body=(statement,))
+        try:
+            select(alone, place(alone))
+        except InputError:
+            lost.update(ir.writes(statement))
+        else:
+            if lost.intersection(ir.reads(statement)):
+                lost.update(ir.writes(statement))
+            else:
+                kept.append(statement)
+    cells = {s.dst for s in kernel.body if isinstance(s, ir.Assign) and ir.Param("answers", 64) in s.args}
+    answers = [s for s in kernel.body if isinstance(s, ir.Store) and s.address in cells]
+    rows = [row for row, s in enumerate(answers) if s in kept]
+    return replace(kernel, body=tuple(kept)), rows
 
 
 def nvdisasm(*arguments):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from certify.emit.sass.compiler import Compiled, compile_kernel
 from certify.front.contract import ContractFile
 from certify.front.cubin.reader import read_kernels
 from certify.spec.ir import Kernel
@@ -20,3 +21,9 @@ def lifted(kernel: Kernel, data: bytes, origins: Mapping[int, Span] | None = Non
     name = Path(kernel.span.file or kernel.name).with_suffix(".cubin").name
     (read,) = read_kernels(name, data, [ContractFile(None, kernel.contract)], None, origins)
     return replace(read, name=kernel.name)
+
+
+def assembled(kernel: Kernel) -> tuple[Compiled, Kernel]:
+    """A kernel's machine code, and what its bytes say. The second is proved, simulated and launched as those bytes."""
+    compiled = compile_kernel(kernel)
+    return compiled, replace(lifted(kernel, compiled.cubin, compiled.origins), native=compiled.native)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 
 import click
@@ -9,13 +10,15 @@ import click
 from certify.api.sources import find_default, find_file
 from certify.cli import options
 from certify.cli.check import require_proof
-from certify.cli.output import require_writable, say, show
+from certify.cli.output import STANDARD_OUTPUT, require_writable, say, show, show_bytes
 from certify.report.excerpts import printable
 
 
 @click.command()
 @click.argument("file", required=False)
-@click.option("--ptx", is_flag=True, help="Write PTX.  [required]")
+@click.option("--ptx", is_flag=True, help="Write PTX.")
+@click.option("--sass", is_flag=True, help="Write a listing of the machine code, with its control codes.")
+@click.option("--cubin", is_flag=True, help="Write the machine code as a file that CUDA loads.")
 @options.contract
 @options.kernel
 @options.settings
@@ -26,6 +29,8 @@ from certify.report.excerpts import printable
 def emit(
     file: str | None,
     ptx: bool,
+    sass: bool,
+    cubin: bool,
     contract: Path | None,
     kernel_name: str | None,
     settings: dict[str, str],
@@ -36,10 +41,13 @@ def emit(
 ) -> None:
     """Prove a kernel and write its code.
 
+    Machine code is read back and proved again.
     Without FILE, take the only .sm86 file in this folder, or the bundled head_to_token if there is none.
     """
-    if not ptx:
-        raise click.UsageError("Say what to write: --ptx.")
+    if ptx + sass + cubin != 1:
+        raise click.UsageError("Say what to write: one of --ptx, --sass and --cubin.")
+    if cubin and output in (None, STANDARD_OUTPUT) and sys.stdout.isatty():
+        raise click.UsageError("A cubin is no text. Name a file with -o, or see its code with --sass.")
     from certify.api.checking import load_kernel
     from certify.emit.ptx import emit_ptx
     from certify.front.loader import LoadOptions
@@ -49,6 +57,18 @@ def emit(
     if file is None or source.bundled:
         say(printable(f"using {source}"))
     kernel = load_kernel(source, LoadOptions(contract, kernel_name, options.integers(settings), arch))
+    advice = "Nothing was written. --unchecked emits a kernel that is not proved."
     if not unchecked:
-        require_proof(source, kernel, timeout, "Nothing was written. --unchecked emits a kernel that is not proved.")
-    show(emit_ptx(kernel), output)
+        require_proof(source, kernel, timeout, advice)
+    if ptx:
+        return show(emit_ptx(kernel), output)
+
+    from certify.api.machine_code import assembled
+    from certify.emit.sass.compiler import compile_kernel
+
+    if unchecked:
+        compiled = compile_kernel(kernel)
+    else:
+        compiled, code = assembled(kernel)
+        require_proof(source, code, timeout, f"The source is proved, but its machine code is not. {advice}")
+    return show_bytes(compiled.cubin, output) if cubin else show(compiled.listing, output)

@@ -28,8 +28,19 @@ def show(text: str, path: Path | None = None) -> None:
     if path is not None and path != STANDARD_OUTPUT:
         write_whole(path, click.unstyle(text).encode(errors="backslashreplace"))
         return
+    _to_standard_output(text)
+
+
+def show_bytes(data: bytes, path: Path | None) -> None:
+    if path is None or path == STANDARD_OUTPUT:
+        _to_standard_output(data)
+    else:
+        write_whole(path, data)
+
+
+def _to_standard_output(result: str | bytes) -> None:
     try:
-        _echo(text, sys.stdout)
+        _echo(result, sys.stdout)
     except BrokenPipeError:
         pass
     except OSError as error:
@@ -71,11 +82,13 @@ def _replace(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _echo(text: str, stream: TextIO) -> None:
+def _echo(text: str | bytes, stream: TextIO) -> None:
     colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     encoding = stream.encoding or "utf-8"
+    if isinstance(text, str):
+        text = text.encode(encoding, "backslashreplace").decode(encoding)
     try:
-        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), stream, nl=False, color=colour)
+        click.echo(text, stream, nl=False, color=colour)
     except OSError:
         # Python would try again to flush the stream as it exits, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

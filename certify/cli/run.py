@@ -34,6 +34,13 @@ if TYPE_CHECKING:
     help="cpu is the simulator; auto is the GPU where there is one.",
 )
 @click.option(
+    "--via",
+    type=click.Choice(["ptx", "sass"]),
+    default="ptx",
+    show_default=True,
+    help="sass runs certify's own machine code, on the simulator too.",
+)
+@click.option(
     "--set",
     "settings",
     multiple=True,
@@ -62,6 +69,7 @@ if TYPE_CHECKING:
 def run(
     file: str,
     device: str,
+    via: str,
     settings: dict[str, str],
     inputs: dict[str, str],
     outputs: dict[str, str],
@@ -93,15 +101,21 @@ def run(
     if len({Path(path).resolve() for path in outputs.values()}) < len(outputs):
         raise InputError("two buffers would be saved in one file", hint="give each --out a file of its own")
     arrays = {name: running.read_array(Path(path)) for name, path in inputs.items()}
+    refusal = "Nothing was run. --device cpu simulates it; --unchecked puts an unproved kernel on the GPU."
     if where == "gpu" and not unchecked:
-        refusal = "Nothing was run. --device cpu simulates it; --unchecked puts an unproved kernel on the GPU."
         require_proof(source, kernel, timeout, refusal)
+    if via == "sass" and source.path.suffix != ".cubin":
+        from certify.api.machine_code import assembled
+
+        _, kernel = assembled(kernel)
+        if where == "gpu" and not unchecked:
+            require_proof(source, kernel, timeout, f"The source is proved, but its machine code is not. {refusal}")
 
     result = running.run(kernel, values, arrays, where)
     saved = {name: path for name, path in outputs.items() if name in result.outputs}
     for name, path in saved.items():
         write_whole(Path(path), running.array_file(result.outputs[name]))
-    heading = f"{kernel.name}: ran {source} on {gpu_name() if where == 'gpu' else 'the simulator'}"
+    heading = f"{kernel.name}: ran {source}{' as machine code' * (via == 'sass')} on {gpu_name() if where == 'gpu' else 'the simulator'}"
     show(_describe(heading, kernel, result, inputs, saved))
     sys.exit(EXIT_STATUS["refuted" if result.findings else "proved"])
 

@@ -1,4 +1,4 @@
-"""Loads a kernel's PTX through CuPy, places its buffers on the GPU and launches it."""
+"""Loads a kernel's PTX or cubin through CuPy, places its buffers on the GPU and launches it."""
 
 from __future__ import annotations
 
@@ -57,6 +57,9 @@ def prepare(kernel: Kernel, launch: Launch) -> Prepared:
     if target_capability(kernel.target) > capability():
         raise InputError(f"the {gpu_name()} cannot run code for {kernel.target}", hint=f"its target is {gpu_arch()}")
     native = kernel.native or _emitted(kernel)
+    if isinstance(native.text, bytes) and target_capability(kernel.target) // 10 != capability() // 10:
+        message = f"the {gpu_name()} cannot run machine code for {kernel.target}"
+        raise InputError(message, hint=f"its target is {gpu_arch()}, and PTX runs on any later card")
     symbols = dict(native.variables)
     # A launch that is prepared later must not see or change the variables of this one.
     stateful = symbols or any(array.space == "global" for array in kernel.arrays)
@@ -91,14 +94,14 @@ def _refusals(kernel: Kernel) -> Iterator[None]:
 
 
 @lru_cache(maxsize=32)
-def _load_once(ptx: str, device: int) -> Any:
-    return _load(ptx)
+def _load_once(code: str | bytes, device: int) -> Any:
+    return _load(code)
 
 
-def _load(ptx: str) -> Any:
+def _load(code: str | bytes) -> Any:
     """Not a RawModule, which takes PTX only from a file and never forgets a path."""
     module = cupy.cuda.Module()
-    module.load(ptx.encode("ascii", "replace"))
+    module.load(code.encode("ascii", "replace") if isinstance(code, str) else code)
     return module
 
 

@@ -16,7 +16,7 @@ from certify.emit.sass.liveness import drop_dead_code, reachable
 from certify.emit.sass.ordering import reordered
 from certify.emit.sass.selection import select
 from certify.spec.evaluate import evaluate
-from certify.spec.ir import Kernel
+from certify.spec.ir import Argument, Kernel, Native
 from certify.spec.sass.layout import SPARE_REGISTERS
 from certify.spec.sass.model import ARCHES, INSTRUCTION_BYTES, PT, Cell, Immediate, Instruction
 from certify.spec.sass.syntax import control_text, text
@@ -36,6 +36,12 @@ class Compiled:
     instructions: tuple[Instruction, ...]
     registers: int
     cubin: bytes
+    arguments: tuple[Argument, ...]
+
+    @property
+    def native(self) -> Native:
+        """A kernel that is given this is launched as these bytes."""
+        return Native(self.cubin, self.entry, self.arguments)
 
     @property
     def origins(self) -> Mapping[int, Span]:
@@ -76,7 +82,9 @@ def compile_kernel(kernel: Kernel) -> Compiled:
     cells = (cell for instruction in instructions for cell in (*instruction.reads, *instruction.writes))
     count = max((number + 1 for file, number in cells if file == "R"), default=1) + SPARE_REGISTERS
     entry = entry_name(kernel)
-    return Compiled(entry, arch, tuple(instructions), count, write_cubin(entry, arch, instructions, count, placed))
+    cubin = write_cubin(entry, arch, instructions, count, placed)
+    arguments = tuple(Argument(size, ((name, 0),)) for name, (_, size) in placed.arguments.items())
+    return Compiled(entry, arch, tuple(instructions), count, cubin, arguments)
 
 
 def _allocated(kernel: Kernel, code: Code, named: frozenset[Cell]) -> list[Block]:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from certify.emit.halves import by_way_of_f32
-from certify.emit.sass.code import Word
 from certify.emit.sass.integers import Operations, Value, constant, held
 from certify.spec import meanings
 from certify.spec.ops import Op
@@ -149,22 +148,18 @@ def _convert(ops: Operations, op: Op, args: Sequence[Value]) -> Value | None:
     if to.half or BF16 in (to, source):
         return None
     if "ftz" in op.flags and source == F32:
-        a = _plus_zero(ops, a.low, "FTZ")
+        a = held(code.compute("FADD.FTZ", a=a.low, b=-RZ))
     if to == source:
         result = a
     elif (to, source) == (F32, F16):
         result = held(code.compute("HADD2.F32", a=-RZ, b=_halves(ops, a)))
     elif to.is_integer:
         return _to_integer(ops, op, a)
+    elif (to, source) == (F32, F64) and "ftz" in op.flags:
+        result = ops.expand(replace(op, flags=frozenset({"ftz"})), args)
     else:
         result = _to_float(ops, op, a)
-    if "ftz" in op.flags and (to, source) == (F32, F64):
-        result = _plus_zero(ops, result.low, "FTZ")
     return _clamped(ops, to, result) if "sat" in op.flags else result
-
-
-def _plus_zero(ops: Operations, word: Word, modifier: str) -> Value:
-    return held(ops.code.compute(f"FADD.{modifier}", a=word, b=-RZ))
 
 
 def _clamped(ops: Operations, type_: Type, a: Value) -> Value:
@@ -178,7 +173,8 @@ def _to_integer(ops: Operations, op: Op, a: Value) -> Value:
     to, source = op.type, op.source or op.type
     if source == F64 and to.bits < 32:
         wide = integer(32, to.signed)
-        return ops.apply(Op("convert", to, wide, flags=frozenset({"sat"})), ops.apply(replace(op, type=wide), a))
+        cut = ops.apply(Op("convert", to, wide, flags=frozenset({"sat"})), ops.apply(replace(op, type=wide), a))
+        return ops.select(ops.apply(Op("cmp", F64, mode="nan"), a, a), constant(1 << to.bits - 1, to.bits), cut)
     nan_to_zero = "NTZ" * (max(to.bits, source.bits) < 64)
     mnemonic = f"F2I.to_{_name(to)}.from_{_name(source)}.{_TO_WHOLE[op.mode]}.{nan_to_zero}"
     return held(ops.code.compute(mnemonic, b=ops.code.vector(a.words)), to.bits)

@@ -16,7 +16,7 @@ _SPACES = {"LDG": "global", "STG": "global", "ATOMG": "global", "RED": "global",
 _SPACES |= {"ATOMS": "shared", "SHFL": "warp", "VOTE": "warp", "B2R": "warp"}
 _OCCUPANCY_STEPS = (32, 40, 48, 64, 80, 128, 168, 255)
 """The register counts past which fewer warps fit on a multiprocessor."""
-_HEADROOM = 8
+_HEADROOM = 4
 _PREDICATES = 5
 _LONGEST_RUN = 512
 

@@ -20,7 +20,7 @@ from itertools import product
 from certify.spec.ops import Op
 from certify.spec.sass.model import ARCHES, FIRST_VIRTUAL, PT, RZ, Immediate, Instruction, Operand, Register
 from certify.spec.sass.table import forms_named, make, split_mnemonic
-from certify.spec.types import F32, I32, I64, U32, U64
+from certify.spec.types import F32, F64, I32, I64, U32, U64
 
 ROUNDINGS = ("", "rz", "rm", "rp")
 
@@ -93,7 +93,7 @@ def _integer_divisions() -> Iterator[tuple[Op, str]]:
         yield Op(name, I64), sizes + _divide_64(name, "U", "ABSA", "ABSB") + sign + _select("D", "V", "U", "pminus")
 
 
-# An f32 quotient or root is computed in f64, where it is exact or far enough from every boundary to round again.
+# An f32 quotient or root is computed in f64 as Q, which is exact or far enough from every boundary to round again.
 # The high word of such an f64, read as an f32, is zero or NaN just when the f64 is.
 _QUOTIENT = (
     "F2F.to_F64.from_F32 M {b}"
@@ -102,25 +102,107 @@ _QUOTIENT = (
     + _select("Z", "Y", "Y0", "pfinite")
     + "F2F.to_F64.from_F32 N {a}; DMUL Q0 N Z; DFMA R -M Q0 N; DFMA Q1 R Z Q0; FSETP.NE.AND pusual Q1.hi RZ\n"
     + _select("Q", "Q1", "Q0", "pusual")
-    + "F2F.to_F32.from_F64{mode} {d} Q\n"
 )
-_ROOT = """
-    F2F.to_F64.from_F32 N {a}; MUFU.RSQ64H Y.hi N.hi; MOV Y.lo RZ; DMUL G0 N Y; DMUL H0 Y 0.5
-    DFMA E -G0 H0 0.5; DFMA G1 G0 E G0; DFMA H1 H0 E H0; DFMA R -G1 G1 N; DFMA G R H1 G1
-    F2F.to_F32.from_F64{mode} root G; FSETP.EQ.AND pzero {a} RZ; FSETP.EQ.OR pitself {a} inf x=pzero
-    FSEL {d} {a} root pitself
+# G is within an ulp of the root of N, and H is about half its reciprocal.
+_REFINED_ROOT = """
+    MUFU.RSQ64H Y.hi N.hi; MOV Y.lo RZ; DMUL G0 N Y; DMUL H0 Y 0.5
+    DFMA E0 -G0 H0 0.5; DFMA G1 G0 E0 G0; DFMA H H0 E0 H0; DFMA R -G1 G1 N; DFMA G R H G1
 """
-_FLUSH = "FADD.FTZ {0} {1} -RZ\n"
+_ROOT = (
+    "F2F.to_F64.from_F32 N {a}"
+    + _REFINED_ROOT
+    + "FSETP.EQ.AND pzero {a} RZ; FSETP.EQ.OR pitself {a} inf x=pzero\n"
+    + _select("Q", "N", "G", "pitself")
+)
+# The sum turns any NaN into the one that f32 arithmetic gives.
+_NARROW = "F2F.to_F32.from_F64{mode} z {Q}; FADD d z -RZ"
+# A result is flushed if it is too small once rounded to 24 bits.
+_NARROW_AND_FLUSH = f"""
+    F2F.to_F32.from_F64{{mode}} z {{Q}}; DMUL TWICE {{Q}} 2.0; F2F.to_F32.from_F64{{mode}} twice TWICE
+    FSETP.LT.AND ptiny |twice| {2.0**-125!r}; FMUL zero z RZ; FSEL kept zero z ptiny; FADD d kept -RZ
+"""
 
 
-def _rounded() -> Iterator[tuple[Op, str]]:
+def _suffix(mode: str) -> str:
+    return f".{mode.upper()}" if mode else ""
+
+
+def _singles() -> Iterator[tuple[Op, str]]:
     texts = {"div": _QUOTIENT, "rcp": "MOV one 0x3f800000\n" + _QUOTIENT.replace("{a}", "one").replace("{b}", "{a}")}
+    ftz = frozenset({"ftz"})
     for (name, text), mode in product((texts | {"sqrt": _ROOT}).items(), ROUNDINGS):
-        suffix = f".{mode.upper()}" if mode else ""
-        yield Op(name, F32, mode=mode), text.format(a="a", b="b", d="d", mode=suffix)
-        flushed = _FLUSH.format("x", "a") + _FLUSH.format("y", "b") * (name == "div")
-        flushed += text.format(a="x", b="y", d="z", mode=suffix) + _FLUSH.format("d", "z")
-        yield Op(name, F32, mode=mode, flags=frozenset({"ftz"})), flushed
+        yield Op(name, F32, mode=mode), (text + _NARROW).format(a="a", b="b", Q="Q", mode=_suffix(mode))
+        flushed = "FADD.FTZ x a -RZ\n" + "FADD.FTZ y b -RZ\n" * (name == "div") + text + _NARROW_AND_FLUSH
+        yield Op(name, F32, mode=mode, flags=ftz), flushed.format(a="x", b="y", Q="Q", mode=_suffix(mode))
+    for mode in ROUNDINGS:
+        yield Op("convert", F32, F64, mode, ftz), _NARROW_AND_FLUSH.format(Q="A", mode=_suffix(mode))
+
+
+# Splits an f64 into its exponent e{X} and a significand M{X} from 1 up to 2. S{X} is it with subnormals scaled up.
+_SPLIT = f"""
+    DSETP.LT.AND ptiny{{X}} |{{X}}| {2.0**-1022!r}; SEL F{{X}}.hi unit 0x43f00000 -ptiny{{X}}; MOV F{{X}}.lo RZ
+    DMUL S{{X}} {{X}} F{{X}}; LOP3 field{{X}} S{{X}}.hi 0x7ff00000 RZ 0xc0
+    IADD3 real{{X}} field{{X}} -F{{X}}.hi RZ; SHF.R.S32.HI e{{X}} RZ 20 real{{X}}
+    LOP3 M{{X}}.hi S{{X}}.hi 0xfffff unit 0xea; MOV M{{X}}.lo S{{X}}.lo
+    IADD3 above{{X}} field{{X}} 0xfff00000 RZ; ISETP.LT.U32.AND pusual{{X}} above{{X}} 0x7fe00000
+"""
+# X is the 53 leading bits of the quotient, then the next, then whether any other is set. Its last k bits must go.
+_LONG_QUOTIENT = f"""
+    DSETP.LT.AND pless M{{A}} M{{B}}; IADD3 doubled M{{A}}.hi 0x100000 RZ; SEL N.hi doubled M{{A}}.hi pless
+    MOV N.lo M{{A}}.lo; MOV usual 1023; SEL bias usual 1022 -pless; IADD3 e e{{A}} -e{{B}} bias
+    {_RECIPROCAL.format(B="M{B}")}
+    DMUL Q0 N Y; DFMA R0 -M{{B}} Q0 N; DFMA Q1 R0 Y Q0; DFMA R1 -M{{B}} Q1 N; DFMA.RM Q R1 Y Q1; DFMA R -M{{B}} Q N
+    DMUL HALF M{{B}} {2.0**-53!r}; DSETP.GT.AND phalf R HALF; DSETP.NE.AND prest R RZ
+    SEL next RZ 2 -phalf; SEL sticky RZ 1 -prest; IADD3 top Q.hi 0xc0200000 RZ
+    SHF.L.U64.HI high Q.lo 2 top; SHF.L.U32 shifted Q.lo 2 RZ; IADD3 low shifted next sticky
+    ISETP.LE.AND pfits e 2046; SEL X.lo low 0xffffffff pfits; SEL X.hi high 0x7fffff pfits
+    IMNMX capped e 2046 PT; IMNMX field capped 1 -PT; IADD3 lost -capped 2 field; IMNMX k lost 60 PT
+    LOP3 sign {{A}}.hi {{B}}.hi RZ 0x3c; MOV ones 0xffffffff
+"""
+_MASK = "IADD3 back -k {width} RZ; SHF.R.U64 I.lo ones back ones; SHF.R.U32.HI I.hi RZ back ones\n"
+_AWAY = _MASK.format(width=64) + "SEL J.lo I.lo RZ paway; SEL J.hi I.hi RZ paway\n"
+_AWAY += "IADD3 T.lo X.lo J.lo RZ p=pcarry; IADD3.X T.hi X.hi J.hi RZ pcarry\n"
+_ROUND_LONG = {
+    "": _MASK.format(width=65) + "SHF.R.U64 last X.lo k X.hi; LOP3 odd last 1 X.lo 0xea\n"
+    "IADD3 T.lo odd I.lo RZ p=pcarry; IADD3.X T.hi X.hi I.hi RZ pcarry\n",
+    "rz": "MOV T.lo X.lo; MOV T.hi X.hi\n",
+    "rm": "ISETP.LT.AND paway sign RZ\n" + _AWAY,
+    "rp": "ISETP.GE.AND paway sign RZ\n" + _AWAY,
+}
+# With a zero, an infinity or a NaN, the result is a product with 1 / B, or else with B.
+_LONG_RESULT = """
+    SHF.R.U64 U.lo T.lo k T.hi; SHF.R.U32.HI upper RZ k T.hi; IADD3 below field 0xffffffff RZ
+    IMAD size below 0x100000 upper; LOP3 U.hi sign 0x80000000 size 0xea
+    MUFU.RCP64H inverse S{B}.hi; SEL W.hi S{B}.hi inverse pusual{B}; MOV W.lo RZ; DMUL V {A} W
+    PLOP3 pboth pusual{A} pusual{B} PT 0xc0
+""" + _select("D", "U", "V", "pboth")
+
+# A small operand is scaled so that no residual is subnormal. Two neighbours enclose the root, and it is nearer the
+# upper one just when their product is below the operand.
+_LONG_ROOT = f"""
+    DSETP.LT.AND psmall A {2.0**-800!r}; MOV unit 0x3ff00000; SEL UP.hi unit 0x4ff00000 -psmall; MOV UP.lo RZ
+    DMUL N A UP; {_REFINED_ROOT}
+    DSETP.EQ.AND pzero A RZ; DSETP.EQ.OR pitself A inf x=pzero
+"""
+_ROUND_ROOT = {
+    "": "DFMA.RM LOW R1 H G; DFMA.RP HIGH R1 H G; DFMA T -LOW HIGH N; DSETP.GT.AND pupper T RZ\n"
+    + _select("Q", "HIGH", "LOW", "pupper"),
+    **{mode: f"DFMA{_suffix(mode)} Q R1 H G\n" for mode in ROUNDINGS[1:]},
+}
+
+
+def _doubles() -> Iterator[tuple[Op, str]]:
+    for mode in ROUNDINGS:
+        quotient = _LONG_QUOTIENT + _ROUND_LONG[mode] + _LONG_RESULT
+        for name, a, b in (("div", "A", "B"), ("rcp", "ONE", "A")):
+            start = "MOV unit 0x3ff00000\n" + "MOV ONE.hi unit; MOV ONE.lo RZ\n" * (name == "rcp")
+            yield Op(name, F64, mode=mode), start + _SPLIT.format(X=a) + _SPLIT.format(X=b) + quotient.format(A=a, B=b)
+        root = _LONG_ROOT + "DFMA R1 -G G N\n" + _ROUND_ROOT[mode]
+        down = "SEL DOWN.hi unit 0x37f00000 -psmall; MOV DOWN.lo RZ; DMUL U Q DOWN\n"
+        yield Op("sqrt", F64, mode=mode), root + down + _select("D", "A", "U", "pitself")
+    inverse = "DFMA E1 -G H 0.5; DFMA H1 H E1 H; DADD Z H1 H1; SEL BACK.hi unit 0x47f00000 -psmall; MOV BACK.lo RZ\n"
+    inverse += "DMUL U Z BACK\n" + _select("D", "Y", "U", "pitself")
+    yield Op("rsqrt", F64, flags=frozenset({"approx"})), _LONG_ROOT + inverse
 
 
 # MUFU flushes subnormals, so these scale what is too small or too large for it.
@@ -148,7 +230,7 @@ def _approximate() -> Iterator[tuple[Op, str]]:
         yield Op(name, F32, flags=flushing), _APPROXIMATE[name].replace("FMUL", "FMUL.FTZ")
 
 
-TEXTS = dict((*_integer_divisions(), *_rounded(), *_approximate()))
+TEXTS = dict((*_integer_divisions(), *_singles(), *_doubles(), *_approximate()))
 
 
 @cache
@@ -156,8 +238,8 @@ def sequence(op: Op) -> Sequence:
     """Of an operation in `TEXTS`. It is the same on every target."""
     names: dict[str, Register] = {"RZ": RZ, "PT": PT}
     steps = tuple(_step(line.split(), names) for line in re.split(r"[;\n]", TEXTS[op]) if line.strip())
-    a, b, d = "ABD" if op.type.bits == 64 else "abd"
-    return Sequence(op, tuple(names[name] for name in (a, b) if name in names), names[d], steps)
+    inputs = tuple(names[name] for name in "aAbB" if name in names)
+    return Sequence(op, inputs, names["D" if op.type.bits == 64 else "d"], steps)
 
 
 def _step(words: list[str], names: dict[str, Register]) -> Instruction:

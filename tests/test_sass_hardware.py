@@ -1,0 +1,73 @@
+"""Runs our own machine code on a GPU: every operation against the simulator, and the library against its PTX."""
+
+from dataclasses import replace
+
+import numpy as np
+import probes
+import pytest
+from sass_support import DIVERGENT, EDGES, LIBRARY, MANUAL, elementwise, encodable, from_text
+from test_hardware_operations import differences
+
+from certify.emit.sass.compiler import compile_kernel
+from certify.front.loader import LoadOptions, load
+from certify.runtime.arguments import random_arguments
+from certify.runtime.device import gpu_arch
+from certify.runtime.launch import execute
+from certify.spec.sass import sequences
+
+pytestmark = pytest.mark.gpu
+
+
+def as_machine_code(kernel):
+    return replace(kernel, native=compile_kernel(kernel).native)
+
+
+def assert_same_bits_both_ways(kernel, sizes):
+    arguments = random_arguments(kernel.contract, sizes, {}, 0)
+    ours, theirs = execute(as_machine_code(kernel), arguments, "gpu"), execute(kernel, arguments, "gpu")
+    assert {name: array.tobytes() for name, array in ours.items()} == {n: a.tobytes() for n, a in theirs.items()}
+
+
+@pytest.mark.parametrize("name", probes.suite())
+def test_machine_code_gives_the_answers_of_the_simulator(name):
+    group = probes.suite()[name]
+    kernel, rows = encodable(group, gpu_arch())
+    simulated = group.run("cpu")
+    real = simulated.copy()
+    real[rows] = group.run("gpu", as_machine_code(kernel))[rows]
+    found = differences(name, simulated, real)
+    assert not found, "\n".join(found)
+
+
+@pytest.mark.parametrize(
+    ("name", "constants", "sizes"), [(name, *case) for name, cases in EDGES.items() for case in cases], ids=str
+)
+def test_a_library_kernel_gives_the_same_bits_as_through_ptx(name, constants, sizes):
+    (kernel,) = load(LIBRARY / f"{name}.sm86", LoadOptions(values=constants, arch=gpu_arch()))
+    assert_same_bits_both_ways(kernel, sizes)
+
+
+@pytest.mark.parametrize("name", DIVERGENT | MANUAL)
+def test_divergent_and_manual_kernels_give_the_same_bits_as_through_ptx(name, tmp_path):
+    assert_same_bits_both_ways(from_text((DIVERGENT | MANUAL)[name], tmp_path, gpu_arch()), {})
+
+
+@pytest.mark.parametrize("op", [op for op in sequences.TEXTS if "approx" not in op.flags and not op.source], ids=str)
+def test_an_exact_sequence_agrees_with_ptx_on_four_million_operands(op):
+    count, type_ = 1 << 22, op.type
+    random, bits = np.random.default_rng(0), np.dtype(f"u{type_.size}")
+    a, b = random.integers(0, 1 << type_.bits, (2, count), bits)
+    if type_.is_integer:
+        a, b = (x >> random.integers(0, type_.bits, count, bits) * (random.random(count) < 0.7) for x in (a, b))
+        b = np.maximum(b, 1)
+        a[::3] = a[::3] // b[::3] * b[::3] - random.integers(0, 2, len(a[::3]), bits)
+    else:
+        # Short significands give exact results and ties.
+        short = bits.type(type_.bits * 3 // 4 - 6)
+        a[::2], b[::4] = a[::2] >> short << short, b[::4] >> short << short
+    kernel = elementwise(op, count, gpu_arch())
+    arguments = {"a": a, "b": b}
+    ours, theirs = (execute(k, arguments, "gpu")["d"] for k in (as_machine_code(kernel), kernel))
+    nan = np.isnan(ours.view(f"f{type_.size}")) & np.isnan(theirs.view(f"f{type_.size}")) & type_.is_float
+    wrong = np.flatnonzero((ours != theirs) & ~nan)
+    assert [tuple(hex(x[k]) for x in (a, b, ours, theirs)) for k in wrong[:3]] == []
