@@ -115,7 +115,8 @@ def run(
     saved = {name: path for name, path in outputs.items() if name in result.outputs}
     for name, path in saved.items():
         write_whole(Path(path), running.array_file(result.outputs[name]))
-    heading = f"{kernel.name}: ran {source}{' as machine code' * (via == 'sass')} on {gpu_name() if where == 'gpu' else 'the simulator'}"
+    machine = gpu_name() if where == "gpu" else "the simulator"
+    heading = f"{kernel.name}: ran {source}{' as machine code' * (via == 'sass')} on {machine}"
     show(_describe(heading, kernel, result, inputs, saved))
     sys.exit(EXIT_STATUS["refuted" if result.findings else "proved"])
 

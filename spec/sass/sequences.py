@@ -174,7 +174,7 @@ _LONG_RESULT = """
     SHF.R.U64 U.lo T.lo k T.hi; SHF.R.U32.HI upper RZ k T.hi; IADD3 below field 0xffffffff RZ
     IMAD size below 0x100000 upper; LOP3 U.hi sign 0x80000000 size 0xea
     MUFU.RCP64H inverse S{B}.hi; SEL W.hi S{B}.hi inverse pusual{B}; MOV W.lo RZ; DMUL V {A} W
-    PLOP3 pboth pusual{A} pusual{B} PT 0xc0
+    PLOP3 pboth 0xc0 a=pusual{A} b=pusual{B}
 """ + _select("D", "U", "V", "pboth")
 
 # A small operand is scaled so that no residual is subnormal. Two neighbours enclose the root, and it is nearer the
