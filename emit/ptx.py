@@ -7,13 +7,14 @@ from textwrap import fill
 from typing import assert_never
 
 from certify.diagnostics.errors import InputError
-from certify.emit import ptx_memory
+from certify.emit import ptx_memory, ptx_tensor
 from certify.emit.ptx_ops import Operations
 from certify.emit.ptx_text import Text, Value, comment, constant, identifier, place, type_name
 from certify.spec import ir
 from certify.spec.contract import Buffer, Scalar
 from certify.spec.evaluate import evaluate
 from certify.spec.targets import TARGETS
+from certify.spec.tensor.expand import tile_aligned
 from certify.spec.types import F32, F64
 
 
@@ -31,7 +32,7 @@ def emit_ptx(kernel: ir.Kernel) -> str:
         function.text.write("ret")
     _check_static_shared(kernel)
     params = ",\n".join(f"    .param .{_param_type(p)} {function.symbols[p.name]}" for p in kernel.contract.params)
-    arrays = [(array.space == "local", _declare(array, function.symbols[array.name])) for array in kernel.arrays]
+    arrays = [(array.space == "local", _declare(array, function.symbols[array.name])) for array in tile_aligned(kernel)]
     origin = f" from {place(kernel.span)}" if kernel.span.file else ""
     lines = [
         comment(f"{kernel.name}, emitted by certify{origin}"),
@@ -180,6 +181,12 @@ class _Function:
                 text.write("trap", guard=guard)
             case ir.Unmodelled():
                 raise text.refusal(f"`{s.what}` is not modelled, so it cannot be emitted")
+            case ir.FragmentLoad() | ir.FragmentStore() | ir.Product() | ir.MatrixLoad():
+                ptx_tensor.write(self.ops, s, dsts, args, guard)
+            case ir.Copy() | ir.Commit() | ir.Wait():
+                ptx_tensor.write(self.ops, s, dsts, args, guard)
+            case ir.Converge() | ir.Require():
+                raise text.refusal("a kernel that was expanded for a proof cannot be emitted")
             case ir.Issue():
                 raise text.refusal("a cubin is machine code already, and cannot be turned into PTX")
             case _:

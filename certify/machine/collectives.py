@@ -15,7 +15,7 @@ from certify.machine.races import Shadow
 from certify.machine.taint import resize, select
 from certify.machine.values import NONE, Column, Place, Tag, Value, choose, present, tag_type, undefined
 from certify.machine.wording import who
-from certify.spec.ir import Barrier, Collective, Shuffle, Statement, Vote, WarpBarrier
+from certify.spec.ir import Barrier, Collective, Converge, Shuffle, Statement, Vote, WarpBarrier
 from certify.spec.meanings import shuffle_source
 from certify.spec.targets import WARP
 
@@ -23,9 +23,13 @@ _NAMES = {Barrier: "barrier", WarpBarrier: "warp barrier", Shuffle: "shuffle", V
 _POOLED: tuple[Tag, ...] = ("undefined", "hole", "doubt", "inexact", "error")
 
 
+def _name(statement: Statement) -> str:
+    return statement.what if isinstance(statement, Converge) else _NAMES[type(statement)]
+
+
 def _kind(statement: Statement) -> Hashable:
     """Lanes meet at any two warp operations of one kind, but only at the very same block barrier."""
-    if isinstance(statement, Barrier):
+    if isinstance(statement, Barrier | Converge):
         return statement
     return type(statement).__name__, statement.mode if isinstance(statement, Shuffle | Vote) else ""
 
@@ -42,6 +46,10 @@ class Meetings:
 
     def arrive(self, step: int, statement: Collective, lanes: Array) -> None:
         batch = self.batch
+        if isinstance(statement, Shuffle) and statement.converged and lanes.size == np.count_nonzero(batch.live):
+            sources = lanes - lanes % WARP + batch.read(statement.lane, lanes).bits
+            batch.write(statement.dst, lanes, batch.read(statement.value, np.arange(batch.size)).take(sources))
+            return batch.schedule(step + 1, lanes)
         if not isinstance(statement, Barrier):
             mask = batch.read(statement.mask, lanes)
             able = batch.steer(step, lanes, mask, "is used as the mask of a warp operation")
@@ -82,7 +90,37 @@ class Meetings:
         if going:
             self._meet(going, lanes[complete], party[complete])
         for step, group in going.items():
-            batch.schedule(step + 1, group)
+            batch.schedule(step + 1, self._whole(kind, group) if isinstance(kind, Converge) else group)
+
+    def _whole(self, statement: Converge, lanes: Array) -> Array:
+        """Gives back the lanes of the warps that are complete."""
+        batch, launch = self.batch, self.batch.launch
+        counts: Array = np.bincount(lanes // WARP)[lanes // WARP]
+
+        def short(position: int) -> Finding:
+            thread = batch.thread(lanes[position])
+            message = f"only {counts[position]} lanes of the warp of {who(thread)} execute this {statement.what}"
+            hint = "it needs all 32: launch whole warps, and let no lane exit or branch away on its own"
+            return Finding(message, statement.span, launch.witness([thread]), hint=hint)
+
+        def apart(position: int) -> Finding:
+            first, other = batch.thread(lanes[position - position % WARP]), batch.thread(lanes[position])
+            message = f"{who(first)} and {who(other, first)} differ in an operand of this {statement.what}"
+            hint = "the lanes of a warp share one matrix, so all must give the same"
+            return Finding(message, statement.span, launch.witness([first, other]), hint=hint)
+
+        batch.blame("barrier", lanes, counts != WARP, short)
+        batch.lose(lanes[counts != WARP])
+        lanes = np.compress(counts == WARP, lanes)
+        for operand in statement.same if lanes.size else ():
+            value = batch.read(operand, lanes)
+            bits, doubt, unset = (
+                spread(array, lanes.size).reshape(-1, WARP)
+                for array in (value.bits, value.doubt, value.tags.get("undefined", NONE))
+            )
+            differs = (bits != bits[:, :1]) & ~unset.any(axis=1, keepdims=True)
+            batch.blame("barrier", lanes, differs.ravel(), apart, doubt.max(axis=1).repeat(WARP))
+        return lanes
 
     def _parties(self, lanes: Array, whole_block: bool) -> Array:
         """A number for each lane, the same for those that meet."""
@@ -210,7 +248,7 @@ class Meetings:
         apart = [other for other in partners if _kind(launch.statement(int(at[other]))) != _kind(statement)]
         other = apart[0] if apart else next(other for other in partners if self.masks[other] != self.masks[lane])
         thread, rival, theirs = batch.thread(lane), batch.thread(other), launch.statement(int(at[other]))
-        name, their_name = _NAMES[type(statement)], _NAMES[type(theirs)]
+        name, their_name = _name(statement), _name(theirs)
         where = f"{'a different' if name == their_name else 'a'} {their_name}"
         if not apart:
             where = f"a {name} with the mask {int(self.masks[other]):#010x}, not {int(self.masks[lane]):#010x}"

@@ -128,7 +128,7 @@ class _Engine:
                 batch.write(statement.dst, lanes, self._compute(number, statement, lanes))
             case ir.Load() | ir.Store() | ir.Atomic():
                 return accesses.execute(batch, self.shadow, number, statement, lanes)
-            case ir.Barrier() | ir.WarpBarrier() | ir.Shuffle() | ir.Vote():
+            case ir.Barrier() | ir.WarpBarrier() | ir.Shuffle() | ir.Vote() | ir.Converge():
                 self.meetings.arrive(number, statement, lanes)
                 return _NOBODY
             case ir.Loop():
@@ -142,6 +142,12 @@ class _Engine:
             case ir.ActiveMask():
                 active = np.bincount(lanes // WARP, LANE_BITS[lanes % WARP])[lanes // WARP].astype(np.uint32)
                 batch.write(statement.dst, lanes, Value(active, {"doubt": constant(number, 64)}))
+            case ir.Commit():
+                self.shadow.copies.commit(lanes)
+            case ir.Wait():
+                self.shadow.wait(lanes, statement.pending)
+            case ir.Require() if not statement.advice:
+                self._require(statement, lanes)
             case ir.Issue():
                 self.pipelines.issue(number, statement, lanes)
             case ir.Unmodelled():
@@ -157,6 +163,16 @@ class _Engine:
 
         self.batch.blame("assertion", lanes, ~self.batch.strayed[lanes], describe)
         self.batch.lose(lanes)
+
+    def _require(self, rule: ir.Require, lanes: Array) -> None:
+        def describe(position: int) -> Finding:
+            thread = self.batch.thread(lanes[position])
+            message = f"{who(thread)} breaks the rule that {rule.claim}"
+            return Finding(message, rule.span, self.launch.witness([thread]), hint=rule.hint)
+
+        holds = self.batch.read(rule.holds, lanes)
+        broken = ~holds.bits & (holds.tags.get("undefined", NONE) == 0)
+        self.batch.blame("alignment", lanes, broken, describe, holds.doubt)
 
     def _guess(self, number: int, statement: ir.Unmodelled, lanes: Array) -> None:
         doubt = constant(number, 64)

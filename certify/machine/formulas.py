@@ -162,4 +162,5 @@ def _coarsest(kernel: ir.Kernel) -> Type | None:
     arithmetic = ("add", "sub", "mul", "fma", "div")
     types = [s.op.type for s in ir.walk(kernel.body) if isinstance(s, ir.Assign) and s.op.name in arithmetic]
     types += [s.type for s in ir.walk(kernel.body) if isinstance(s, ir.Atomic)]
+    types += [f.type for s in ir.walk(kernel.body) if isinstance(s, ir.Product) for f in s.fragments[2:]]
     return max((t.half or t for t in types if t.is_float), key=rounding.epsilon, default=None)

@@ -17,6 +17,7 @@ from certify.diagnostics.verdicts import Finding, Note
 from certify.machine.addressing import Target, access_size
 from certify.machine.arrays import Array, some, spread
 from certify.machine.batch import Batch
+from certify.machine.copies import Copies
 from certify.machine.lanes import constant
 from certify.machine.memory import Storage
 from certify.machine.order import STAMP_BITS, STAMP_MASK
@@ -42,9 +43,13 @@ def _kind(access: Access) -> str:
     return ("cached" if access.readonly else "read") if isinstance(access, Load) else "write"
 
 
+def _is_pending(access: Access) -> bool:
+    return not isinstance(access, Atomic) and access.pending
+
+
 class Shadow:
     def __init__(self, batch: Batch) -> None:
-        self.batch = batch
+        self.batch, self.copies = batch, Copies(batch.size)
         self.logging = any(isinstance(s.statement, Barrier | WarpBarrier) for s in batch.launch.program.values())
         self.recent: dict[Storage, deque[_Entry]] = defaultdict(lambda: deque(maxlen=_LOGGED))
         self.orphans: dict[Storage, list[_Entry]] = defaultdict(list)
@@ -70,6 +75,9 @@ class Shadow:
             racing = self._conflict(kind, other, earlier, lanes)
             if some(racing):
                 rivals.append((earlier * (racing & changes if kind == other == "write" else racing), other == "write"))
+        for other in ("write",) if kind in ("read", "cached") else ("write", "read"):
+            if (flying := storage.columns.get(f"flying {other}")) is not None:
+                rivals.append((flying[slots] * changes if kind == other else flying[slots], kind == other))
         result = NONE
         for earlier, by_value in rivals:
             if some(earlier):
@@ -83,7 +91,17 @@ class Shadow:
             for end in ("low", "high") if replaced.size else ():
                 storage.column(f"{end} stale")[replaced] = storage.columns[f"{end} write"][replaced]
         self._record(storage, kind, slots, lanes, marks)
+        if _is_pending(access):
+            self.copies.start(storage, kind, slots, lanes, marks)
         return result
+
+    def wait(self, lanes: Array, pending: int) -> None:
+        """The copies that end here count as made again, so that only a later barrier orders them for others."""
+        accesses = self.batch.launch.accesses
+        for flight in self.copies.wait(lanes, pending):
+            accesses.append(accesses[int(flight.marks[0]) & STAMP_MASK])
+            marks = self.batch.order.marks(flight.lanes, len(accesses) - 1)
+            self._record(flight.storage, flight.kind, flight.slots, flight.lanes, marks)
 
     def _earlier(self, storage: Storage, kind: str, slots: Array, lanes: Array) -> Iterator[tuple[str, Array]]:
         """Marks of accesses to the slots that may conflict with one of this kind."""
@@ -186,6 +204,9 @@ def _explain(access: Access, other: Access, same_block: bool, same_warp: bool) -
         if access_size(access) != access_size(other):
             return "with atomics of different widths", "use one width for each cell"
         return "but an atomic's scope is only its own block", "use atomics of device scope"
+    if same_block and _is_pending(other):
+        hint = "the copy's thread must commit it and wait for its group; other threads need a barrier after that wait"
+        return "with an asynchronous copy that may still be in flight", hint
     why = "with different values and in no order" if kinds == {"write"} else "in no order"
     if not same_block:
         return why, "nothing orders two blocks: give each its own cells, or use atomics"

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from certify.diagnostics.verdicts import Finding, PropertyResult
 from certify.prove.analysis import Analysis
 from certify.prove.marks import CELL, READ, SHUFFLED, VOTED
+from certify.spec import ir
 
 
 def _relies_on(analysis: Analysis, name: str) -> set[str]:
@@ -18,11 +19,11 @@ def _relies_on(analysis: Analysis, name: str) -> set[str]:
         needs |= {"bounds", "alignment"}
     if steered & READ:
         needs |= {"race", "barrier"}
-    if steered & (SHUFFLED | VOTED):
+    if steered & (SHUFFLED | VOTED) or any(isinstance(m.statement, ir.Converge) for m in trace.meetings):
         needs.add("barrier")
     reads = any(a.kind != "store" and (a.region is None or a.region.writable) for a in trace.accesses)
     match name:
-        case "alignment" if not steered & (READ | SHUFFLED):
+        case "alignment" if not steered & (READ | SHUFFLED) and not trace.rules:
             if all(a.region and (a.region.address + a.offset).content() % a.width == 0 for a in trace.accesses):
                 return set()
         case "termination" if not trace.exit_marks & (CELL | READ | SHUFFLED | VOTED) or not trace.last:

@@ -10,9 +10,12 @@ from certify.smt.terms import FALSE, Atom, Bool, Function, Poly
 from certify.spec import ir
 from certify.spec.span import Span
 
-BLOCK, GROUP = -1, -2
+BLOCK, GROUP, COMMITS = -1, -2, -3
 Phases = dict[int, Poly]
-"""How many barriers a thread has executed: of its `BLOCK`, of the lanes of each constant mask, and of its `GROUP`."""
+"""How many barriers a thread has executed: of its `BLOCK`, of the lanes of each constant mask, and of its `GROUP`.
+
+The groups of copies that it has committed are counted alike, under `COMMITS`.
+"""
 
 
 class Value(NamedTuple):
@@ -60,6 +63,8 @@ class Meeting:
     point: Point
     statement: ir.Collective
     mask: Poly | None = None
+    same: tuple[tuple[Poly, int], ...] = ()
+    """The values on which the lanes must agree, with their widths."""
 
 
 @dataclass(eq=False, slots=True)
@@ -128,6 +133,9 @@ class Trace:
     meetings: list[Meeting] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)
     traps: list[Point] = field(default_factory=list)
+    waits: list[tuple[Point, int]] = field(default_factory=list)
+    """The waits for copies, each with the groups that it leaves pending."""
+    rules: list[tuple[ir.Require, Point, Bool]] = field(default_factory=list)
     points: list[Point] = field(default_factory=list)
     sources: dict[Function, Source] = field(default_factory=dict)
     """For opaque values and their undefinedness. The arguments are the thread, the block and the point's counters."""

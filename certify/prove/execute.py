@@ -9,7 +9,21 @@ from itertools import count
 
 from certify.prove import lanes
 from certify.prove.addresses import locate
-from certify.prove.events import BLOCK, GROUP, Access, Ballot, Exchange, Meeting, Point, Read, Source, Trace, Use, Value
+from certify.prove.events import (
+    BLOCK,
+    COMMITS,
+    GROUP,
+    Access,
+    Ballot,
+    Exchange,
+    Meeting,
+    Point,
+    Read,
+    Source,
+    Trace,
+    Use,
+    Value,
+)
 from certify.prove.liveness import Liveness, steering
 from certify.prove.loops import execute_loop
 from certify.prove.marks import GUESSED, READ, SHUFFLED, UNSET, VOTED
@@ -19,6 +33,7 @@ from certify.prove.setting import Setting
 from certify.prove.state import State, either_value, merge
 from certify.prove.words import Word, Words
 from certify.smt.logic import both, choose, either, flag, implies, ite, le, negate, some, without
+from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
 from certify.smt.terms import FALSE, ONE, OPAQUE, TRUE, ZERO, Atom, Bool, Bound, Function, Poly, apply, const, mask
 from certify.spec import ir, meanings
@@ -37,6 +52,8 @@ def execute(setting: Setting, broadcasts: bool = True) -> Trace:
         if isinstance(statement, ir.WarpBarrier):
             named = statement.mask
             keys += [named.value & FULL_MASK] if isinstance(named, ir.Const) else [FULL_MASK, GROUP]
+        elif isinstance(statement, ir.Commit | ir.Wait) or (isinstance(statement, ir.Store) and statement.pending):
+            keys.append(COMMITS)
     executor = Executor(setting, broadcasts)
     start = State(TRUE, {}, dict.fromkeys(keys, ZERO))
     end, jumps = executor.run(body, start.fork(TRUE), {EXIT: ()})
@@ -66,6 +83,7 @@ class Executor:
     """Conjuncts of guards, each with a condition that makes it needless."""
     _looked: dict[ir.Statement, set[Region | None]] = field(default_factory=dict)
     _functions: dict[object, Function] = field(default_factory=dict)
+    _lanes: dict[Poly, Substitution] = field(default_factory=dict)
     _positions: Iterator[int] = field(default_factory=count)
 
     @cached_property
@@ -197,10 +215,20 @@ class Executor:
             if statement.op.name == "select":
                 flaws = [flaws[2], choose(words[2].truth, flaws[0], flaws[1])]
             results = [Value(meanings.apply(self.words, statement.op, words).term, some(flaws))]
+        elif isinstance(statement, ir.Shuffle) and statement.converged:
+            results = [self._of_lane(statement, values[0], words[1].read())]
         else:
             point = self.point(state, self._narrowed(state.guard, condition), statement.span)
             if isinstance(statement, ir.Access):
                 results = self._access(statement, state, point, values)
+            elif isinstance(statement, ir.Converge):
+                self.trace.meetings.append(Meeting(point, statement, const(FULL_MASK), tuple(words[:-1])))
+            elif isinstance(statement, ir.Require):
+                self.trace.rules.append((statement, point, words[0].truth))
+            elif isinstance(statement, ir.Commit):
+                state.phases = state.phases | {COMMITS: state.phases[COMMITS] + flag(condition)}
+            elif isinstance(statement, ir.Wait):
+                self.trace.waits.append((point, statement.pending))
             elif isinstance(statement, ir.Collective):
                 results = self._collective(statement, state, point, values, words, condition)
             elif isinstance(statement, ir.ActiveMask):
@@ -297,6 +325,7 @@ class Executor:
             source = Ballot(point, words[0].truth) if ballot and members.value == FULL_MASK else None
             result = self.opaque(statement, FULL_MASK if ballot else 1, VOTED, source, warp, members, ZERO)
             return [self._combined(statement.mode, result, words[0].truth, point)]
+        assert isinstance(statement, ir.Shuffle)
         lane = Word(setting.lane(setting.thread), 32)
         target, valid = meanings.shuffle_source(self.words, statement.mode, lane, words[1], words[2])
         origin = warp * 32 + scope(target.read())
@@ -304,6 +333,17 @@ class Executor:
         flaw = le(1, self.opaque((statement, UNSET), 1, UNSET, exchange))
         result = self.opaque(statement, (1 << statement.dst.bits) - 1, SHUFFLED, exchange)
         return [Value(result, flaw), Value(valid.term)][: len(ir.writes(statement))]
+
+    def _of_lane(self, statement: ir.Shuffle, value: Value, lane: Poly) -> Value:
+        """The other lane is known to be here, so its value is the same term with its own thread index."""
+        setting = self.setting
+        if self.probing and value.term.free & ~(
+            setting.fixed | mask([*setting.thread, *setting.block, *self.counters])
+        ):
+            return Value(self.opaque((statement, GUESSED), (1 << statement.dst.bits) - 1, GUESSED))
+        if lane not in self._lanes:
+            self._lanes[lane] = Substitution(setting.thread_at(setting.warp(setting.thread) * 32 + lane))
+        return Value(self._lanes[lane](value.term), self._lanes[lane](value.undefined))
 
     def _combined(self, mode: str, result: Poly, own: Bool, point: Point) -> Value:
         """A thread's own predicate is among those combined."""

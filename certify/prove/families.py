@@ -90,7 +90,7 @@ def families(region: Region, accesses: Sequence[Access], unit: int, setting: Set
     swizzled: dict[object, list[Access]] = {}
     for access in accesses:
         point, statement = access.point, access.statement
-        manner = getattr(statement, "readonly", None), getattr(statement, "scope", None)
+        manner = tuple(getattr(statement, name, None) for name in ("readonly", "scope", "tile", "pending"))
         alike = (
             access.kind,
             access.width,

@@ -282,7 +282,7 @@ class _Run:
 
         head = self.head({r.reg: put(forms[r.now]) for r in look.recurrences})
         head.guard = both(entry.guard, reached)
-        meets = any(isinstance(statement, ir.Barrier | ir.WarpBarrier) for statement in ir.walk(self.loop.body))
+        meets = any(isinstance(s, ir.Barrier | ir.WarpBarrier | ir.Commit) for s in ir.walk(self.loop.body))
         phases = {key: variable("phase", 0) for key in entry.phases if meets}
         head.phases = entry.phases | {key: phase.poly for key, phase in phases.items()}
         first_point = len(executor.trace.points)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from certify.prove.events import BLOCK, GROUP, Trace
+from certify.prove.events import BLOCK, COMMITS, GROUP, Trace
 from certify.prove.instances import Instance
 from certify.prove.lanes import in_mask
 from certify.prove.lanes import named as named_lane
@@ -22,6 +22,8 @@ class Order:
         """For threads of one block. The first must itself execute the barrier: to exit orders nothing."""
         ways = []
         for key, final in self.trace.final.items():
+            if key == COMMITS:
+                continue
             arrives = TRUE if key in self.uniform else lt(a.phase(key), a.put(final))
             ways.append(
                 both(lt(a.phase(key), b.phase(key)), arrives, TRUE if key == BLOCK else self._together(key, a, b))

@@ -43,6 +43,8 @@ class Mnemonic(NamedTuple):
     name: str
     types: tuple[Type, ...]
     modifiers: frozenset[str]
+    suffixes: tuple[str, ...]
+    """All of them, in order."""
 
     @property
     def type(self) -> Type:
@@ -67,7 +69,7 @@ class Mnemonic(NamedTuple):
 def decode(opcode: str) -> Mnemonic:
     name, *suffixes = opcode.split(".")
     types = tuple(PTX_TYPES[suffix] for suffix in suffixes if suffix in PTX_TYPES)
-    return Mnemonic(name, types, frozenset(suffix for suffix in suffixes if suffix not in PTX_TYPES))
+    return Mnemonic(name, types, frozenset(suffix for suffix in suffixes if suffix not in PTX_TYPES), tuple(suffixes))
 
 
 @dataclass(eq=False, slots=True)

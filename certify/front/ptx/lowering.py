@@ -10,7 +10,7 @@ from lark import Token
 
 from certify.front.flow import END, Label, Node, graph, structure
 from certify.front.names import demangle
-from certify.front.ptx import arithmetic, collectives, memory
+from certify.front.ptx import arithmetic, collectives, memory, tensor
 from certify.front.ptx.arithmetic import CARRY, PURE, Rule, Terms
 from certify.front.ptx.builder import PTX_TYPES, Builder, Mnemonic, Names, NotModelled, Slot, decode
 from certify.front.ptx.fusion import flag_fusable
@@ -38,7 +38,7 @@ class Lowering:
         self._calls: list[tuple[Function, str]] = []
         """The functions being lowered, each with the label that it returns to."""
         self._rules: dict[str, Rule] = {
-            **arithmetic.RULES, **memory.RULES, **collectives.RULES,
+            **arithmetic.RULES, **memory.RULES, **collectives.RULES, **tensor.RULES,
             "bra": self._branch, "brx": self._indexed_branch, "call": self._call,
             "ret": self._leave, "exit": self._leave, "trap": self._trap,
         }  # fmt: skip

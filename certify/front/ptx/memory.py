@@ -21,7 +21,7 @@ _SCOPES: dict[str, Literal["block", "device"]] = {"cta": "block", "gpu": "device
 _ORDERS = ("relaxed", "acquire", "release", "acq_rel")
 _CACHES = ("ca", "cg", "cs", "lu", "cv", "wb", "wt")
 _VECTORS = ("v2", "v4", "v8")
-_HINTS = (
+HINTS = (
     *(f"L{level}::evict_{when}" for level in (1, 2) for when in ("normal", "unchanged", "first", "last")),
     "L1::no_allocate", "L2::cache_hint", "L2::64B", "L2::128B", "L2::256B",
 )  # fmt: skip
@@ -42,7 +42,7 @@ class _Access(NamedTuple):
 @cache
 def _access(m: Mnemonic) -> _Access:
     own = {"ld": ("nc", "weak", "volatile", *_CACHES, *_VECTORS), "st": ("weak", "volatile", *_CACHES, *_VECTORS)}
-    m.allow(*_SPACES, *_ORDERS, *_SCOPES, *_HINTS, *own.get(m.name, (*_ATOMICS, "noftz")))
+    m.allow(*_SPACES, *_ORDERS, *_SCOPES, *HINTS, *own.get(m.name, (*_ATOMICS, "noftz")))
     if m.type is PRED:
         raise NotModelled
     return _Access(
@@ -81,7 +81,12 @@ def _address(b: Builder, space: str, name: str, offset: int) -> tuple[Space, Ope
     return b.storage.space(space), address, offset
 
 
-def _elements(b: Builder, term: Term, lanes: int) -> Terms:
+def place(b: Builder, space: str, term: Term) -> tuple[Space, Operand, int]:
+    """The space, base and offset of an address in brackets."""
+    return _address(b, space, *_bracketed(b, term))
+
+
+def vector_of(b: Builder, term: Term, lanes: int) -> Terms:
     elements = b.vector(term)
     if len(elements) != lanes:
         raise b.error(f"this instruction moves {lanes} value{'s' * (lanes != 1)}, not {len(elements)}")
@@ -97,7 +102,7 @@ def _load(b: Builder, m: Mnemonic, terms: Terms) -> None:
     access = _access(m)
     type_, space = access.type, access.space
     b.expect(terms, 2 + access.policies)
-    elements = _elements(b, terms[0], access.lanes)
+    elements = vector_of(b, terms[0], access.lanes)
     dsts = tuple(b.register(element, type_.bits, wider=True) for element in elements)
     name, offset = _bracketed(b, terms[1])
     if space == "param":
@@ -120,7 +125,7 @@ def _store(b: Builder, m: Mnemonic, terms: Terms) -> None:
     access = _access(m)
     type_ = access.type
     b.expect(terms, 2 + access.policies)
-    elements = _elements(b, terms[1], access.lanes)
+    elements = vector_of(b, terms[1], access.lanes)
     if "_" in elements or access.space == "const":
         raise NotModelled
     values = tuple(b.value(element, type_, wider=True) for element in elements)
@@ -143,7 +148,7 @@ def _atomic(b: Builder, m: Mnemonic, terms: Terms) -> None:
         raise NotModelled
     b.expect(terms, returns + 1 + count + access.policies)
     dst = b.register(b.vector(terms[0])[0], type_.bits) if returns and terms[0] != "_" else None
-    args = tuple(b.value(_elements(b, term, 1)[0], type_) for term in terms[returns + 1 :][:count])
+    args = tuple(b.value(vector_of(b, term, 1)[0], type_) for term in terms[returns + 1 :][:count])
     where = _address(b, access.space, *_bracketed(b, terms[returns]))
     _fence_for(b, access, "release", "acq_rel")
     b.emit(Atomic(dst, kind, args, type_, *where, scope=access.scope, span=b.span))
@@ -171,7 +176,7 @@ def _convert_address(b: Builder, m: Mnemonic, terms: Terms) -> None:
 
 
 def _hint(b: Builder, m: Mnemonic, terms: Terms) -> None:
-    m.allow("global", "local", "L1", "L2", *_HINTS)
+    m.allow("global", "local", "L1", "L2", *HINTS)
     b.expect(terms, 1)
     b.assumptions[f"`{m.name}` affects speed alone."] = None
 

@@ -8,14 +8,17 @@ from certify.diagnostics.verdicts import Finding
 from certify.prove.analysis import Analysis
 from certify.prove.instances import Instance
 from certify.prove.obligations import Obligation
+from certify.prove.resolve import Resolver
 from certify.prove.setting import SHARED_ALIGN
 from certify.smt.digits import mod
 from certify.smt.logic import eq
+from certify.smt.solver import FAIR
 from certify.smt.terms import FALSE, TRUE
 
 
 def obligations(analysis: Analysis) -> Iterator[Obligation]:
     declared = {array.name: array.align for array in analysis.setting.kernel.arrays if array.space == "shared"}
+    yield from _rules(analysis)
     for access in analysis.trace.accesses:
         region, span = access.region, access.point.span
         goal = eq(mod(region.address + access.offset, access.width), 0) if region else FALSE
@@ -29,3 +32,16 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
             analysis.assumptions[f"the shared array `{region.name}` starts on {SHARED_ALIGN} bytes"] = None
             hint = f"declare it with an alignment of {access.width}"
             analysis.warnings.append(Finding(f"{promise}, and this access needs {access.width}", span, hint=hint))
+
+
+def _rules(analysis: Analysis) -> Iterator[Obligation]:
+    """What the matrix instructions ask of addresses and strides."""
+    resolver, warned = Resolver(analysis.memory, floats=False), set()
+    for rule, point, holds in analysis.trace.rules:
+        own, goal = Instance(analysis.setting, point), resolver.refill()(holds)
+        scope = analysis.memory.scope(own)
+        if not rule.advice:
+            yield Obligation(rule.claim, point.span, scope, goal, (own,))
+        elif (key := (rule.claim, point.span.file, point.span.line)) not in warned and not scope.proves(goal, FAIR):
+            warned.add(key)
+            analysis.warnings.append(Finding(f"could not show that {rule.claim}", point.span, hint=rule.hint))

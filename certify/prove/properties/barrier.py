@@ -12,20 +12,27 @@ from certify.prove.events import BLOCK, Ballot, Meeting
 from certify.prove.instances import Instance, second
 from certify.prove.obligations import Obligation
 from certify.prove.order import earlier
+from certify.prove.resolve import Resolver
 from certify.smt.logic import both, either, eq, every, lt, ne, negate
 from certify.smt.solver import FAIR, GLANCE
+from certify.smt.sums import wrap
 from certify.smt.terms import TRUE
 from certify.spec import ir
+from certify.spec.targets import WARP
 
 
 def obligations(analysis: Analysis) -> Iterator[Obligation]:
     meetings = analysis.trace.meetings
     if BLOCK not in analysis.memory.order.uniform:
         yield from _block(analysis, [m for m in meetings if isinstance(m.statement, ir.Barrier)])
-    seen = set()
+    seen, wholes = set(), set()
     for meeting in meetings:
         point = meeting.point
-        if (
+        if isinstance(meeting.statement, ir.Converge):
+            if (whole := (point.guard, point.known, point.counters, point.phases[BLOCK], meeting.same)) not in wholes:
+                wholes.add(whole)
+                yield from _whole_warp(analysis, meeting, meeting.statement.what)
+        elif (
             meeting.mask
             and (key := (point.guard, point.known, point.counters, point.phases[BLOCK], meeting.mask)) not in seen
         ):
@@ -56,6 +63,21 @@ def _block(analysis: Analysis, barriers: list[Meeting]) -> Iterator[Obligation]:
                 Finding(message, meeting.point.span, hint="that is legal, but it orders none of their accesses")
             )
             break
+
+
+def _whole_warp(analysis: Analysis, meeting: Meeting, what: str) -> Iterator[Obligation]:
+    setting, point = analysis.setting, meeting.point
+    own = Instance(setting, point)
+    lane = Instance(setting, point, {v: setting.twin(v) for v in setting.thread_variables})
+    scope, claim = analysis.memory.scope(own), f"all 32 lanes of a warp execute this {what} together"
+    x, y, z = setting.block_shape
+    yield Obligation(claim, point.span, scope, lt(setting.warp(own.thread) * WARP + (WARP - 1), x * y * z), (own,))
+    scope = scope.assuming(lane.put(setting.exists), eq(setting.warp(own.thread), setting.warp(lane.thread)))
+    yield Obligation(claim, point.span, scope, both(lane.runs, eq(lane.phase(BLOCK), own.phase(BLOCK))), (own,))
+    for term, bits in meeting.same:
+        term = Resolver(analysis.memory, floats=True)(term)
+        goal = eq(wrap(term - lane.put(term), bits, False), 0)
+        yield Obligation(f"the lanes agree on the operands of this {what}", point.span, scope, goal, (own,))
 
 
 def _warp(analysis: Analysis, meeting: Meeting) -> Iterator[Obligation]:

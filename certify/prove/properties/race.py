@@ -6,15 +6,18 @@ from collections.abc import Iterator
 from itertools import combinations_with_replacement
 
 from certify.prove.analysis import Analysis
+from certify.prove.copies import finished
 from certify.prove.families import Family
 from certify.prove.instances import Instance
 from certify.prove.marks import SHUFFLED
 from certify.prove.obligations import Obligation
+from certify.prove.order import Order
 from certify.prove.resolve import Resolver
-from certify.smt.logic import both, either, eq, negate
+from certify.smt.logic import both, either, eq, every, negate
 from certify.smt.solver import FAIR
-from certify.smt.terms import FALSE, TRUE, Bool
+from certify.smt.terms import FALSE, TRUE, Bool, variable
 from certify.spec import ir
+from certify.spec.targets import WARP
 
 SAME_VALUE = "two stores of the same value to a byte do not race"
 
@@ -38,6 +41,12 @@ def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
     safe = either(
         first.same_thread(other), both(near, either(order.by_barrier(first, other), order.by_barrier(other, first)))
     )
+    if any(_is_pending(f) or _tile(f) for f in (a, b)):
+        alone = first.same_thread(other) if _tile(a) and _tile(a) == _tile(b) else FALSE
+        if a is b:
+            alone = either(alone, every(eq(v.poly, twin) for v, twin in other.values.items()))
+        mine, theirs = _any_lane(a, first), _any_lane(b, other)
+        safe = either(alone, _ends_before(order, a, mine, theirs), _ends_before(order, b, theirs, mine))
     if any(isinstance(f.statement, ir.Load) and f.statement.readonly for f in (a, b)):
         safe = FALSE
     if (
@@ -60,7 +69,30 @@ def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
     claim = f"this {b.kind} and {where} are ordered when they meet in `{a.region.name}`"
     fenced = any(isinstance(statement, ir.Fence) for statement in ir.walk(analysis.setting.kernel.body))
     hint = "ordering by fences and flags is not modelled" if fenced else ""
+    if not hint and (_tile(a) or _tile(b)):
+        hint = "any lane may touch any element of a WMMA tile: put a warp barrier between the accesses"
     return Obligation(claim, b.point.span, scope, goal, (first, other), hint=hint)
+
+
+def _tile(family: Family) -> object:
+    return None if isinstance(family.statement, ir.Atomic) else family.statement.tile
+
+
+def _is_pending(family: Family) -> bool:
+    return not isinstance(family.statement, ir.Atomic) and family.statement.pending
+
+
+def _any_lane(family: Family, instance: Instance) -> Instance:
+    """Whichever lane really makes an access. For WMMA that is only known to be the same in tiles of one kind."""
+    if not _tile(family):
+        return instance
+    setting = instance.setting
+    lane = setting.warp(instance.thread) * WARP + variable("lane", 0, WARP - 1).poly
+    return Instance(setting, instance.point, {**instance.values, **setting.thread_at(lane)})
+
+
+def _ends_before(order: Order, family: Family, own: Instance, other: Instance) -> Bool:
+    return finished(order, own, other) if _is_pending(family) else order.before(own, other)
 
 
 def _same_values(analysis: Analysis, a: Family, b: Family, first: Instance, other: Instance) -> Iterator[Bool]:

@@ -1,0 +1,67 @@
+"""Writes the tensor-core instructions and asynchronous copies in PTX."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from certify.emit.ptx_ops import Operations
+from certify.emit.ptx_text import Text, Value
+from certify.spec import ir
+from certify.spec.tensor.fragments import Fragment
+from certify.spec.types import F16
+
+
+def write(
+    ops: Operations, s: ir.Compound | ir.Commit | ir.Wait, dsts: Sequence[Value], args: Sequence[Value], guard: str
+) -> None:
+    """`args` are in the order of `ir.reads`."""
+    text = ops.text
+    if text.target < "sm_80":
+        raise text.refusal(f"this instruction cannot be emitted for {text.target}", "it needs sm_80 or later")
+    match s:
+        case ir.FragmentLoad():
+            opcode = f"wmma.load.{s.fragment.role if s.fragment.layout else 'c'}.{_tile(s)}"
+            text.write(opcode, _braces(text, dsts), _at(text, args[0], s.offset), args[1], guard=guard)
+        case ir.FragmentStore():
+            where, values = _at(text, args[0], s.offset), _braces(text, args[2:])
+            text.write(f"wmma.store.d.{_tile(s)}", where, values, args[1], guard=guard)
+        case ir.Product():
+            cuts = len(s.a), len(s.a) + len(s.b)
+            groups = dsts, args[: cuts[0]], args[cuts[0] : cuts[1]], args[cuts[1] :]
+            text.write(_product(*s.fragments), *(_braces(text, group) for group in groups), guard=guard)
+        case ir.MatrixLoad():
+            opcode = f"ldmatrix.sync.aligned.m8n8.x{len(dsts)}{'.trans' * s.transposed}.shared.b16"
+            text.write(opcode, _braces(text, dsts), _at(text, args[0], s.offset), guard=guard)
+        case ir.Copy():
+            places = _at(text, args[0], s.target_offset), _at(text, args[1], s.source_offset)
+            taken = [] if args[2].known == s.size else [args[2]]
+            text.write(f"cp.async.{s.cache}.shared.global", *places, str(s.size), *taken, guard=guard)
+        case ir.Commit():
+            text.write("cp.async.commit_group", guard=guard)
+        case ir.Wait():
+            text.write("cp.async.wait_group", str(s.pending), guard=guard)
+
+
+def _shape(fragment: Fragment) -> str:
+    return "m{}n{}k{}".format(*fragment.shape)
+
+
+def _tile(s: ir.FragmentLoad | ir.FragmentStore) -> str:
+    space = "" if s.space == "generic" else f".{s.space}"
+    return f"sync.aligned.{s.layout}.{_shape(s.fragment)}{space}.{s.fragment.type}"
+
+
+def _product(a: Fragment, b: Fragment, c: Fragment, d: Fragment) -> str:
+    factors = "" if a.opaque and a.type == F16 else f".{a.type}.{b.type}"
+    if a.opaque:
+        return f"wmma.mma.sync.aligned.{a.layout}.{b.layout}.{_shape(a)}.{d.type}{factors}.{c.type}"
+    return f"mma.sync.aligned.{_shape(a)}.row.col.{d.type}{factors}.{c.type}"
+
+
+def _braces(text: Text, values: Sequence[Value]) -> str:
+    return f"{{{', '.join(text.register(value).text for value in values)}}}"
+
+
+def _at(text: Text, address: Value, offset: int) -> str:
+    name = text.register(address).text
+    return f"[{name}+{offset}]" if offset else f"[{name}]"

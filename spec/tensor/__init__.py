@@ -1,0 +1,1 @@
+"""Tensor-core instructions and asynchronous copies: their types, and their meaning in the rest of the core."""

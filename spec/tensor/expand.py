@@ -1,0 +1,124 @@
+"""Replaces the matrix instructions and asynchronous copies of a kernel by what they mean.
+
+The emitters print those statements as they are. The simulator and the prover see only what this makes of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from certify.spec import ir
+from certify.spec.ops import Op
+from certify.spec.tensor import matrices
+from certify.spec.tensor.fragments import TILE_ALIGN
+from certify.spec.tensor.opacity import Opacity
+from certify.spec.tensor.steps import Steps
+from certify.spec.types import PRED, U16, U32
+
+_PRODUCTS = "a tensor core adds up the exact products, in some order and with some rounding"
+_FEEDER = "operation on a WMMA fragment"
+
+
+def expand(kernel: ir.Kernel) -> ir.Kernel:
+    """A kernel with nothing to replace is given back itself."""
+    found = [s for s in ir.walk(kernel.body) if isinstance(s, ir.Compound)]
+    if not found:
+        return kernel
+    arrays, products = tile_aligned(kernel), [s for s in found if isinstance(s, ir.Product)]
+    assumptions = [*kernel.assumptions, *([_PRODUCTS] if products else ())]
+    assumptions += [
+        f"the shared array `{array.name}` starts on {TILE_ALIGN} bytes, if it holds WMMA tiles"
+        for array in arrays
+        if array not in kernel.arrays
+    ]
+    opaque = any(isinstance(s, ir.FragmentLoad | ir.FragmentStore) for s in found)
+    opaque = opaque or any(s.fragments[0].opaque for s in products)
+    body = _body(Steps(), kernel.body, Opacity(kernel.body if opaque else ()))
+    return replace(kernel, body=body, arrays=arrays, assumptions=tuple(assumptions))
+
+
+def tile_aligned(kernel: ir.Kernel) -> tuple[ir.Array, ...]:
+    """The kernel's arrays, with those that may hold WMMA tiles aligned for them."""
+    tiles = (s for s in ir.walk(kernel.body) if isinstance(s, ir.FragmentLoad | ir.FragmentStore))
+    if all(s.space == "global" for s in tiles):
+        return kernel.arrays
+    return tuple(replace(a, align=max(a.align, TILE_ALIGN)) if a.space == "shared" else a for a in kernel.arrays)
+
+
+def _body(steps: Steps, body: Sequence[ir.Statement], opacity: Opacity) -> tuple[ir.Statement, ...]:
+    outer, steps.code = steps.code, []
+    steps.forget()
+    for s in body:
+        steps.span = s.span
+        if s in opacity.faults:
+            steps.code.append(ir.Unmodelled(opacity.faults[s], span=s.span))
+        if isinstance(s, ir.Block | ir.Loop):
+            steps.code.append(replace(s, body=_body(steps, s.body, opacity)))
+        elif not isinstance(s, ir.Compound):
+            steps.code.append(s)
+        elif s.guard:
+            inner = _body(steps, [replace(s, guard=None)], opacity)
+            steps.code.append(ir.Block(steps.name(), inner, guard=s.guard, span=s.span))
+        else:
+            for dst, value in zip(ir.writes(s), _results(steps, s), strict=True):
+                steps.move(dst, value)
+        if s in opacity.feeders and not isinstance(s, ir.FragmentLoad | ir.Product):
+            same = () if s in opacity.elementwise else ir.writes(s)
+            steps.code.append(ir.Converge(_FEEDER, same, guard=s.guard, span=s.span))
+        elif s in opacity.feeders and isinstance(s, ir.Product) and not s.fragments[0].opaque:
+            steps.code.append(ir.Converge(_FEEDER, s.dsts, guard=s.guard, span=s.span))
+        if steps.uses(ir.writes(s)):
+            steps.forget()
+    steps.forget()
+    inner, steps.code = tuple(steps.code), outer
+    return inner
+
+
+def _results(steps: Steps, s: ir.Compound) -> Sequence[ir.Operand]:
+    match s:
+        case ir.Product():
+            return matrices.product(steps, s)
+        case ir.FragmentLoad():
+            return matrices.load_fragment(steps, s)
+        case ir.MatrixLoad():
+            return matrices.load_matrices(steps, s)
+        case ir.FragmentStore():
+            matrices.store_fragment(steps, s)
+        case ir.Copy():
+            _copy(steps, s)
+    return ()
+
+
+def _copy(steps: Steps, s: ir.Copy) -> None:
+    """Both accesses happen here, and stay pending. In a kernel without races no one can tell when they happen."""
+    words = tuple(steps.fresh(32) for _ in range(s.size // 4))
+    whole = ir.Load(words, U32, "global", s.source, s.source_offset, pending=True, span=s.span)
+    if s.taken == ir.Const(s.size, 32):
+        steps.code.append(whole)
+    else:
+        for word in words:
+            steps.move(word, ir.Const(0, 32))
+        full = steps.number("cmp", s.taken, s.size, mode="eq")
+        partial = steps.apply(Op("xor", PRED), full, steps.number("cmp", s.taken, 0, mode="ne"))
+        steps.code.append(replace(whole, guard=ir.Guard(full)))
+        outer, steps.code = steps.code, []
+        _read_part(steps, s, words)
+        steps.code = [*outer, ir.Block(steps.name(), tuple(steps.code), guard=ir.Guard(partial), span=s.span)]
+        steps.forget()
+    steps.code.append(ir.Store(words, U32, "shared", s.target, s.target_offset, pending=True, span=s.span))
+
+
+def _read_part(steps: Steps, s: ir.Copy, words: Sequence[ir.Reg]) -> None:
+    usual = steps.apply(Op("and", PRED), steps.is_multiple(s.taken, 2), steps.number("cmp", s.taken, s.size, mode="lt"))
+    what = "a copy that reads an odd number of bytes, or more than it writes,"
+    steps.code.append(ir.Unmodelled(what, guard=ir.Guard(usual, negated=True), span=s.span))
+    claim = f"the source of this copy is a multiple of {s.size} bytes"
+    steps.require(steps.is_multiple(s.source, s.size, s.source_offset), claim, "use a narrower copy")
+    halves = [steps.fresh(16) for _ in range(s.size // 2)]
+    for i, half in enumerate(halves):
+        steps.move(half, ir.Const(0, 16))
+        wanted, offset = ir.Guard(steps.number("cmp", s.taken, 2 * i, mode="gt")), s.source_offset + 2 * i
+        steps.code.append(ir.Load((half,), U16, "global", s.source, offset, pending=True, guard=wanted, span=s.span))
+    for i, word in enumerate(words):
+        steps.move(word, steps.apply(Op("pack", U32), *halves[2 * i : 2 * i + 2]))

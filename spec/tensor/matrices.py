@@ -1,0 +1,141 @@
+"""What the matrix instructions do, lane by lane.
+
+`mma.sync` and `ldmatrix` have the layouts of the PTX manual. WMMA gets one of our choosing, which `opacity` shows to
+be as good as any: the rows of a matrix are cut into runs, and those are dealt to the lanes in turn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from certify.spec import ir
+from certify.spec.ops import Op
+from certify.spec.targets import WARP
+from certify.spec.tensor.fragments import STRIDE_ALIGN, TILE_ALIGN, Fragment
+from certify.spec.tensor.steps import LANE, Steps
+from certify.spec.types import F32, PRED, U16, U32
+
+_STEP = Op("fma", F32, flags=frozenset({"approx"}))
+"""The order and the rounding of a tensor core's sums are unspecified."""
+_ROW_BYTES = 16
+
+_Source = tuple[ir.Operand, int, int]
+"""An element of a factor: its lane, as an operand plus a constant, and its number among that lane's elements."""
+
+
+def product(steps: Steps, s: ir.Product) -> list[ir.Operand]:
+    a, _, c, d = s.fragments
+    steps.converge("matrix product")
+    sums = []
+    for cell, first in enumerate(_elements(steps, s.c, c)):
+        total = steps.widened(first, c.type)
+        for k in range(a.shape[2]):
+            sources = (_wmma_sources if a.opaque else _mma_sources)(steps, s, cell, k)
+            factors = [
+                steps.widened(steps.half(steps.of_lane(regs[element // 2], lane, more), element % 2), a.type)
+                for regs, (lane, more, element) in zip((s.a, s.b), sources, strict=True)
+            ]
+            steps.code.append(ir.Assign(following := steps.fresh(32), _STEP, (*factors, total), span=s.span))
+            total = following
+        sums.append(total if d.type == F32 else steps.apply(Op("convert", d.type, F32), total))
+    return _registers(steps, sums, d)
+
+
+def _mma_sources(steps: Steps, s: ir.Product, cell: int, k: int) -> tuple[_Source, _Source]:
+    """Lane 4 g + t sums rows g and g + 8 of columns 2 t and 2 t + 1."""
+    quad, columns = steps.number("and", LANE, 28), steps.number("mul", steps.number("and", LANE, 3), 8)
+    pair, half, deep = k % 8 // 2, k % 2, k // 8
+    return (quad, pair, 4 * deep + 2 * (cell // 2) + half), (columns, 4 * (cell % 2) + pair, 2 * deep + half)
+
+
+def _wmma_sources(steps: Steps, s: ir.Product, cell: int, k: int) -> tuple[_Source, _Source]:
+    a, b, c, _ = s.fragments
+    row, run = _corner(steps, c)
+    chunk, element = divmod(k * b.extent[1] + cell, _run(b))
+    left = steps.number("mul", row, a.extent[1] // _run(a)), k // _run(a), k % _run(a)
+    return left, (run, chunk % WARP, chunk // WARP * _run(b) + element)
+
+
+def _run(fragment: Fragment) -> int:
+    return fragment.share if fragment.role == "a" else min(fragment.share, 8)
+
+
+def _corner(steps: Steps, fragment: Fragment) -> tuple[ir.Reg, ir.Reg]:
+    """The row of a lane's first run, and which of that row's runs it is."""
+    runs = fragment.extent[1] // _run(fragment)
+    return steps.number("shr", LANE, runs.bit_length() - 1), steps.number("and", LANE, runs - 1)
+
+
+def _elements(steps: Steps, regs: Sequence[ir.Operand], fragment: Fragment) -> list[ir.Operand]:
+    return list(regs) if fragment.type == F32 else [steps.half(reg, which) for reg in regs for which in (0, 1)]
+
+
+def _registers(steps: Steps, elements: Sequence[ir.Operand], fragment: Fragment) -> list[ir.Operand]:
+    if fragment.type != F32:
+        elements = [steps.apply(Op("pack", U32), *elements[i : i + 2]) for i in range(0, len(elements), 2)]
+    return [elements[i % len(elements)] for i in range(fragment.registers)]
+
+
+def _cells(steps: Steps, s: ir.FragmentLoad | ir.FragmentStore) -> Iterator[tuple[ir.Operand, int]]:
+    """The address and offset of each of a lane's elements, once the rules for a tile have been checked."""
+    fragment, size, run = s.fragment, s.fragment.type.size, _run(s.fragment)
+    _check_tile(steps, s)
+    row, column = _corner(steps, fragment)
+    column, pitch = steps.number("mul", column, run), steps.number("mul", s.stride, size)
+    for element in range(fragment.share):
+        down, right = element // run * (WARP * run // fragment.extent[1]), element % run
+        line, more, place, offset = (row, down, column, right) if s.layout == "row" else (column, right, row, down)
+        start = steps.displaced(s.address, steps.number("add", line, more), pitch)
+        yield steps.displaced(start, place, size), s.offset + offset * size
+
+
+def _check_tile(steps: Steps, s: ir.FragmentLoad | ir.FragmentStore) -> None:
+    size, length = s.fragment.type.size, s.fragment.extent[s.layout == "row"]
+    steps.converge("WMMA load" if isinstance(s, ir.FragmentLoad) else "WMMA store", s.address, s.stride)
+    claim = f"the address of a WMMA tile is a multiple of {TILE_ALIGN} bytes"
+    hint = "require sizes, and an `align`, that keep it one"
+    steps.require(steps.is_multiple(s.address, TILE_ALIGN, s.offset), claim, hint)
+    least, whole = STRIDE_ALIGN // size, 4 * s.fragment.registers // size
+    claim = f"the stride of a WMMA tile is a multiple of {least} elements, and below 2 GiB"
+    fits = steps.number("cmp", s.stride, 2**31 // size, mode="lt")
+    holds = steps.apply(Op("and", PRED), steps.is_multiple(s.stride, least), fits)
+    steps.require(holds, claim, "pad the rows, or say so in `requires`")
+    hint = "the PTX manual asks for that, and the Programming Guide does not"
+    if whole > least:
+        claim = f"the stride of this WMMA tile is a multiple of {whole} elements"
+        steps.require(steps.is_multiple(s.stride, whole), claim, hint, advice=True)
+    claim = f"the stride of this WMMA tile is at least {length} elements"
+    steps.require(steps.number("cmp", s.stride, length, mode="ge"), claim, hint, advice=True)
+
+
+def load_fragment(steps: Steps, s: ir.FragmentLoad) -> list[ir.Operand]:
+    type_, elements = s.fragment.type, []
+    for address, offset in _cells(steps, s):
+        elements.append(dst := steps.fresh(type_.bits))
+        steps.code.append(ir.Load((dst,), type_, s.space, address, offset, tile=(s.fragment, s.layout), span=s.span))
+    return _registers(steps, elements, s.fragment)
+
+
+def store_fragment(steps: Steps, s: ir.FragmentStore) -> None:
+    type_, tile = s.fragment.type, (s.fragment, s.layout)
+    for value, (address, offset) in zip(_elements(steps, s.values, s.fragment), _cells(steps, s), strict=True):
+        steps.code.append(ir.Store((value,), type_, s.space, address, offset, tile=tile, span=s.span))
+
+
+def load_matrices(steps: Steps, s: ir.MatrixLoad) -> list[ir.Operand]:
+    """Lane 8 j + r names row r of matrix j. Lane 4 g + t gets elements 2 t and 2 t + 1 of row g, or of column g."""
+    steps.converge("matrix load")
+    unused = steps.number("cmp", LANE, 8 * len(s.dsts), mode="ge")
+    holds = steps.apply(Op("or", PRED), unused, steps.is_multiple(s.address, _ROW_BYTES, s.offset))
+    claim = f"each row of a matrix load starts at a multiple of {_ROW_BYTES} bytes"
+    steps.require(holds, claim, f"pad rows by whole multiples of {_ROW_BYTES} bytes")
+    group, pair = steps.number("shr", LANE, 2), steps.number("mul", steps.number("and", LANE, 3), 2)
+    row, column = (pair, group) if s.transposed else (group, pair)
+    results: list[ir.Operand] = []
+    for matrix in range(len(s.dsts)):
+        parts = [steps.fresh(16), steps.fresh(16)] if s.transposed else [steps.fresh(32)]
+        for down, part in enumerate(parts):
+            address = steps.displaced(steps.of_lane(s.address, row, 8 * matrix + down), column, 2)
+            steps.code.append(ir.Load((part,), U16 if s.transposed else U32, "shared", address, s.offset, span=s.span))
+        results.append(steps.apply(Op("pack", U32), *parts) if s.transposed else parts[0])
+    return results
