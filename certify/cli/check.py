@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import sys
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from certify.api.sources import Source, find_all
+from certify.api.sources import Source
 from certify.cli import options
-from certify.cli.output import require_writable, say, show
+from certify.cli.output import say
 from certify.cli.progress import INTERRUPTED, gather
+from certify.cli.review import Review, reviewed
 from certify.report import text
 from certify.report.excerpts import draw_error, draw_findings
 from certify.report.model import Report, joined
@@ -20,12 +20,9 @@ from certify.report.model import Report, joined
 if TYPE_CHECKING:
     from certify.spec.ir import Kernel
 
-_FORMATS = ("text", "json", "markdown")
-"""Each is a module of `certify.report` with a function `render`."""
-
 
 @click.command()
-@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
 @options.contract
 @options.kernel
 @options.includes
@@ -33,8 +30,7 @@ _FORMATS = ("text", "json", "markdown")
 @options.settings
 @options.arch
 @options.timeout
-@click.option("--format", "format_", type=click.Choice(_FORMATS), default="text", show_default=True)
-@options.output
+@reviewed
 @click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Files to check at once.  [default: one a core]")
 @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache of verdicts.")
 @click.option("--scheduler", metavar="ADDRESS", help="Prove on the Dask cluster with this scheduler.")
@@ -47,15 +43,15 @@ def check(
     settings: dict[str, str],
     arch: str | None,
     timeout: float,
-    format_: str,
-    output: Path | None,
+    review: Review,
     jobs: int | None,
     no_cache: bool,
     scheduler: str | None,
 ) -> None:
     """Prove kernels, or find counterexamples.
 
-    A PATH is a kernel file, a folder of them, or a name from `certify list`.
+    A PATH is a kernel file, a folder of them, or a name from `certify list`. Without one, [tool.certify] in
+    pyproject.toml gives the paths.
     """
     from certify.api.batch import check_all, make_task
     from certify.front.loader import LoadOptions
@@ -63,14 +59,13 @@ def check(
     load_options = LoadOptions(
         contract, kernel_name, options.integers(settings), arch, options.build(includes, defines)
     )
-    sources, errors = find_all(paths)
-    require_writable(output, options.input_files(sources, contract))
+    sources, errors = review.sources(paths, contract)
     tasks = [make_task(source, load_options, timeout, not no_cache) for source in sources]
     reports, interrupted = gather(check_all(tasks, jobs, scheduler), len(tasks))
     report = joined([Report(errors=tuple(errors)), *reports])
     if report.errors:
         say("\n\n".join(map(draw_error, report.errors)) + ("\n" if report.entries else ""))
-    show(import_module(f"certify.report.{format_}").render(report), output)
+    review.publish(report, sources, load_options)
     sys.exit(INTERRUPTED if interrupted else report.status)
 
 

@@ -86,6 +86,8 @@ class Changes:
     baseline: str
     kernels: tuple[Change, ...]
     """Those that differ from the baseline."""
+    gaps: int = 0
+    """The inputs that the baseline could not check, whose kernels count as new whatever their contracts were."""
 
     def __iter__(self) -> Iterator[Change]:
         """What a reviewer most needs to see comes first."""
@@ -101,4 +103,5 @@ class Changes:
         for outcome in _OUTCOMES:
             if n := sum(change.outcome == outcome for change in self.kernels):
                 parts.append(f"{counted(n, 'kernel')} {outcome}")
-        return ", ".join(parts) or ("some properties changed" if self.kernels else "no verdict or contract changed")
+        moved = ", ".join(parts) or ("some properties changed" if self.kernels else "no verdict or contract changed")
+        return f"{moved}; the baseline could not check {counted(self.gaps, 'input')}" if self.gaps else moved

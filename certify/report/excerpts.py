@@ -47,7 +47,7 @@ def draw_error(error: InputError) -> str:
 
 def draw(severity: str, finding: Finding, topic: str = "") -> str:
     colour = COLOURS[severity]
-    spans = chain(_origins(finding.span), *(_origins(note.span) for note in finding.notes))
+    spans = chain(origins(finding.span), *(origins(note.span) for note in finding.notes))
     margin = " " * max((len(str(span.line)) for span in spans), default=1)
     label = style(f"{severity}[{topic}]" if topic else severity, fg=colour, bold=True)
     lines = [f"{label}: {style(_paragraph(finding.message, '  '), bold=True)}", *_places(finding.span, margin, colour)]
@@ -56,7 +56,7 @@ def draw(severity: str, finding: Finding, topic: str = "") -> str:
             lines.append(f"{style('note', fg='cyan', bold=True)}: {_paragraph(note.message, '  ')}")
             lines += _places(note.span, margin, "cyan")
     remarks = [("note", note.message) for note in finding.notes if not note.span.file]
-    remarks += _witness_remarks(finding.witness) if finding.witness else []
+    remarks += witness_remarks(finding.witness) if finding.witness else []
     for name, text in [*remarks, ("hint", finding.hint)]:
         if text:
             indent = margin + " " * (len(name) + 5)
@@ -64,7 +64,7 @@ def draw(severity: str, finding: Finding, topic: str = "") -> str:
     return "\n".join(lines)
 
 
-def _witness_remarks(witness: Witness) -> list[tuple[str, str]]:
+def witness_remarks(witness: Witness) -> list[tuple[str, str]]:
     inputs = [f"{name} = {value}" for name, value in witness.inputs.items()]
     if len(inputs) > _WITNESS_INPUTS:
         inputs[_WITNESS_INPUTS:] = [f"and {len(inputs) - _WITNESS_INPUTS} more in the JSON report"]
@@ -79,7 +79,7 @@ def _witness_remarks(witness: Witness) -> list[tuple[str, str]]:
     ]
 
 
-def _origins(span: Span | None) -> Iterator[Span]:
+def origins(span: Span | None) -> Iterator[Span]:
     while span is not None:
         if span.file:
             yield span
@@ -88,7 +88,7 @@ def _origins(span: Span | None) -> Iterator[Span]:
 
 def _places(span: Span, margin: str, colour: str) -> Iterator[str]:
     """A span's line, then each line that it came from."""
-    for depth, origin in enumerate(_origins(span)):
+    for depth, origin in enumerate(origins(span)):
         yield f"{margin}{_rule('::: via' if depth else '-->')} {printable(str(origin))}"
         if not origin.text.strip():
             continue

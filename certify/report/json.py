@@ -40,7 +40,8 @@ def _changes(changes: Changes) -> Fields:
         }
         for change in changes
     ]
-    return {"baseline": changes.baseline, **{effect: changes.count(effect) for effect in EFFECTS}, "kernels": kernels}
+    counts = {effect: changes.count(effect) for effect in EFFECTS}
+    return {"baseline": changes.baseline, **counts, "gaps": changes.gaps, "kernels": kernels}
 
 
 def _amendment(amendment: Amendment) -> Fields:

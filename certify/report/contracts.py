@@ -1,0 +1,113 @@
+"""States a contract as plain data, for the JSON report and baselines, and as lines for people."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from certify.prove.assumptions import assumptions, show
+from certify.report.model import Entry
+from certify.spec.contract import Buffer, Contract, Formula, Scalar
+from certify.spec.expr import Call, Expr, Name, Number
+from certify.spec.ir import Kernel
+
+Fields = dict[str, Any]
+Tree = int | str | list[Any]
+"""An expression over sizes: an integer, a name, or an operator followed by its operands."""
+
+
+def fields(contract: Contract) -> Fields:
+    return {
+        "grid": [show(axis) for axis in contract.grid],
+        "block": [show(axis) for axis in contract.block],
+        "shared": show(contract.shared),
+        "large_shared": contract.large_shared,
+        "sizes": list(contract.size_names),
+        "params": [_param(param) for param in (*contract.params, *contract.variables)],
+        "requires": [{"text": show(condition), "tree": tree(condition)} for condition in contract.requires],
+        "implicit": list(_implicit(contract)),
+        "ensures": [_formula(formula) for formula in contract.ensures],
+    }
+
+
+def tree(expr: Expr) -> Tree:
+    match expr:
+        case Number():
+            return int(expr.value)
+        case Name():
+            return expr.name
+        case Call():
+            return [expr.op, *map(tree, expr.args)]
+    raise TypeError(f"not an expression over sizes: {expr}")
+
+
+def _implicit(contract: Contract) -> Iterator[Tree]:
+    """What types and shapes demand of the sizes."""
+    for scalar in contract.scalars.values():
+        if scalar.type.is_integer:
+            yield ["<=", scalar.type.least, scalar.name]
+            yield ["<=", scalar.name, scalar.type.greatest]
+    extents = dict.fromkeys(e for buffer in contract.buffers.values() if not buffer.present for e in buffer.shape)
+    yield from (["<=", 0, tree(extent)] for extent in extents if not isinstance(extent, Number))
+
+
+def _param(param: Buffer | Scalar) -> Fields:
+    if isinstance(param, Scalar):
+        return {"name": param.name, "text": str(param.type), "type": str(param.type)}
+    written = param.written and f"{param.name}[{', '.join(param.written.names)}] where {show(param.written.condition)}"
+    optional = {
+        "strides": param.strides and [show(stride) for stride in param.strides],
+        "values": param.values and [tree(end) for end in param.values],
+        "distinct": param.distinct,
+        "zeroed": param.zeroed,
+        "rewrite": param.rewrite,
+        "written": written,
+        "present": param.present and show(param.present),
+    }
+    shape = [show(extent) for extent in param.shape]
+    words = [f"{param.direction} {param.type}[{', '.join(shape)}]"]
+    words += [f"strides [{', '.join(map(show, param.strides))}]"] if param.strides else []
+    words += [f"align {param.align}"] if param.align != 256 else []
+    words += [f"values {show(param.values[0], 7)}..{show(param.values[1], 7)}"] if param.values else []
+    words += [word for word in ("distinct", "zeroed", "rewrite") if optional[word]]
+    words += [f"if {show(param.present)}"] if param.present else []
+    return {
+        "name": param.name,
+        "text": " ".join(words) + (f", written at {written}" if written else ""),
+        "type": str(param.type),
+        "direction": param.direction,
+        "shape": shape,
+        "align": param.align,
+        **{key: value for key, value in optional.items() if value},
+    }
+
+
+def _formula(formula: Formula) -> Fields:
+    cell, value = f"{formula.buffer}[{', '.join(formula.names)}]", show(formula.value)
+    where = show(formula.where) if formula.where else ""
+    text = f"{cell} {'~=' if formula.real else '='} {value}{where and f' where {where}'}"
+    return {"text": text, "buffer": formula.buffer, "cell": cell, "value": value, "real": formula.real, "where": where}
+
+
+def lines(contract: Contract) -> list[str]:
+    data = fields(contract)
+    launch = f"grid [{_axes(data['grid'])}], block [{_axes(data['block'])}]"
+    launch += f", shared {data['shared']}" * (data["shared"] != "0") + ", large_shared" * contract.large_shared
+    rows = [("launch", launch), *((param["name"], param["text"]) for param in data["params"])]
+    rows += [(key, clause["text"]) for key in ("requires", "ensures") for clause in data[key]]
+    width = max(len(label) for label, _ in rows)
+    return [f"{label:<{width}}  {text}" for label, text in rows]
+
+
+def requires(entry: Entry) -> list[str]:
+    return [show(condition) for condition in entry.contract.requires] if entry.contract else []
+
+
+def _axes(axes: list[str]) -> str:
+    return ", ".join(axes[: max((n + 1 for n, axis in enumerate(axes) if axis != "1"), default=1)])
+
+
+def conventions(entry: Entry) -> list[str]:
+    """The assumptions that follow neither from the contract nor from the target."""
+    implied = set(assumptions(Kernel("", entry.contract, (), target=entry.target))) if entry.contract else set()
+    return [assumption for assumption in entry.result.assumptions if assumption not in implied]
