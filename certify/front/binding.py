@@ -12,6 +12,7 @@ from certify.diagnostics.errors import InputError
 from certify.front.names import Name, demangle
 from certify.front.source import find_type, suggest
 from certify.spec.contract import Buffer, Contract, Scalar
+from certify.spec.ir import Argument
 from certify.spec.span import Span
 from certify.spec.types import U8, Type, integer
 
@@ -212,6 +213,14 @@ def _misfit(contract: Contract, signature: Signature, argument: int, index: int)
         taken = "a pointer" if param.pointer else f"of type `{param.declared}`"
         message = f"`{field.name}` is {given}, but {where} is {taken}"
     return InputError(message, field.span, hint)
+
+
+def arguments(own: Signature, layout: Layout) -> tuple[Argument, ...]:
+    placed = (*layout, *[()] * (len(own.params) - len(layout)))
+    return tuple(
+        Argument(param.size, tuple((field.name, offset) for field, offset in fields))
+        for param, fields in zip(own.params, placed, strict=True)
+    )
 
 
 def struct_layouts(own: Signature, layout: Layout) -> list[str]:

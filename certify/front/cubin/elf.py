@@ -132,7 +132,7 @@ def _cubin(data: bytes) -> Cubin:
         raise _Malformed("two kernels have one name")
     toolkit = named.get(".note.nv.tkinfo")
     version = (flags if data[7] == _OLD_ABI else flags >> 8) & 0xFF
-    return Cubin(f"sm_{version}", entries, toolkit is None or b"certify" not in toolkit.data)
+    return Cubin(f"sm_{version}", entries, toolkit is None or b"\0certify\0" not in toolkit.data)
 
 
 def _kernels(sections: list[_Section]) -> Iterator[tuple[str, int, _Section]]:

@@ -52,7 +52,7 @@ def read_kernels(
     with _deep():
         pairs = binding.pair_up(path, cubin.entries, contracts, kernel)
         rest = () if kernel else binding.unnamed(cubin.entries, pairs)
-        return [replace(_kernel(path, cubin, *pair, origins or {}), unnamed=rest) for pair in pairs]
+        return [replace(_kernel(path, data, cubin, *pair, origins or {}), unnamed=rest) for pair in pairs]
 
 
 @contextmanager
@@ -106,7 +106,7 @@ def _parameter(name: str, size: int, c_type: str | None, used: bool) -> Paramete
 
 
 def _kernel(
-    path: str, cubin: elf.Cubin, entry: elf.Entry, contract: Contract, origins: Mapping[int, Span]
+    path: str, data: bytes, cubin: elf.Cubin, entry: elf.Entry, contract: Contract, origins: Mapping[int, Span]
 ) -> ir.Kernel:
     if contract.variables:
         hint = "check the kernel's PTX or CUDA source"
@@ -140,6 +140,7 @@ def _kernel(
         registers=entry.registers,
         assumptions=(*assumptions, *[_ONE_ARRAY.format(shared)] * accesses, *binding.struct_layouts(own, layout)),
         span=own.span,
+        native=ir.Native(data, entry.name, binding.arguments(own, layout)),
     )
 
 

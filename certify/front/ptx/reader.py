@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from certify.diagnostics.errors import InputError
-from certify.front.binding import Signature, kernel_name, lay_out, pair_up, struct_layouts, unnamed
+from certify.front.binding import Signature, arguments, kernel_name, lay_out, pair_up, struct_layouts, unnamed
 from certify.front.ptx.arguments import signature, slots
 from certify.front.ptx.lowering import Lowering
 from certify.front.ptx.storage import Storage
 from certify.front.ptx.syntax import Function, Module, parse
 from certify.front.source import Source
 from certify.spec.contract import Contract
-from certify.spec.ir import Argument, Kernel, Native
+from certify.spec.ir import Kernel, Native
 from certify.spec.span import Span
 from certify.spec.targets import DEFAULT_TARGET, TARGETS
 
@@ -65,11 +65,6 @@ def _kernel(source: Source, module: Module, entry: Function, contract: Contract)
         target = DEFAULT_TARGET
         assumptions.append(f"The limits of {written or 'its target'} are not known; --arch chooses whose apply.")
 
-    placed = (*layout, *[()] * (len(entry.params) - len(layout)))
-    arguments = tuple(
-        Argument(param.size, tuple((field.name, offset) for field, offset in fields))
-        for param, fields in zip(own.params, placed, strict=True)
-    )
     return Kernel(
         name=kernel_name(own.name, module.entries),
         contract=storage.contract,
@@ -80,5 +75,5 @@ def _kernel(source: Source, module: Module, entry: Function, contract: Contract)
         required_block=own.required_block,
         assumptions=tuple(assumptions),
         span=own.span,
-        native=Native(source.text, entry.name, arguments, storage.symbols),
+        native=Native(source.text, entry.name, arguments(own, layout), storage.symbols),
     )

@@ -26,6 +26,8 @@ _Loads = frozenset[tuple[str, ir.Reg, bool]]
 
 def obligations(analysis: Analysis) -> Iterator[Obligation]:
     kernel, threads = analysis.setting.kernel, analysis.setting.threads
+    for statement in [statement for statement in ir.walk(kernel.body) if statement.stall is not None][:1]:
+        yield Obligation("the stalls are long enough", statement.span, threads, FALSE, hint="check the kernel's cubin")
     for statement, claim in _early_statements(kernel.body).items():
         for point in [point for point in analysis.trace.points if point.span is statement.span][:1]:
             own = Instance(analysis.setting, point)

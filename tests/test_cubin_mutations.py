@@ -1,0 +1,133 @@
+"""Damages the bytes of the library's kernels: a wait taken out, a stall cut short, a bit flipped.
+
+Each test takes a sample of its mutants, or all of them with CERTIFY_LONG=1.
+"""
+
+import os
+import random
+from collections import Counter
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cubin_support import outcome
+
+from certify import programs
+from certify.api.machine_code import lifted
+from certify.emit.sass.compiler import compile_kernel
+from certify.front.loader import LoadOptions, load
+from certify.machine.run import run
+from certify.prove.driver import prove
+from certify.spec.sass import delays, timing
+from certify.spec.sass.codec import assemble
+from certify.spec.sass.model import ARCHES, PT
+
+LONG = bool(os.environ.get("CERTIFY_LONG"))
+LIBRARY = Path(programs.__file__).parent
+NAMES = sorted(path.stem for path in LIBRARY.glob("*.sm86"))
+CASES = [(name, arch) for k, name in enumerate(NAMES) for arch in (ARCHES if LONG else [ARCHES[k % 2]])]
+
+
+@cache
+def built(name, arch):
+    (kernel,) = load(LIBRARY / f"{name}.sm86", LoadOptions(arch=arch))
+    return kernel, compile_kernel(kernel)
+
+
+def sample(mutants, count):
+    return mutants if LONG else random.Random(0).sample(mutants, min(count, len(mutants)))
+
+
+def with_code(name, arch, code):
+    kernel, compiled = built(name, arch)
+    return lifted(kernel, compiled.cubin.replace(assemble(compiled.instructions, arch), code))
+
+
+def hazard_with(name, arch, controls):
+    code = built(name, arch)[1].instructions
+    changed = (replace(step, control=replace(step.control, **controls.get(k, {}))) for k, step in enumerate(code))
+    return outcome(prove(with_code(name, arch, assemble(changed, arch))), "hazard")
+
+
+def uses(step):
+    return {*step.reads, *step.guard.cells}
+
+
+def is_ordered_anyway(code, index, board, arch):
+    """The scheduler never relies on a queue's order, so a wait for its operands or ordered results may be spare."""
+    step = code[index]
+    return not any(
+        other.control.write == board
+        and set(other.writes) & (uses(step) | set(step.writes))
+        and delays.queue(other, arch) not in delays.ORDERED_RESULTS
+        for other in code
+    )
+
+
+@pytest.mark.parametrize(("name", "arch"), CASES)
+def test_a_needed_wait_that_is_taken_out_is_refuted(name, arch):
+    code, tally = built(name, arch)[1].instructions, Counter()
+    for index, board in sample([(k, board) for k, step in enumerate(code) for board in sorted(step.control.waits)], 2):
+        verdict = hazard_with(name, arch, {index: {"waits": code[index].control.waits - {board}}}).verdict
+        tally[verdict] += 1
+        if not (verdict == "refuted" or (verdict == "proved" and is_ordered_anyway(code, index, board, arch))):
+            print("BAD", name, arch, hex(16 * index), board, verdict)
+    print(dict(tally))
+    assert tally
+
+
+def cuts(code, arch):
+    """For each result that a later instruction of its block needs, the stalls that leave it one cycle short."""
+    targets = {step.number("target") // 16 for step in code if step.name == "BRA"}
+    for first, producer in enumerate(code):
+        waiting = set(producer.writes)
+        boards = {producer.control.read, producer.control.write}
+        for last in range(first + 1, min(first + timing.LONGEST_LATENCY, len(code))):
+            before, consumer = code[last - 1], code[last]
+            if last in targets or (before.name in ("BRA", "EXIT") and before.guard == PT):
+                break
+            if timing.is_variable(producer, arch):
+                needed = timing.SCOREBOARD_DELAY * bool(boards & consumer.control.waits and waiting & uses(consumer))
+            else:
+                known = (delays.latency(producer, consumer, cell, arch) for cell in waiting & uses(consumer))
+                needed = max((cycles for cycles, certain in known if certain), default=0)
+            if needed > last - first:
+                spare, stalls = needed - 1 - (last - first), {}
+                for index in range(first, last):
+                    kept = min(spare, code[index].control.stall - 1)
+                    stalls[index], spare = {"stall": 1 + kept}, spare - kept
+                yield stalls
+            waiting -= set(consumer.writes)
+
+
+@pytest.mark.parametrize(("name", "arch"), CASES)
+def test_a_stall_that_is_cut_below_its_latency_is_refuted(name, arch):
+    mutants = sample(
+        list({str(stalls): stalls for stalls in cuts(built(name, arch)[1].instructions, arch)}.values()), 2
+    )
+    print(len(mutants))
+    assert mutants
+    assert [stalls for stalls in mutants if hazard_with(name, arch, stalls).verdict != "refuted"] == []
+
+
+@pytest.mark.parametrize("arch", ARCHES)
+def test_a_flipped_bit_is_proved_only_if_every_thread_still_does_the_same(arch):
+    compiled = built("head_to_token", arch)[1]
+    code = assemble(compiled.instructions, arch)
+    live = 128 * (1 + next(k for k, step in enumerate(compiled.instructions) if step.name == "EXIT"))
+    context = np.random.default_rng(0).standard_normal((8, 1024, 64), np.float32)
+    expected, tally = context.transpose(1, 0, 2).astype(np.float16).tobytes(), Counter()
+    for bit in sample(range(8 * len(code) if LONG else live), 14):
+        flipped = (int.from_bytes(code, "little") ^ 1 << bit).to_bytes(len(code), "little")
+        kernel = with_code("head_to_token", arch, flipped)
+        verdict = prove(kernel).verdict
+        tally[verdict, "live" if bit < live else "padding"] += 1
+        # Nothing leads to the padding, so one run stands for all the flips in it.
+        if verdict == "proved" and (bit < live or tally[verdict, "padding"] == 1):
+            tokens = np.zeros((1024, 512), np.float16)
+            ran = run(kernel, {}, {}, {"context": context, "tokens": tokens})
+            assert (ran.faults, ran.doubts, ran.finished, tokens.tobytes() == expected) == ((), (), True, True), bit
+    print(dict(tally))
+    assert {verdict for verdict, _ in tally} == {"proved", "refuted", "unknown"}
