@@ -29,6 +29,8 @@ def decide(
         scope, answer = _answer(name, obligation, witnesses, known=bool(open_))
         solved = solved or scope.solver.calls > calls
         if answer is UNSAT:
+            if ledger := scope.solver.ledger:
+                ledger.obligation(name, obligation.claim, obligation.span, scope.hypothesis, obligation.goal)
             continue
         hint = obligation.hint or (_NO_REPLAY if answer.model else _NO_ANSWER)
         open_[Finding(f"could not show that {obligation.claim}", obligation.span, hint=hint)] = None
@@ -38,6 +40,8 @@ def decide(
         if pursuits <= 0 or (witnesses and witnesses.is_least(name)):
             break
     if not open_:
+        if witnesses and (ledger := witnesses.setting.solver.ledger):
+            ledger.proved(name)
         return PropertyResult(name, "proved", method or ("z3" if solved else "intervals"))
     findings = list(open_)[:_MOST_FINDINGS]
     if witnesses:

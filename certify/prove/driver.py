@@ -31,8 +31,10 @@ from certify.prove.session import session
 from certify.prove.setting import Setting
 from certify.prove.sizes import cases, symbolic_sizes
 from certify.prove.witnesses import Witnesses
+from certify.smt.ledger import Ledger
 from certify.smt.solver import BRIEF, NORMAL, UNSAT, OutOfTimeError, Solver
 from certify.spec import ir
+from certify.spec.tensor.expand import expand
 
 _OBLIGATIONS: dict[str, Callable[[Analysis], Iterable[Obligation]]] = {
     "hazard": hazard.obligations,
@@ -56,12 +58,17 @@ class _Case:
     warnings: list[Finding] = field(default_factory=list)
 
 
-def prove(kernel: ir.Kernel, timeout: float = 60.0, z3_only: bool = False) -> KernelResult:
+def prove(
+    kernel: ir.Kernel, timeout: float = 60.0, z3_only: bool = False, ledger: Ledger | None = None
+) -> KernelResult:
     """`z3_only` leaves every comparison and wrap-around to Z3. Raises InputError if no launch meets the contract."""
-    start = time.monotonic()
+    start, kernel = time.monotonic(), expand(kernel)
 
     def work(solver: Solver) -> list[_Case]:
-        found = (_case(replace(kernel, contract=contract), solver, timeout) for contract in cases(kernel.contract))
+        solver.ledger = ledger
+        found = [_case(replace(kernel, contract=contract), solver, timeout) for contract in cases(kernel.contract)]
+        if ledger:
+            ledger.close()
         return [case for case in found if case]
 
     if not (found := session(work, timeout, not z3_only)):
@@ -108,6 +115,10 @@ def _case(kernel: ir.Kernel, solver: Solver, timeout: float) -> _Case | None:
         for name, obligations in _OBLIGATIONS.items():
             if name in results:
                 results[name] = decide(name, obligations(analysis), witnesses, "dataflow" if name == "hazard" else "")
+                if analysis.trace.issues and "hazard" in witnesses.faults:
+                    moot = Finding("it is not decided for machine code that has a hazard")
+                    results |= {n: PropertyResult(n, "unknown", "", (moot,)) for n in _OBLIGATIONS if n in results}
+                    break
                 if witnesses.faults:
                     solver.most_effort = BRIEF  # The verdict is settled, and what follows a fault is often hard.
     except OutOfTimeError:
@@ -128,7 +139,7 @@ def _case(kernel: ir.Kernel, solver: Solver, timeout: float) -> _Case | None:
 
 def _allow_for_unmodelled(analysis: Analysis, results: dict[str, PropertyResult], witnesses: Witnesses) -> None:
     """A pure instruction's results were arbitrary to the proofs. Any other may do anything."""
-    for statement in dict.fromkeys(analysis.trace.unmodelled):
+    for statement in reversed(dict.fromkeys(analysis.trace.unmodelled)):
         finding = Finding(f"{statement.what} is not modelled", statement.span)
         for name, result in results.items():
             if name != "launch" and (result.verdict == "unknown" or not statement.pure):

@@ -97,11 +97,16 @@ class Scope(Rewriter):
     def refute(self, goal: Bool, effort: int = NORMAL, wanted: bool = True) -> Answer:
         """Looks for a case in which the hypothesis holds and the goal does not. It may not be `wanted` for itself."""
         self.solver.tick()
+        whole = goal
         goal = every([part for part in goal.conjuncts if not (self.holds(part) or self._holds_by_cases(part))])
         failure = both(self.hypothesis, negate(goal))
         if failure is FALSE or (shortcuts() and failure.marks & TABULAR and _enumerates_to_false(failure)):
-            return UNSAT
-        return self.solver.check(failure, effort, wanted)
+            answer = UNSAT
+        else:
+            answer = self.solver.check(failure, effort, wanted)
+        if self.solver.ledger and answer is UNSAT:
+            self.solver.ledger.lemma(self.hypothesis, whole)
+        return answer
 
     def example(self) -> Answer:
         """A case in which the hypothesis holds."""

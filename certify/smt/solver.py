@@ -5,12 +5,15 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from certify.smt import products
 from certify.smt.rewrite import Rewriter
 from certify.smt.smtlib import Script, name
 from certify.smt.terms import FALSE, Atom, Bool, Poly, const
+
+if TYPE_CHECKING:
+    from certify.smt.ledger import Ledger
 
 GLANCE, BRIEF, FAIR, NORMAL = 150_000, 400_000, 1_000_000, 4_000_000
 """Z3's resource limits: for what would only be nice to know, for a guess or a first try, for a step that has another
@@ -51,6 +54,8 @@ class Solver:
         self.deadline = time.monotonic() + seconds
         self.calls = 0
         self.most_effort = NORMAL
+        self.ledger: Ledger | None = None
+        """Set while a certificate is being made."""
         self._context: Any = None
         self._answers: dict[Bool, tuple[tuple[int, bool], Answer]] = {}
 
@@ -67,6 +72,8 @@ class Solver:
         if answer.status == "unknown" and tried < (effort, wanted):
             answer = self._solve(condition, effort, wanted or effort >= FAIR)
             self._answers[condition] = (effort, wanted), answer
+        if self.ledger and answer is UNSAT:
+            self.ledger.lemma(condition)
         return answer
 
     def _solve(self, condition: Bool, effort: int, search: bool) -> Answer:

@@ -48,10 +48,14 @@ def check(setting: Setting) -> PropertyResult:
             )
             if not limit.least <= amount <= limit.most:
                 return PropertyResult("launch", "refuted", "z3", (finding,))
+        if answer is UNSAT and (ledger := setting.solver.ledger):
+            ledger.obligation("launch", f"{limit.what} is within its limits", span, setting.launches.hypothesis, goal)
         if answer is not UNSAT:
             open_.append(Finding(f"could not show that {limit.what} is between {limit.least} and {limit.most}", span))
     if open_:
         return PropertyResult("launch", "unknown", "", tuple(open_))
+    if ledger := setting.solver.ledger:
+        ledger.proved("launch")
     return PropertyResult("launch", "proved", "z3" if setting.solver.calls > calls else "intervals")
 
 
