@@ -1,0 +1,137 @@
+"""What `--baseline` says of a change, and above all of a contract that was weakened."""
+
+import json
+from pathlib import Path
+
+import pytest
+from review_support import CONTRACT, GUARD, certify, edit, in_a_repository, report, write_kernel  # noqa: F401
+
+from certify.api import weakening
+from certify.front.contract import read_contracts
+from certify.report.contracts import fields
+
+RANGE = "40 <= n <= 4096"
+
+
+def ranked(old, new, base=CONTRACT):
+    assert old in base
+    contracts = []
+    for text in (base, base.replace(old, new)):
+        Path("c.toml").write_text(text)
+        contracts.append(read_contracts(Path("c.toml"))[0].contract)
+    pairs = (contracts, contracts[::-1])
+    return [weakening.amendments(json.loads(json.dumps(fields(before))), after) for before, after in pairs]
+
+
+def effects(amendments):
+    return [amendment.effect for amendment in amendments]
+
+
+@pytest.mark.parametrize(
+    ("narrower", "first"),
+    [("40 <= n <= 4095", 4096), (f"{RANGE} and n % 8 == 0", 41), (f"{RANGE} and n != 777", 777), ("n in (40, 41)", 42)],
+)
+def test_narrower_sizes_weaken_and_the_smallest_one_lost_is_shown(narrower, first):
+    (lost,), (gained,) = ranked(RANGE, narrower)
+    assert (lost.effect, lost.sizes, lost.span.line) == ("weakened", {"n": first}, 4)
+    assert (gained.effect, gained.sizes) == ("strengthened", {"n": first})
+
+
+@pytest.mark.parametrize("same", ["39 < n < 4097", f"{RANGE} and n * n < 2**31", "n >= 40 and cdiv(n, 32) <= 128"])
+def test_the_same_sizes_in_other_words_are_no_change(same):
+    assert ranked(RANGE, same) == [[], []]
+
+
+def test_sizes_that_are_gained_do_not_hide_those_that_are_lost():
+    assert list(map(effects, ranked(RANGE, "41 <= n <= 100000"))) == [["weakened"], ["weakened"]]
+
+
+def test_what_the_solver_cannot_decide_is_flagged(monkeypatch):
+    monkeypatch.setattr(weakening, "_SECONDS", -1.0)
+    assert effects(ranked(RANGE, f"{RANGE} and n % 8 == 0")[0]) == ["changed"]
+
+
+def test_a_condition_behind_a_new_size_is_flagged():
+    forward, back = ranked(f'["{RANGE}"]', f'["{RANGE}", "n == 32 * k"]\nsizes = ["k"]')
+    assert effects(forward) == effects(back) == ["changed"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('ensures = ["y[i] = x[i]"]', ""),
+        ("y[i] = x[i]", "y[i] ~= x[i]"),
+        ("y[i] = x[i]", "y[i] = x[i] where i < 3"),
+        ("out f32[n]", "out f32[n] rewrite"),
+        ("out f32[n]", "inout f32[n]"),
+        ("in f32[n]", "inout f32[n]"),
+        ("in f32[n]", "in f32[n] align 512"),
+        ("block = 32", 'block = 32\nwritten = ["y[i] where i < 3"]'),
+        ("block = 32", "block = 32\nlarge_shared = true"),
+    ],
+)
+def test_promising_less_weakens_and_the_reverse_strengthens(old, new):
+    assert list(map(effects, ranked(old, new))) == [["weakened"], ["strengthened"]]
+
+
+@pytest.mark.parametrize("narrower", ["values 0..(n - 1)", "values 1..n", "values 0..n distinct"])
+def test_assuming_more_of_an_index_buffer_weakens(narrower):
+    base = f'{CONTRACT}ids = "in i32[n] values 0..n"\n'
+    assert list(map(effects, ranked("values 0..n", narrower, base))) == [["weakened"], ["strengthened"]]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("= x[i]", "= x[0]"), ("in f32[n]", "in f32[n + 31]"), ("cdiv(n, 32)", "n / 32")]
+)
+def test_another_claim_is_flagged_as_changed(old, new):
+    assert list(map(effects, ranked(old, new))) == [["changed"], ["changed"]]
+
+
+def changes(line="."):
+    return report(f"{line} --baseline old.json")["changes"]["kernels"]
+
+
+def test_a_kernel_that_is_broken_and_then_excused_by_its_contract():
+    certify("check . --format json -o old.json")
+    assert changes() == []
+    edit("copy.ptx", GUARD, "")
+    (broken,) = changes()
+    assert (broken["before"], broken["after"], broken["contract"]) == ("proved", "refuted", [])
+    assert {"name": "bounds", "before": "proved", "after": "refuted"} in broken["properties"]
+    edit("copy.toml", RANGE, f"{RANGE} and n % 32 == 0")
+    for format_ in ("text", "markdown", "sarif", "html"):
+        result = certify(f"check . --baseline old.json --format {format_}")
+        assert result.exit_code == 0 and "contract weakened" in result.stdout and "first at n = 40" in result.stdout
+
+
+def test_flags_that_narrow_the_proof_show_too():
+    certify("check . --format json -o old.json")
+    (change,) = changes(". --set n=40 --arch sm_90")
+    assert [(a["effect"], a.get("sizes")) for a in change["contract"]] == [("weakened", {"n": 41}), ("changed", None)]
+
+
+def test_moving_a_kernel_does_not_hide_a_weakening_and_dropping_one_shows():
+    write_kernel("other")
+    certify("check . --jobs 1 --format json -o old.json")
+    write_kernel("moved/copy")
+    edit("moved/copy.toml", "4096", "64")
+    found = [(c["file"], c["after"], [a["effect"] for a in c["contract"]]) for c in changes("moved")]
+    assert found == [("moved/copy.ptx", "proved", ["weakened"]), ("other.ptx", None, [])]
+
+
+def test_what_a_baseline_lacks_is_said():
+    old = report("copy.ptx missing.ptx")
+    del old["kernels"][0]["contract"]
+    Path("old.json").write_text(json.dumps(old))
+    assert "1 contract changed; the baseline could not check 1 input" in certify("check . --baseline old.json").stdout
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("{", ""), ('"schema": 1', '"schema": 2'), ('"proved"', "7"), ('"<="', '"system"'), ('"sizes"', '"s"')],
+)
+def test_a_damaged_baseline_is_bad_input(old, new):
+    certify("check . --format json -o old.json")
+    edit("old.json", old, new)
+    result = certify("check . --baseline old.json")
+    assert result.exit_code == 2 and "old.json" in result.stderr and not result.stdout

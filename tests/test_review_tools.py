@@ -1,0 +1,208 @@
+"""`[tool.certify]`, the pre-commit hook, the GitHub Action's own steps, and the commands of docs/review.md."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from review_support import GUARD, certify, edit, in_a_repository, report, write_kernel  # noqa: F401
+
+ROOT = Path(__file__).parents[1]
+ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+PAGE = (ROOT / "docs/review.md").read_text(encoding="utf-8")
+FILES = dict(re.findall(r"`([\w./-]+)`:\n\n```\w+\n(.*?)```", PAGE, re.DOTALL))
+
+
+def configure(text):
+    Path("pyproject.toml").write_text(f"[tool.certify]\n{text}\n")
+
+
+def files(line=""):
+    return [kernel["file"] for kernel in report(line)["kernels"]]
+
+
+def test_the_configuration_holds_in_any_folder_and_flags_replace_it(monkeypatch):
+    write_kernel("kernels/copy")
+    configure('paths = ["kernels"]\narch = "sm_90"\nformat = "markdown"')
+    monkeypatch.chdir("kernels")
+    assert certify("check").stdout.startswith("## certify: 1 kernel")
+    for line, target in (("", "sm_90"), ("--arch sm_86", "sm_86"), ("--no-config copy.ptx", "sm_80")):
+        assert [(k["file"], k["target"]) for k in report(line)["kernels"]] == [("copy.ptx", target)]
+
+
+def test_excluded_files_are_counted_and_still_checked_by_name():
+    write_kernel("old/deep/copy")
+    configure('paths = ["."]\nexclude = ["old/"]')
+    assert files() == ["copy.ptx"] and "excludes 1 kernel file" in certify("check").stderr
+    assert files("old/deep/copy.ptx") == ["old/deep/copy.ptx"]
+    assert certify("check old").exit_code == 2
+
+
+@pytest.mark.parametrize("line", ["", "--no-library head_to_token.sm86"])
+def test_a_missing_file_is_not_taken_from_the_library(line):
+    configure('paths = ["head_to_token.sm86"]')
+    result = certify(f"check {line}")
+    assert result.exit_code == 2 and "no such file" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path = []",
+        "paths = [3]",
+        "timeout = 0",
+        "jobs = 1.5",
+        'arch = "x"',
+        'include = ["no"]',
+        'define = ["a b"]',
+        "a b",
+    ],
+)
+def test_a_bad_configuration_is_an_error_at_its_line(text):
+    configure(text)
+    result = certify("check copy.ptx")
+    assert result.exit_code == 2 and "pyproject.toml:2:" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "line", ["", "copy.ptx --save pdf=a", "copy.ptx --save json=copy.toml", ". --save json=a -o a"]
+)
+def test_bad_usage_writes_nothing(line):
+    assert certify(f"check {line}").exit_code == 2
+    assert sorted(os.listdir()) == [".git", "copy.ptx", "copy.toml"]
+
+
+def test_the_hook_checks_what_the_staged_files_affect():
+    (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
+    flags = hook["entry"].removeprefix("certify check")
+    write_kernel("kernels/a")
+    write_kernel("kernels/b")
+    Path("host.cu").write_text("int main() {}")
+    assert all(re.search(hook["files"], name) for name in ("kernels/a.toml", "a.h", "copy.ptx", "host.cu"))
+    assert files(f"{flags} kernels/a.toml copy.ptx host.cu") == ["copy.ptx", "kernels/a.ptx"]
+    configure('paths = ["kernels"]')
+    assert files(f"{flags} a.h") == ["kernels/a.ptx", "kernels/b.ptx"]
+    result = certify(f"check {flags} copy.ptx Cargo.toml head_to_token.sm86")
+    assert (result.exit_code, result.stdout) == (0, "")
+
+
+def shell(script, **environment):
+    path = os.pathsep.join([str(Path.cwd().parent / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
+    command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", script]
+    return subprocess.run(command, env={**os.environ, "PATH": path, **environment}, capture_output=True, text=True)
+
+
+@pytest.mark.nvrtc
+def test_the_commands_of_the_manual_give_the_report_that_it_and_the_readme_show():
+    for name, text in FILES.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    for line in "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)).splitlines():
+        command, _, status = line.partition("# exits ")
+        result = certify(command.removeprefix("certify")) if command.startswith("certify") else None
+        assert (result.exit_code if result else shell(command).returncode) == int(status or 0), line
+    (shown,) = re.findall(r"````markdown\n(.*?)````", PAGE, re.DOTALL)
+    assert Path("report.md").read_text(encoding="utf-8").startswith(shown)
+    assert shown.replace("## ", "#### ") in (ROOT / "README.md").read_text(encoding="utf-8")
+    assert 'class="witness"' in Path("report.html").read_text(encoding="utf-8")
+
+
+def step(name, **environment):
+    (found,) = [step for step in ACTION["runs"]["steps"] if step.get("id") == name]
+    assert found["env"].keys() <= environment.keys()
+    if found["shell"] == "python":
+        return shell('python -c "$SCRIPT"', SCRIPT=found["run"], **environment)
+    return shell(found["run"], **environment)
+
+
+def commit():
+    result = shell(
+        "git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm a && git rev-parse HEAD"
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout.strip()
+
+
+def run_action(temp, base, paths=""):
+    (temp / "certify-venv").symlink_to(Path(sys.executable).parents[1])
+    places = {"RUNNER_TEMP": temp, "GITHUB_OUTPUT": temp / "output", "GITHUB_STEP_SUMMARY": temp / "summary"}
+    result = step("check", PATHS=paths, ARGS="--jobs 1", BASE=base, **{k: str(v) for k, v in places.items()})
+    assert result.returncode == 0, result.stderr
+    outputs = dict(line.split("=", 1) for line in (temp / "output").read_text().splitlines())
+
+    def passes(fail_on):
+        return not step("verdict", STATUS=outputs["status"], REPORTS=outputs["reports"], FAIL_ON=fail_on).returncode
+
+    return (temp / "summary").read_text(encoding="utf-8"), outputs, passes
+
+
+def test_the_action_compares_a_pull_request_with_its_base(tmp_path):
+    write_kernel("my kernels/copy")
+    base = commit()
+    edit("my kernels/copy.toml", "4096", "64")
+    summary, outputs, passes = run_action(tmp_path, base, "my kernels\n")
+    assert "1 contract weakened" in summary and "first at n = 65" in summary
+    assert {path.suffix for path in Path(outputs["reports"]).glob("report.*")} == {".md", ".json", ".sarif", ".html"}
+    assert passes(ACTION["inputs"]["fail-on"]["default"]) and not passes("weakened") and not passes("weakend")
+
+
+def test_the_action_says_so_when_the_base_has_no_configuration(tmp_path):
+    base = commit()
+    configure('paths = ["copy.ptx"]')
+    edit("copy.ptx", GUARD, "")
+    summary, outputs, passes = run_action(tmp_path, base)
+    assert "there is no baseline" in summary and outputs["status"] == "1"
+    assert passes("unknown") and not passes("refuted, unknown")
+
+
+def test_bad_input_always_fails_the_action(tmp_path):
+    summary, _, passes = run_action(tmp_path, "", "head_to_token.sm86")
+    assert "no such file" in summary and not passes("")
+
+
+GH = """#!/bin/bash
+case "$*" in
+  *--jq*) jq -r "${@: -1}" <<<"$COMMENTS" ;;
+  *) echo "$*" && exit "$STATUS" ;;
+esac
+"""
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="needs jq on PATH")
+@pytest.mark.parametrize(
+    ("author", "status", "said"),
+    [("Bot", 0, "PATCH repos/a/b/issues/comments/7"), ("User", 0, "POST repos/a/b/issues/3/"), ("Bot", 1, "::warning")],
+)
+def test_the_action_updates_only_its_own_comment(tmp_path, author, status, said):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/gh").write_text(GH)
+    (tmp_path / "bin/gh").chmod(0o755)
+    (tmp_path / "report.md").write_text("the report\n")
+    comments = [
+        {"id": 7, "user": {"type": author}, "body": "<m>\nold"},
+        {"id": 8, "user": {"type": "Bot"}, "body": "hi"},
+    ]
+    github = {"GH_TOKEN": "", "GITHUB_REPOSITORY": "a/b", "COMMENTS": json.dumps(comments), "STATUS": str(status)}
+    result = step("comment", NUMBER="3", REPORTS=str(tmp_path), MARKER="<m>", **github)
+    assert result.returncode == 0 and said in result.stdout
+    assert (tmp_path / "comment").read_text() == "<m>\nthe report\n"
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint on PATH")
+def test_actionlint_accepts_the_action_and_the_manuals_workflow():
+    """It reads only the metadata of an action, so the steps are also given to it as a workflow."""
+    Path(".github/workflows").mkdir(parents=True)
+    shutil.copy(ROOT / "action.yml", ".")
+    workflow = ".github/workflows/certify.yml"
+    Path(workflow).write_text(FILES[workflow].replace("OWNER/certify@main", "./"))
+    inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
+    job = {"runs-on": "ubuntu-latest", "steps": ACTION["runs"]["steps"]}
+    steps = {"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"steps": job}}
+    Path(".github/workflows/steps.yml").write_text(yaml.safe_dump(steps))
+    result = shell("actionlint")
+    assert result.returncode == 0, result.stdout + result.stderr
