@@ -16,6 +16,7 @@ from certify.cli.library import list_library
 from certify.cli.output import say
 from certify.cli.progress import INTERRUPTED
 from certify.cli.run import run
+from certify.cli.verify import verify
 from certify.diagnostics.errors import InputError
 from certify.report.excerpts import draw, draw_error
 from certify.report.model import EXIT_STATUS
@@ -43,7 +44,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[check, init, emit, run, list_library, explain],
+    commands=[check, verify, init, emit, run, list_library, explain],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="certify", message="%(prog)s %(version)s")

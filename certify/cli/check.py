@@ -13,6 +13,7 @@ from certify.cli import options
 from certify.cli.output import say
 from certify.cli.progress import INTERRUPTED, gather
 from certify.cli.review import Review, reviewed
+from certify.cli.verify import write_certificates
 from certify.report import text
 from certify.report.excerpts import draw_error, draw_findings
 from certify.report.model import Report, joined
@@ -34,6 +35,12 @@ if TYPE_CHECKING:
 @click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Files to check at once.  [default: one a core]")
 @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache of verdicts.")
 @click.option("--scheduler", metavar="ADDRESS", help="Prove on the Dask cluster with this scheduler.")
+@click.option(
+    "--certificate",
+    type=click.Path(path_type=Path, file_okay=False),
+    metavar="DIR",
+    help="Write each proof to this folder, for `certify verify`.",
+)
 def check(
     paths: tuple[str, ...],
     contract: Path | None,
@@ -47,6 +54,7 @@ def check(
     jobs: int | None,
     no_cache: bool,
     scheduler: str | None,
+    certificate: Path | None,
 ) -> None:
     """Prove kernels, or find counterexamples.
 
@@ -62,6 +70,8 @@ def check(
     sources, errors = review.sources(paths, contract)
     tasks = [make_task(source, load_options, timeout, not no_cache) for source in sources]
     reports, interrupted = gather(check_all(tasks, jobs, scheduler), len(tasks))
+    if certificate and not interrupted:
+        reports.append(write_certificates(tasks, reports, certificate, jobs))
     report = joined([Report(errors=tuple(errors)), *reports])
     if report.errors:
         say("\n\n".join(map(draw_error, report.errors)) + ("\n" if report.entries else ""))
