@@ -44,3 +44,9 @@
   (For (col (* tid.x 8) width (* threads 8))
     (Load.NC chunk (at from col))
     (Store (at to col) chunk)))
+
+; An f16x2 with one half of `pair` in both of its own. `Half` is `Low` or `High`.
+(macro (Twice Half both pair)
+  (reg f16 one)
+  (Half one pair)
+  (Join both one one))

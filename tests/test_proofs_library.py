@@ -16,6 +16,23 @@ FAULTS = {
         "id_may_equal_the_vocabulary: `(values 0 vocab)` -> `(values 0 (+ vocab 1))`: refuted bounds",
         "rows_are_on_eight_bytes: `(% width 8)` -> `(% width 4)`: refuted alignment",
     ],
+    "half2_1x2x1": [
+        "one_half_has_no_factor: `(Join left factor factor)` -> `(Join left (f16 (f32 t)) factor)`: refuted ensures",
+        "guard_is_one_too_wide: `(>= t n)` -> `(> t n)`: refuted bounds",
+    ],
+    "half2_2x1x1": [
+        "sum_is_rounded_twice: `(HFMA2 sum left right sum)` -> `(HMUL2 left left right) (HADD2 sum left sum)`: "
+        "refuted ensures",
+        "factor_is_taken_for_a_pair: `(at b t)` -> `(at b (* t 2))`: refuted bounds",
+    ],
+    "half2_2x2x1_col": [
+        "columns_are_swapped: `Low first` -> `High first`, `High second` -> `Low second`: refuted ensures",
+        "first_column_is_added_twice: `second (C 1)` -> `second (C 0)`: refuted ensures",
+    ],
+    "half2_2x2x1_row": [
+        "first_row_is_added_twice: `right (C 1)` -> `right (C 0)`: refuted ensures",
+        "rows_are_taken_from_b: `High lower left` -> `High lower right`: refuted ensures",
+    ],
     "head_to_token": [
         "second_load_is_too_far: `R10 4)` -> `R10 8)`: refuted bounds",
         "halves_are_swapped: `R14 R13 R12` -> `R14 R12 R13`: refuted ensures",
@@ -27,6 +44,10 @@ FAULTS = {
         "offset_wraps: `ctaid.x (* HEADS WIDTH 2) tokens` -> `(* ctaid.x HEADS WIDTH) 2 tokens`: refuted bounds",
         "stride_is_fixed: `4) positions context` -> `4) 1 context`: refuted ensures",
     ],
+    "hgemm_32x64x32": [
+        "stage_never_flips: `(XOR stage stage 1)` -> ``: refuted race",
+        "halves_share_the_partials: `(when h (Barrier))` -> ``: refuted race",
+    ],
     "histogram": [
         "clearing_is_not_awaited: `0))\n    (Barrier)` -> `0))`: refuted race",
         "bins_are_not_cleared: `(Store (at local bin) 0)` -> `(Store local 0)`: refuted init",
@@ -36,6 +57,10 @@ FAULTS = {
         "stage_never_flips: `(XOR stage stage 1)` -> ``: refuted race",
         "columns_are_not_guarded: `(< (+ col j) n)` -> `(< col n)`: refuted bounds",
         "rows_of_the_tile_are_misaligned: `(+ TILE 4)` -> `(+ TILE 1)`: refuted alignment",
+    ],
+    "mma_matmul": [
+        "copies_are_not_awaited: `(WaitGroups 1)` -> ``: refuted race",
+        "buffers_are_swapped: `(Fetch (^ stage 1)` -> `(Fetch stage`: refuted race",
     ],
     "rms_norm": [
         "output_skips_columns: `(Store (at to col) values)` -> `(If (< col 2048) (Store (at to col) values))`: "
@@ -62,6 +87,10 @@ FAULTS = {
     "transpose": [
         "barrier_is_missing: `(Barrier)` -> ``: refuted race",
         "tile_is_not_transposed: `(swizzled tid.x line)` -> `(swizzled line tid.x)`: refuted init",
+    ],
+    "wmma_matmul": [
+        "tiles_are_not_awaited: `n))\n      (Barrier)` -> `n))`: refuted race",
+        "pitch_is_on_eight_bytes: `(+ TILE 16)` -> `(+ TILE 4)`: refuted alignment",
     ],
 }
 TWINS = {

@@ -14,7 +14,7 @@ from certify.spec.tensor import matrices
 from certify.spec.tensor.fragments import TILE_ALIGN
 from certify.spec.tensor.opacity import Opacity
 from certify.spec.tensor.steps import Steps
-from certify.spec.types import PRED, U16, U32
+from certify.spec.types import PRED, U8, U16, U32
 
 _PRODUCTS = "a tensor core adds up the exact products, in some order and with some rounding"
 _FEEDER = "operation on a WMMA fragment"
@@ -110,15 +110,18 @@ def _copy(steps: Steps, s: ir.Copy) -> None:
 
 
 def _read_part(steps: Steps, s: ir.Copy, words: Sequence[ir.Reg]) -> None:
-    usual = steps.apply(Op("and", PRED), steps.is_multiple(s.taken, 2), steps.number("cmp", s.taken, s.size, mode="lt"))
-    what = "a copy that reads an odd number of bytes, or more than it writes,"
-    steps.code.append(ir.Unmodelled(what, guard=ir.Guard(usual, negated=True), span=s.span))
-    claim = f"the source of this copy is a multiple of {s.size} bytes"
-    steps.require(steps.is_multiple(s.source, s.size, s.source_offset), claim, "use a narrower copy")
+    """By halves, and by a byte only for an odd count, since the narrowest access sets the grain of a proof."""
+    claim = f"this copy reads at most {s.size} bytes, from a multiple of {s.size}"
+    fits = steps.number("cmp", s.taken, s.size, mode="le")
+    holds = steps.apply(Op("and", PRED), fits, steps.is_multiple(s.source, s.size, s.source_offset))
+    steps.require(holds, claim, "limit the bytes that it reads, or use a narrower copy")
+    odd = steps.apply(Op("not", PRED), steps.is_multiple(s.taken, 2))
     halves = [steps.fresh(16) for _ in range(s.size // 2)]
     for i, half in enumerate(halves):
         steps.move(half, ir.Const(0, 16))
-        wanted, offset = ir.Guard(steps.number("cmp", s.taken, 2 * i, mode="gt")), s.source_offset + 2 * i
-        steps.code.append(ir.Load((half,), U16, "global", s.source, offset, pending=True, guard=wanted, span=s.span))
+        last = steps.apply(Op("and", PRED), odd, steps.number("cmp", s.taken, 2 * i + 1, mode="eq"))
+        for type_, wanted in ((U16, steps.number("cmp", s.taken, 2 * i + 2, mode="ge")), (U8, last)):
+            load = ir.Load((half,), type_, "global", s.source, s.source_offset + 2 * i, pending=True, span=s.span)
+            steps.code.append(replace(load, guard=ir.Guard(wanted)))
     for i, word in enumerate(words):
         steps.move(word, steps.apply(Op("pack", U32), *halves[2 * i : 2 * i + 2]))

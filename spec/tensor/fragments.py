@@ -55,7 +55,8 @@ class Fragment:
         return 8 if repeats else self.share * self.type.size // 4
 
     def __str__(self) -> str:
-        return f"({' '.join(map(str, ('fragment', self.role, *self.shape, self.type, self.layout))).rstrip()})"
+        role, layout = (f"matrix_{self.role}", f" {self.layout}_major") if self.layout else (self.role, "")
+        return f"(fragment {role} {' '.join(map(str, self.shape))} {self.type}{layout})"
 
 
 def multipliable(a: Fragment, b: Fragment, c: Fragment, d: Fragment) -> bool:

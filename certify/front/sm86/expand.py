@@ -20,6 +20,7 @@ from certify.diagnostics.errors import InputError
 from certify.front.inference import FUNCTIONS
 from certify.front.inputs import is_file
 from certify.front.sm86.constants import OPERATORS, fold
+from certify.front.sm86.fragments import read_fragment
 from certify.front.sm86.instruction import OPTIONS
 from certify.front.sm86.parse import parse
 from certify.front.sm86.registers import is_numbered
@@ -42,6 +43,7 @@ from certify.front.sm86.syntax import (
 from certify.front.source import read_source, suggest, type_named
 from certify.spec.ir import Reg
 from certify.spec.span import Span
+from certify.spec.tensor.fragments import Fragment
 from certify.spec.types import I32, PRED
 
 MAX_DEPTH = 100
@@ -262,15 +264,20 @@ class Expander:
         if not self._in_program:
             raise InputError("registers are declared inside `program`", form.span)
         written, *names = arguments(form, "(reg TYPE name (array extent ...) ...)", 2)
-        kind = _kind(self._expression(written, scope))
+        type_ = self._expression(written, scope)
+        fragment = read_fragment(type_) if isinstance(type_, Form) and type_.head == "fragment" else None
+        kind = fragment.register_type if fragment else _kind(type_)
         for entry in names:
             name, *extents = entry.items if isinstance(entry, Form) and entry.items else (entry,)
             shape = tuple(integer_of(self._constant(extent, scope), "an extent", 1) for extent in extents)
+            shape += (fragment.registers,) if fragment else ()
             if math.prod(shape) > MAX_ARRAY:
                 raise InputError(f"an array has at most {MAX_ARRAY} registers", scope.place(entry))
-            self._allocate(name, kind, shape, scope)
+            self._allocate(name, kind, shape, scope, fragment)
 
-    def _allocate(self, name: Node, kind: Kind, shape: tuple[int, ...], scope: _Scope) -> None:
+    def _allocate(
+        self, name: Node, kind: Kind, shape: tuple[int, ...], scope: _Scope, fragment: Fragment | None = None
+    ) -> None:
         text, regs = name_of(replace(name, span=scope.place(name)), "a register"), []
         self._step(scope.place(name), math.prod(shape))
         for index in product(*map(range, shape)):
@@ -279,7 +286,7 @@ class Expander:
                 unique = f"{wanted}__{next(self._serial)}"
             self._registers.add(unique)
             regs.append(Reg(unique, kind.bits))
-        scope.define(name, "a register", Named(text, kind, tuple(regs), shape, name.span))
+        scope.define(name, "a register", Named(text, kind, tuple(regs), shape, name.span, fragment))
 
     def _instruction(self, form: Form, scope: _Scope) -> list[Form]:
         first = form.items[0]
@@ -430,9 +437,8 @@ def _element(array: Named, form: Form) -> Named:
         index.append(integer_of(node, f"an index of `{array.name}`", 0, extent - 1))
         width = len(regs) // extent
         regs = regs[index[-1] * width :][:width]
-    return Named(
-        f"({' '.join(map(str, [array.name, *index]))})", array.kind, regs, array.shape[len(index) :], form.span
-    )
+    name = f"({' '.join(map(str, [array.name, *index]))})"
+    return replace(array, name=name, regs=regs, shape=array.shape[len(index) :], span=form.span)
 
 
 def _slice(form: Form) -> Named:

@@ -41,10 +41,10 @@ def _stated_width(ins: Instruction) -> int | None:
     return int(width) if width else None
 
 
-def _split(node: Node) -> list[Node]:
+def split(node: Node) -> list[Node]:
     """The registers of an array or of a `(vec ...)`, one by one."""
     if isinstance(node, Form) and node.head == "vec" and node.args:
-        return [part for arg in node.args for part in _split(arg)]
+        return [part for arg in node.args for part in split(arg)]
     if isinstance(node, Named):
         return [Named(node.name, node.kind, (reg,), (), node.span) for reg in node.regs]
     return [node]
@@ -90,7 +90,7 @@ def _access_type(ins: Instruction, kind: Kind, count: int, element: Type, node: 
 def _load(builder: Builder, ins: Instruction) -> None:
     target, source = ins.operands[:2]
     at, pointer, offset = _place(builder, ins, source, ins.operands[2:])
-    width, targets = _stated_width(ins), _split(target)
+    width, targets = _stated_width(ins), split(target)
     kind = declared(targets[0])
     if kind is None:
         width = width or 32 * len(targets)
@@ -113,7 +113,7 @@ def _store(builder: Builder, ins: Instruction) -> None:
     at, pointer, offset = _place(builder, ins, target, ins.operands[2:])
     if isinstance(source, Named):
         builder.registers.read_named(source)
-    width, values = _stated_width(ins), [read(builder, node) for node in _split(source)]
+    width, values = _stated_width(ins), [read(builder, node) for node in split(source)]
     kind = next((value.kind for value in values if isinstance(value, Value)), None)
     if kind is None:
         kind, values = _filling(values, pointer.element, width, source)

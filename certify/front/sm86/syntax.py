@@ -10,6 +10,7 @@ from fractions import Fraction
 from certify.diagnostics.errors import InputError
 from certify.spec.ir import Reg, Space
 from certify.spec.span import Span
+from certify.spec.tensor.fragments import Fragment
 from certify.spec.types import U32, U64, Type
 
 
@@ -79,6 +80,8 @@ class Named:
     regs: tuple[Reg, ...]
     shape: tuple[int, ...]
     span: Span
+    fragment: Fragment | None = None
+    """What the registers along the last dimension make up."""
 
 
 Node = Symbol | Number | Text | Form | Named
