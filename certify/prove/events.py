@@ -115,7 +115,18 @@ class Ballot:
     holds: Bool | None
 
 
-Source = Read | Exchange | Carry | Ballot
+@dataclass(eq=False, slots=True)
+class Accumulation:
+    """A register without a closed form: `head` at the head of an iteration, and `following` if that one `repeats`."""
+
+    point: Point
+    head: Poly
+    first: Poly
+    following: Poly
+    repeats: Bool
+
+
+Source = Read | Exchange | Carry | Ballot | Accumulation
 
 
 @dataclass(eq=False, slots=True)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import reduce
 
-from certify.prove.floats import Floats
+from certify.prove.binders import Binders, Reduction
+from certify.prove.floats import Floats, as_choice
 from certify.prove.regions import Region
 from certify.smt.digits import div, mod
 from certify.smt.logic import both, choose, eq, implies, ite, le, lt, maximum, minimum, ne, negate, some
 from certify.smt.sums import tidy, wrap
-from certify.smt.terms import TRUE, Bool, Poly, const
+from certify.smt.terms import OPAQUE, TRUE, ZERO, Bool, Poly, const, total, variable
 from certify.spec.expr import Call, Element, Expr, Name, Number, Reduce
 from certify.spec.floats import to_bits
 from certify.spec.ops import Op
@@ -19,12 +21,13 @@ from certify.spec.span import Span
 from certify.spec.types import I64, TYPES
 
 _FLOAT_NAMES = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
+_MOST_WRITTEN_OUT = 128
 _LIBRARY = ("exp", "log", "rsqrt", "tanh")
 _MODES = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "neu"}
 
 
 class ReductionError(Exception):
-    """The expression has a `sum` or a `maximum`, which no term stands for."""
+    """A `sum` or a `maximum` stands where it could reach the solver."""
 
 
 @dataclass(slots=True)
@@ -32,6 +35,8 @@ class Translator:
     names: Mapping[str, Poly]
     floats: Floats = field(default_factory=Floats)
     regions: Mapping[str, Region] = field(default_factory=dict)
+    binders: Binders | None = None
+    """Without them, a reduction is written out if it is short."""
     needs: list[tuple[Bool, str, Span]] = field(default_factory=list)
     """What must hold for the expressions so far to have a value, and what it means when it does not."""
 
@@ -47,7 +52,7 @@ class Translator:
                 self.needs.append((implies(path, region.has(index)), f"reads outside `{region.name}`", expr.span))
                 return region.cell(region.offset(index))
             case Reduce():
-                raise ReductionError
+                return self._reduction(expr, path)
             case Call(op="if", args=(test, yes, no)):
                 c = self.condition(test, path)
                 return ite(c, self.term(yes, both(path, c)), self.term(no, both(path, negate(c))))
@@ -67,6 +72,31 @@ class Translator:
         if expr.op in ("/", "%", "cdiv"):
             self.needs.append((implies(path, ne(args[1], 0)), "divides by zero", expr.span))
         return _integer(expr.op, args[0], args[-1])
+
+    def _reduction(self, expr: Reduce, path: Bool) -> Poly:
+        count = self.term(expr.count, path)
+        if expr.op == "maximum":
+            self.needs.append((implies(path, lt(0, count)), "takes the maximum of nothing", expr.span))
+
+        def term(index: Poly, where: Bool) -> Poly:
+            return replace(self, names={**self.names, expr.name: index}).term(expr.term, both(path, where))
+
+        if self.binders is None:
+            if count.value is None or not 0 < count.value <= _MOST_WRITTEN_OUT:
+                raise ReductionError
+            terms = [term(const(k), TRUE) for k in range(count.value)]
+            if expr.type is None:
+                return total(terms) if expr.op == "sum" else reduce(maximum, terms)
+            op = Op("add" if expr.op == "sum" else "max", expr.type)
+            return reduce(lambda a, b: self.floats.apply(op, (a, b)), terms)
+        index = variable(expr.name, 0)
+        domain = lt(index.poly, count)
+        body = term(index.poly, domain)
+        # Terms that are 0 by their index alone are left out of the domain.
+        while expr.op == "sum" and (choice := as_choice(body)) and ZERO in choice[1:] and not choice[0].marks & OPAQUE:
+            condition, body = (choice[0], choice[1]) if choice[2] is ZERO else (negate(choice[0]), choice[2])
+            domain = both(domain, condition)
+        return self.binders.bind(Reduction(expr.op, expr.type, index, domain, body))
 
     def condition(self, expr: Expr, path: Bool = TRUE) -> Bool:
         assert isinstance(expr, Call)

@@ -9,12 +9,11 @@ from math import gcd
 
 from certify.prove.events import Access, Point, Value
 from certify.prove.regions import Region
+from certify.prove.rolling import roll
 from certify.prove.setting import Setting
 from certify.smt.digits import div, field, mod
-from certify.smt.logic import every, nonnegative
 from certify.smt.rewrite import pick, pick_condition, table
 from certify.smt.scope import Scope
-from certify.smt.sums import magnitude
 from certify.smt.terms import TABULAR, ZERO, Atom, Bool, Poly, mask, variable
 from certify.spec import ir
 
@@ -66,18 +65,8 @@ def unit_of(region: Region, accesses: Sequence[Access]) -> int:
     return gcd(region.element.size if region.cells or region.buffer else 0, *sizes) or 1
 
 
-@dataclass(slots=True)
-class _Run:
-    terms: tuple[Poly, ...]
-    """The offset, then each inequality of the guard."""
-    members: list[Access]
-
-
 def families(region: Region, accesses: Sequence[Access], unit: int, setting: Setting) -> Iterator[Family]:
     fixed, threads = setting.fixed, mask(setting.thread)
-
-    def varying(p: Poly) -> Poly:
-        return p.where(lambda monomial: mask(monomial) & ~fixed)
 
     def family(members: list[Access], guard: Bool, offset: Poly, digits: tuple[Atom, ...], slot: Poly) -> Family:
         first = members[0]
@@ -86,7 +75,7 @@ def families(region: Region, accesses: Sequence[Access], unit: int, setting: Set
         own = (*digits, part.atom) if part.atom else digits
         return Family(region, members, point, own, slot, part, unit, div(offset, unit) + part)
 
-    groups: dict[object, tuple[Bool, list[_Run]]] = {}
+    groups: dict[object, list[Access]] = {}
     swizzled: dict[object, list[Access]] = {}
     for access in accesses:
         point, statement = access.point, access.statement
@@ -102,45 +91,16 @@ def families(region: Region, accesses: Sequence[Access], unit: int, setting: Set
         )
         swizzle = access.offset.where(lambda monomial: monomial and not mask(monomial) & ~threads)
         if swizzle.marks & TABULAR and region.space == "shared" and access.kind == "store":
-            swizzled.setdefault((alike, varying(access.offset - swizzle)), []).append(access)
-            continue
-        limits = sorted((c.poly for c in point.guard.conjuncts if c.kind == "ge"), key=lambda p: varying(p).serial)
-        others, terms = every(c for c in point.guard.conjuncts if c.kind != "ge"), (access.offset, *limits)
-        groups.setdefault((alike, others, *map(varying, terms)), (others, []))[1].append(_Run(terms, [access]))
-    for others, runs in groups.values():
-        for run, digits, slot in _roll(runs, (), ZERO):
-            yield family(run.members, every([others, *map(nonnegative, run.terms[1:])]), run.terms[0], digits, slot)
+            rest = (access.offset - swizzle).where(lambda monomial: mask(monomial) & ~fixed)
+            swizzled.setdefault((alike, rest), []).append(access)
+        else:
+            groups.setdefault(alike, []).append(access)
+    for group in groups.values():
+        for run in roll(((access.offset, access.point.guard, access) for access in group), fixed):
+            yield family(run.members, run.guard, run.index, run.digits, run.slot)
     # Swizzled stores have no common step, but together they fill a tile, and so have one plain inverse.
     for members in swizzled.values():
         slot = variable("member", 0, len(members) - 1).poly if len(members) > 1 else ZERO
         guard = pick_condition(slot, [member.point.guard for member in members])
         offset = pick(slot, [member.offset for member in members])
         yield family(members, guard, offset, (slot.atom,) if slot.atom else (), slot)
-
-
-def _roll(runs: list[_Run], digits: tuple[Atom, ...], slot: Poly) -> Iterator[tuple[_Run, tuple[Atom, ...], Poly]]:
-    """Joins the runs along their shortest step, and then joins the results."""
-    if len(runs) == 1:
-        yield runs[0], digits, slot
-        return
-    runs = sorted(runs, key=lambda run: magnitude(run.terms[0]))
-    step = [b - a for a, b in zip(runs[0].terms, runs[1].terms, strict=True)]
-    waiting: dict[tuple[Poly, ...], list[_Run]] = {}
-    for run in runs:
-        waiting.setdefault(run.terms, []).append(run)
-    chains: dict[int, list[_Run]] = {}
-    for start in runs:
-        chain, terms = [], start.terms
-        while waiting.get(terms):
-            chain.append(waiting[terms].pop(0))
-            terms = tuple(term + gap for term, gap in zip(terms, step, strict=True))
-        if chain:
-            chains.setdefault(len(chain), []).append(_Run(start.terms, [m for run in chain for m in run.members]))
-    for length, joined in chains.items():
-        if length == 1:
-            yield from _roll(joined, digits, slot)
-            continue
-        digit = variable("step", 0, length - 1)
-        for run in joined:
-            run.terms = tuple(term + digit.poly * gap for term, gap in zip(run.terms, step, strict=True))
-        yield from _roll(joined, (*digits, digit), slot + digit.poly * len(runs[0].members))

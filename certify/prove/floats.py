@@ -38,6 +38,15 @@ def operation(p: Poly) -> tuple[Op, tuple[Poly, ...]] | None:
     return None
 
 
+def as_choice(p: Poly) -> tuple[Bool, Poly, Poly] | None:
+    """A term as a choice between two, whatever was taken out of both."""
+    for monomial, coefficient in p.terms.items():
+        if len(monomial) == 1 and (choice := monomial[0]).kind == "ite":
+            yes, no = (p + (side - choice.poly) * coefficient for side in choice.args)
+            return choice.data, yes, no
+    return None
+
+
 class Floats:
     """Operands and results are unsigned bit patterns, except that an integer is its own value."""
 

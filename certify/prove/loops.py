@@ -12,9 +12,9 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from certify.prove import invariants
-from certify.prove.events import Carry, Doubt, Point, Trace, Value
+from certify.prove.events import Accumulation, Carry, Doubt, Point, Trace, Value
 from certify.prove.expressions import Translator
-from certify.prove.marks import GUESSED, READ, UNSET
+from certify.prove.marks import CARRIED, GUESSED, READ, UNSET
 from certify.prove.recurrences import Recurrence, advance, closed_forms, self_contained
 from certify.prove.state import State, merge
 from certify.prove.trips import Course, course
@@ -218,7 +218,7 @@ class _Run:
             group = self_contained(recurrences, r, unsolved) or recurrences
             inputs = mask(term for member in group for term in (member.first, member.following)) & ~unsolved
             lo = -(1 << r.reg.bits - 1) if self.is_signed(r) else 0
-            function = Function(r.reg.name, lo, lo + (1 << r.reg.bits) - 1)
+            function = Function(r.reg.name, lo, lo + (1 << r.reg.bits) - 1, CARRIED)
             forms[r.now] = self.base(r) + self.of(function, inputs | look.counter.free)
         return forms
 
@@ -291,6 +291,10 @@ class _Run:
         for reg, carry in carries.items() if back else ():
             assert back
             carry.again, carry.repeats = executor.value(back, reg).undefined, back.guard
+        for r in look.open:
+            if back and (atom := put(forms[r.now]).atom):
+                following, point = executor.value(back, r.reg).term, carries[r.reg].point
+                executor.trace.sources[atom.data] = Accumulation(point, atom.poly, r.first, following, back.guard)
 
         counts = {v: entry.phases[key] + self.barriers(back, key, v, counter, known) for key, v in phases.items()}
         settle = Substitution(counts)

@@ -44,6 +44,7 @@ class Memory:
         self.units = {region: unit_of(region, own) for region, own in accesses.items()}
         self.families = {r: list(families(r, own, self.units[r], setting)) for r, own in accesses.items()}
         self._axes: dict[Family, tuple[Poly, ...]] = {}
+        self._sources: dict[object, list[Writer] | None] = {}
         self._once: dict[Region, bool] = {}
 
     def alone(self, access: Access) -> Family:
@@ -167,19 +168,26 @@ class Memory:
             found.append(writer.writes)
         return some(found)
 
-    def value(self, reader: Instance, region: Region, cell: Poly, fallback: Value) -> Value | None:
-        """What the reader finds in a cell, or `fallback` where that is not known."""
-        scope, writers = self.scope(reader), list[Writer]()
-        for writer in self.writers(reader, region, cell, scope):
-            writers.append(writer)
-            if scope.proves(some(w.writes for w in writers), GLANCE):
-                writers[-1] = Writer(writer.family, writer.instance, TRUE)
-                break
-        if not (writers and writers[-1].writes is TRUE and self.written_once(region)):
-            if not self._complete(reader, region, cell, writers):
-                return None
-            unit = self.units[region]
-            fallback = Value(region.initial(cell * unit, unit)) if region.cells else Value(fallback.term, TRUE)
+    def sources(self, reader: Instance, region: Region, cell: Poly) -> list[Writer] | None:
+        """The reader sees the first of these that happens, or else the cell as it was at launch."""
+        key = reader.point, frozenset(reader.values.items()), cell
+        if key not in self._sources:
+            scope, writers = self.scope(reader), list[Writer]()
+            for writer in self.writers(reader, region, cell, scope):
+                writers.append(writer)
+                if scope.proves(some(w.writes for w in writers), GLANCE):
+                    writers[-1] = Writer(writer.family, writer.instance, TRUE)
+                    break
+            sure = writers and writers[-1].writes is TRUE and self.written_once(region)
+            self._sources[key] = writers if sure or self._complete(reader, region, cell, writers) else None
+        return self._sources[key]
+
+    def value(self, reader: Instance, region: Region, cell: Poly, unwritten: Poly) -> Value | None:
+        """What the reader finds in a cell. `unwritten` stands for undefined bits."""
+        if (writers := self.sources(reader, region, cell)) is None:
+            return None
+        scope, unit = self.scope(reader), self.units[region]
+        fallback = Value(region.initial(cell * unit, unit)) if region.cells else Value(unwritten, TRUE)
         term, undefined = fallback
         for writer in reversed(writers):
             if writer.family.kind != "store":

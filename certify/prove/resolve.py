@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import inf
 
-from certify.prove.events import Exchange, Read, Trace, Value
+from certify.prove.events import Exchange, Read, Trace
 from certify.prove.instances import Instance, bound
 from certify.prove.marks import FLOAT, READ, SHUFFLED
 from certify.prove.memory import Memory, units_read
@@ -48,15 +48,20 @@ class Resolver(Rewriter):
             return atom.poly
         if atom.kind != "apply" or not atom.data.marks & (READ | SHUFFLED):
             return super().atom(atom)
-        source = self._memory.trace.sources.get(atom.data)
-        if atom.data in self._active or self._budget <= 0 or not isinstance(source, Read | Exchange):
+        if atom.data in self._active or self._budget <= 0:
             return atom.poly
         self._budget -= 1
         self._active.append(atom.data)
-        found = self._loaded(atom, source) if isinstance(source, Read) else self._shuffled(atom, source)
-        result = self(found) if found else atom.poly
+        result = self(found) if (found := self.definition(atom)) else atom.poly
         self._active.pop()
         return result
+
+    def definition(self, atom: Atom) -> Poly | None:
+        """What a loaded or shuffled value is, one step back."""
+        source = self._memory.trace.sources.get(atom.data) if atom.kind == "apply" else None
+        if not isinstance(source, Read | Exchange) or not atom.data.marks & (READ | SHUFFLED):
+            return None
+        return self._loaded(atom, source) if isinstance(source, Read) else self._shuffled(atom, source)
 
     def _loaded(self, atom: Atom, read: Read) -> Poly | None:
         memory, access = self._memory, read.accesses[0]
@@ -65,7 +70,7 @@ class Resolver(Rewriter):
         reader, bits = bound(memory.setting, read.point, atom.args), 8 * memory.units[access.region]
         parts = []
         for k, cell in enumerate(units_read(memory, access, read.start, read.size)):
-            unknown = Value(field(atom.poly, bits * k, bits))
+            unknown = field(atom.poly, bits * k, bits)
             value = memory.value(reader, access.region, reader.put(cell), unknown)
             if value is None:
                 return None

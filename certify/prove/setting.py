@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from certify.diagnostics.errors import InputError
+from certify.prove.binders import Binders
 from certify.prove.expressions import Translator
 from certify.prove.floats import Floats
 from certify.prove.marks import CELL
@@ -31,7 +32,7 @@ Triple = tuple[Poly, ...]
 class Setting:
     def __init__(self, kernel: Kernel, sizes: Sizes, solver: Solver) -> None:
         self.kernel, self.contract, self.sizes, self.solver = kernel, kernel.contract, sizes, solver
-        self.floats = Floats()
+        self.floats, self.binders = Floats(), Binders()
         self.names = dict(sizes.terms)
         for scalar in self.contract.scalars.values():
             if scalar.type.is_float:

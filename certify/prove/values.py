@@ -2,36 +2,103 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 from certify.prove.analysis import Analysis
-from certify.prove.marks import CELL, FLOAT
-from certify.prove.reals import agree_over_reals
-from certify.smt.logic import eq, every, implies
-from certify.smt.rewrite import Replacement, atoms
+from certify.prove.binders import reductions_in
+from certify.prove.floats import operation
+from certify.prove.marks import CELL, FLOAT, REDUCED
+from certify.prove.reductions.ratios import UnsupportedError
+from certify.prove.reductions.reals import Reals, Risk
+from certify.prove.resolve import Resolver
+from certify.prove.words import reduced
+from certify.smt.logic import eq, every, implies, negate
+from certify.smt.rewrite import Replacement, Swap, atoms
 from certify.smt.scope import Scope
-from certify.smt.solver import BRIEF
+from certify.smt.solver import BRIEF, GLANCE
 from certify.smt.sums import expand, wrap
-from certify.smt.terms import TRUE, ZERO, Atom, Bool, Poly
-from certify.spec.contract import Formula
+from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly
+from certify.spec.types import Type
+
+if TYPE_CHECKING:
+    from certify.prove.reductions.recognition import Recogniser
+
+LITERALS = "over the reals, a literal stands for the nearest value of its type"
+LOGARITHMS = "over the reals, the floats nearest to log2(e) and ln(2) stand for those numbers"
+_MOST_CASES = 600
 
 
-def agreement(analysis: Analysis, formula: Formula, scope: Scope, computed: Poly, expected: Poly) -> Bool:
-    """A condition under which the two are the same element."""
-    setting = analysis.setting
-    element, floats = setting.regions[formula.buffer].element, setting.floats
-    if formula.real or element.is_float:
-        computed, expected = wrap(computed, element.bits, False), wrap(expected, element.bits, False)
-    elif expand(wrap(computed - expected, element.bits, True)) is ZERO:
-        return TRUE
-    else:
-        computed, expected = (wrap(term, element.bits, element.signed) for term in (computed, expected))
-    computed, expected = scope(computed), scope(expected)
-    cells = _Cells(scope)
-    computed, expected = cells.merge(computed), cells.merge(expected)
-    if formula.real and element.is_float and agree_over_reals(analysis, scope, element, computed, expected):
-        return TRUE
-    computed, expected = floats.canonical(computed, element.is_float), floats.canonical(expected, element.is_float)
-    same = eq(computed, expected)
-    return implies(every(map(floats.commutes, atoms([same]))), same) if same.marks & FLOAT else same
+class Comparison:
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis, self._setting = analysis, analysis.setting
+        self._resolver, self._reals = Resolver(analysis.memory, floats=True), Reals(analysis.setting)
+        self._cases = 0
+
+    @cached_property
+    def recogniser(self) -> Recogniser:
+        from certify.prove.reductions.recognition import Recogniser
+
+        return Recogniser(self._analysis.memory, self._reals)
+
+    def agreement(self, scope: Scope, element: Type, real: bool, computed: Poly, expected: Poly) -> Bool:
+        """A condition under which the two are the same element. Integers are compared in the element's width."""
+        if expected.marks & REDUCED:
+            self.recogniser.aim(reductions_in(expected := scope(expected)))
+            if element.is_float:
+                computed = self.recogniser.rewrite(computed, element, scope)
+            else:
+                computed = self.recogniser.integer_sum(computed, element, scope)
+        else:
+            computed = self._resolver.refill()(computed)
+        if not element.is_float and expand(wrap(computed - expected, element.bits, True)) is ZERO:
+            return TRUE
+        cells, bound = _Cells(scope), (computed.marks | expected.marks) & REDUCED
+        computed, expected = (cells.merge(scope(wrap(p, element.bits, element.signed))) for p in (computed, expected))
+        if (real and element.is_float) or bound:
+            with suppress(UnsupportedError):
+                self._cases = 0
+                if self._equal(scope, element, computed, expected, []):
+                    used = [LITERALS] * element.is_float + [LOGARITHMS] * self._reals.logarithms
+                    self._analysis.assumptions |= dict.fromkeys(used)
+                    return TRUE
+        if bound:
+            return FALSE
+        floats = self._setting.floats
+        same = eq(*(floats.canonical(p, element.is_float) for p in (computed, expected)))
+        return implies(every(map(floats.commutes, atoms([same]))), same) if same.marks & FLOAT else same
+
+    def _equal(self, scope: Scope, element: Type, computed: Poly, expected: Poly, allowed: list[Risk]) -> bool:
+        """Over the reals, case by case. `allowed` holds the risks that the formula's own tests run."""
+        reals, type_ = self._reals, element if element.is_float else None
+        self._cases += 1
+        with suppress(UnsupportedError):
+            plain = [wrap(p, element.bits, False) if type_ else reduced(p, element.bits) for p in (computed, expected)]
+            (value, risks), (wanted, excuses) = (reals.evaluate(p, type_) for p in plain)
+            if value.equals(wanted) and all(reals.is_excused(risk, allowed + excuses) for risk in risks):
+                return True
+        choice = next((c for p in (expected, computed) if (c := _first_choice(p)) is not None), None)
+        if choice is None or self._cases > _MOST_CASES:
+            return False
+        named, risks = reals.named_tests(choice)
+        if _first_choice(expected) is choice:
+            allowed = allowed + risks
+        if named.marks & REDUCED or not all(reals.is_excused(risk, allowed) for risk in risks):
+            return False
+        for condition, outcome in ((named, TRUE), (negate(named), FALSE)):
+            inner, decide = scope.assuming(condition), Swap({choice: outcome})
+            if not inner.proves(FALSE, GLANCE):
+                cells = _Cells(inner)
+                own, theirs = (cells.merge(inner(decide(p))) for p in (computed, expected))
+                if not self._equal(inner, element, own, theirs, allowed):
+                    return False
+        return True
+
+
+def _first_choice(p: Poly) -> Bool | None:
+    inner = atoms([p], lambda atom: operation(atom.poly) or atom.kind == "mod")
+    return next((atom.data for atom in inner if atom.kind == "ite"), None)
 
 
 class _Cells:

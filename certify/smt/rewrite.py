@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from certify.smt.bits import bitwise
 from certify.smt.digits import Ranges, div, mod, static_range
@@ -160,6 +160,24 @@ class Substitution(Rewriter):
 
     def atom(self, atom: Atom) -> Poly:
         return self.values[atom] if atom in self.values else super().atom(atom)
+
+
+class Swap(Rewriter):
+    """Puts terms in the place of atoms, and conditions in the place of conditions."""
+
+    def __init__(self, swaps: Mapping[Atom, Poly] | Mapping[Bool, Bool]) -> None:
+        super().__init__()
+        self._swaps: dict[Any, Any] = dict(swaps.items())
+
+    def touches(self, term: Atom | Poly | Bool) -> bool:
+        return bool(self._swaps)
+
+    def atom(self, atom: Atom) -> Poly:
+        return self._swaps.get(atom) or super().atom(atom)
+
+    def condition(self, b: Bool) -> Bool:
+        swapped: Bool | None = self._swaps.get(b)
+        return super().condition(b) if swapped is None else swapped
 
 
 class Replacement(Rewriter):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from certify.prove.analysis import Analysis
-from certify.prove.events import Access, Carry, Exchange, Read, Value
+from certify.prove.events import Access, Carry, Exchange, Read
 from certify.prove.families import Family
 from certify.prove.instances import Instance, bound
 from certify.prove.marks import UNSET
@@ -136,6 +136,6 @@ class _Definedness:
             if region in self.sound:
                 flaws.append(negate(memory.written(reader, region, cell)))
             else:
-                value = memory.value(reader, region, cell, Value(ZERO, TRUE))
+                value = memory.value(reader, region, cell, ZERO)
                 flaws.append(value.undefined if value else TRUE)
         return negate(implies(reader.runs, negate(some(flaws))))

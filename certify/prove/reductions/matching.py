@@ -1,0 +1,115 @@
+"""Shows that some of a kernel's terms are those of one reduction: each index of its domain, and each just once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+from certify.prove.binders import Reduction
+from certify.prove.inverse import invert
+from certify.prove.marks import CELL
+from certify.prove.reductions.pieces import Piece
+from certify.prove.rolling import roll
+from certify.prove.setting import Setting
+from certify.smt.digits import multiples
+from certify.smt.logic import both, either, eq, every, le, negate, some, within
+from certify.smt.rewrite import Replacement, Substitution, atoms
+from certify.smt.scope import Scope
+from certify.smt.solver import FAIR
+from certify.smt.sums import expand, tidy
+from certify.smt.terms import FALSE, ZERO, Atom, Bool, Function, Poly, apply, mask, variable
+
+
+@dataclass(frozen=True, slots=True)
+class _Walk:
+    """The cells of a buffer that a formula's reduction reads: `start + stride * index`."""
+
+    cells: Function
+    start: Poly
+    stride: Poly
+
+
+def _cells(p: Poly) -> list[Atom]:
+    return [atom for atom in atoms([p]) if atom.kind == "apply" and atom.data.marks & CELL]
+
+
+def generalise(setting: Setting, piece: Piece, model: Reduction, index: Atom) -> tuple[Poly, Poly] | None:
+    """A guess at the index that a term belongs to, and the term for any index, which at that one is the term itself.
+
+    The formula's reduction only suggests where to look.
+    """
+    walks = []
+    for cell in _cells(model.body):
+        stride, start = multiples(cell.args[0], model.index.poly)
+        if stride is not ZERO and not (stride.free | start.free) & model.index.free:
+            walks.append(_Walk(cell.data, start, stride))
+    cells, indices, bound = _cells(piece.term), setting.binders.free, mask(piece.bound)
+
+    def hits(cell: Atom, at: Poly) -> list[_Walk]:
+        return [w for w in walks if w.cells is cell.data and expand(cell.args[0] - w.start - w.stride * at) is ZERO]
+
+    pairs = ((cell, walk) for walk in walks for cell in cells if cell.data is walk.cells)
+    splits = (multiples(expand(cell.args[0] - walk.start), walk.stride) for cell, walk in pairs)
+    guesses = dict.fromkeys(tidy(at) for at, rest in splits if rest is ZERO and not at.free & indices)
+    if not guesses:
+        return None
+    at = max(guesses, key=lambda at: (bool(at.free & bound), sum(bool(hits(cell, at)) for cell in cells), -at.size))
+
+    def shifted(cell: Atom) -> Poly | None:
+        if cell.kind != "apply" or not cell.data.marks & CELL:
+            return None
+        if found := hits(cell, at):
+            return apply(cell.data, found[0].start + found[0].stride * index.poly)
+        if not cell.free & bound and (bound or cell.free & indices):
+            return None
+        offsets = (tidy(expand(cell.args[0] + w.stride * (index.poly - at))) for w in walks if w.cells is cell.data)
+        return next((apply(cell.data, offset) for offset in offsets if not offset.free & bound), None)
+
+    general = Replacement(CELL, shifted)(piece.term)
+    return None if general.free & bound or not general.free & index.free else (at, general)
+
+
+@dataclass(frozen=True, slots=True)
+class _Indices:
+    index: Poly
+    guard: Bool
+    bound: tuple[Atom, ...]
+    known: Bool
+
+
+def covers(setting: Setting, scope: Scope, model: Reduction, pieces: Sequence[tuple[Poly, Piece]], once: bool) -> bool:
+    """Whether the pieces, at these indices, take each of the model's domain and no other; if `once`, just once."""
+    groups: dict[tuple[tuple[Atom, ...], Bool], list[tuple[Poly, Bool, None]]] = {}
+    for at, piece in pieces:
+        groups.setdefault((piece.bound, piece.known), []).append((at, piece.guard, None))
+    families = [
+        _Indices(run.index, run.guard, (*bound, *run.digits), known)
+        for (bound, known), entries in groups.items()
+        for run in roll(entries, setting.fixed)
+    ]
+
+    def inside(at: Poly) -> Bool:
+        return both(le(0, at), Substitution({model.index: at})(model.domain))
+
+    wanted = variable("index", 0).poly
+    anywhere = scope.assuming(inside(wanted))
+    return (
+        anywhere.proves(some(_takes(anywhere, family, wanted) for family in families), FAIR)
+        and all(scope.assuming(f.guard, f.known).proves(inside(f.index), FAIR) for f in families)
+        and not (once and any(_may_repeat(setting, scope, families)))
+    )
+
+
+def _takes(scope: Scope, family: _Indices, wanted: Poly) -> Bool:
+    values = invert([(family.index, wanted)], family.bound, family.guard, scope)
+    put, ranges = Substitution(values), (within(value, v.lo, v.hi) for v, value in values.items())
+    return scope(both(*ranges, put(family.guard), eq(put(family.index), wanted)))
+
+
+def _may_repeat(setting: Setting, scope: Scope, families: Sequence[_Indices]) -> Iterator[bool]:
+    for a, b in combinations_with_replacement(families, 2):
+        other = Substitution({v: setting.twin(v) for v in b.bound})
+        inner = scope.assuming(a.guard, a.known, other(b.guard), other(b.known))
+        same = every(eq(v.poly, setting.twin(v)) for v in b.bound) if a is b else FALSE
+        yield not inner.proves(either(same, negate(inner.zero(a.index - other(b.index)))), FAIR)

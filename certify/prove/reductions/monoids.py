@@ -1,0 +1,96 @@
+"""Takes one step of a sum or a maximum apart."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from certify.prove.binders import Kind
+from certify.prove.floats import Floats, as_choice, operation
+from certify.prove.words import reduced
+from certify.smt.logic import le, negate
+from certify.smt.sums import wrap
+from certify.smt.terms import ZERO, Poly, const, poly
+from certify.spec.floats import infinity
+from certify.spec.ops import Op
+from certify.spec.types import Type
+
+
+@dataclass(frozen=True, slots=True)
+class Monoid:
+    """An integer sum is taken modulo the width of its type."""
+
+    kind: Kind
+    type: Type
+    floats: Floats
+
+    @property
+    def identity(self) -> Poly:
+        return ZERO if self.kind == "sum" else const(infinity(self.type) | 1 << self.type.bits - 1)
+
+    def normal(self, p: Poly) -> Poly:
+        return wrap(p, self.type.bits, False) if self.type.is_float else reduced(p, self.type.bits)
+
+    def combine(self, a: Poly, b: Poly) -> Poly:
+        if not self.type.is_float:
+            return a + b
+        return self.floats.apply(Op("add" if self.kind == "sum" else "max", self.type), (a, b))
+
+    def is_whole(self, p: Poly, marks: int) -> bool:
+        """Whether a term is an opaque value with one of the marks, and as wide as the type or, for floats, just so."""
+        size, own = p.hi - p.lo + 1, 1 << self.type.bits
+        fits = size == own and p.lo == 0 if self.type.is_float else size >= own
+        return bool(p.atom and p.atom.kind == "apply" and p.atom.data.marks & marks and fits)
+
+    def parts(self, p: Poly) -> list[Part] | None:
+        """What a term combines, if it is a step of this monoid."""
+        if not self.type.is_float:
+            if p.atom:
+                return None
+            return [Part(poly({m: 1}), self, _scale(c)) for m, c in p.terms.items()] if p.value is None else None
+        if self.kind == "maximum" and (larger := _larger(p, self.type)):
+            return [Part(side, self) for side in larger]
+        if (found := operation(p)) is None or found[0].type != self.type or found[0].flags & {"sat", "relu"}:
+            return None
+        op, args = found
+
+        def negated(term: Poly) -> Poly:
+            return self.floats.apply(Op("neg", self.type), [term])
+
+        match self.kind, op.name:
+            case (_, "convert") if op.source and op.source.is_float:
+                plain = Op("convert", op.type, op.source)
+                return [Part(args[0], replace(self, type=op.source), lambda term: self.floats.apply(plain, [term]))]
+            case ("sum", "add") | ("maximum", "max"):
+                return [Part(arg, self) for arg in args]
+            case ("sum", "sub"):
+                return [Part(args[0], self), Part(args[1], self, negated)]
+            case ("sum", "neg"):
+                return [Part(args[0], self, negated)]
+            case ("sum", "fma"):
+                return [Part(self.floats.apply(Op("mul", self.type), args[:2]), self), Part(args[2], self)]
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    term: Poly
+    monoid: Monoid
+    lift: Callable[[Poly], Poly] | None = None
+    """What is done to it first, which can be done to each of its own parts instead."""
+
+
+def _scale(factor: int) -> Callable[[Poly], Poly] | None:
+    return None if factor == 1 else lambda term: term * factor
+
+
+def _larger(p: Poly, type_: Type) -> tuple[Poly, Poly] | None:
+    """The two sides of `b if a < b else a`, however it is spelt."""
+    if (choice := as_choice(p)) is None:
+        return None
+    for condition, yes, no in (choice, (negate(choice[0]), choice[2], choice[1])):
+        test = condition.poly + 1
+        found = operation(test) if condition is le(1, test) else None
+        if found and found[0].name == "cmp" and found[0].type == type_ and found[1] == (no, yes):
+            return yes, no
+    return None

@@ -1,0 +1,180 @@
+"""Writes a sum or a maximum that a kernel computes as its terms, each over the iterations and threads that give one."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from certify.prove.events import Accumulation
+from certify.prove.floats import as_choice, operation
+from certify.prove.marks import CARRIED
+from certify.prove.memory import Memory
+from certify.prove.reductions.monoids import Monoid
+from certify.prove.reductions.network import Network, Spread
+from certify.prove.reductions.ratios import UnsupportedError
+from certify.prove.threads import Threads, describe
+from certify.smt.logic import both, eq, every, flag, le, lt, negate
+from certify.smt.rewrite import Substitution, table
+from certify.smt.scope import Scope
+from certify.smt.solver import BRIEF
+from certify.smt.tables import Array
+from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly, mask, total, variable
+from certify.spec.ops import Op
+from certify.spec.types import Type
+
+_MOST_PIECES = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """`term`, for each value of the `bound` variables that meets the guard."""
+
+    term: Poly
+    guard: Bool = TRUE
+    bound: tuple[Atom, ...] = ()
+    known: Bool = TRUE
+    """Holds wherever the guard does."""
+
+    def put(self, put: Substitution, guard: Bool, *bound: Atom) -> Piece:
+        return Piece(put(self.term), both(guard, put(self.guard)), (*bound, *self.bound), put(self.known))
+
+
+Rewrite = Callable[[Poly, Type | None, Scope], Poly]
+"""Follows the loads and reductions inside a term. Without a type, the term is an integer."""
+
+
+class Pieces:
+    def __init__(self, memory: Memory, rewrite: Rewrite) -> None:
+        self._memory, self._setting, self._rewrite = memory, memory.setting, rewrite
+        threads = Threads.of(self._setting)
+        self.network = threads and Network(memory, threads)
+        self._steps: dict[tuple[Accumulation, Monoid], list[Piece] | None] = {}
+        self._earlier: dict[Atom, Atom] = {}
+        self._heads: list[Poly] = []
+
+    def of(self, p: Poly, monoid: Monoid, scope: Scope) -> list[Piece]:
+        """Raises UnsupportedError."""
+        spread = self.network and self.network.spread(p, monoid)
+        found = list(self._shared(spread, monoid, scope) if spread else self._local(p, monoid, scope))
+        if len(found) > _MOST_PIECES:
+            raise UnsupportedError
+        return found
+
+    def _local(self, p: Poly, monoid: Monoid, scope: Scope) -> list[Piece]:
+        self._setting.solver.tick()
+        if (p := monoid.normal(p)) is monoid.identity:
+            return []
+        if p in self._heads:
+            return [Piece(p)]
+        if parts := monoid.parts(p):
+            own = ((part, piece) for part in parts for piece in self._local(part.term, part.monoid, scope))
+            return [replace(piece, term=part.lift(piece.term)) if part.lift else piece for part, piece in own]
+        if choice := as_choice(p):
+            return self._chosen(*choice, monoid, scope)
+        source = self._memory.trace.sources.get(p.atom.data) if p.atom and monoid.is_whole(p, CARRIED) else None
+        if p.atom and isinstance(source, Accumulation) and (opened := self._accumulated(p.atom, source, monoid, scope)):
+            return opened
+        term = self._rewrite(p, monoid.type if monoid.type.is_float else None, scope)
+        return self._scaled(term, monoid, scope) or [Piece(term)]
+
+    def _chosen(self, condition: Bool, yes: Poly, no: Poly, monoid: Monoid, scope: Scope) -> list[Piece]:
+        condition = le(1, self._rewrite(flag(condition), None, scope))
+        if (plain := scope(condition)) in (TRUE, FALSE):
+            return self.of(yes if plain is TRUE else no, monoid, scope)
+        first, second = (Counter(self.of(side, monoid, scope)) for side in (yes, no))
+        shared = first & second
+        sides = ((shared, TRUE), (first - shared, condition), (second - shared, negate(condition)))
+        return [replace(piece, guard=both(c, piece.guard)) for pieces, c in sides for piece in pieces.elements()]
+
+    def _scaled(self, p: Poly, monoid: Monoid, scope: Scope) -> list[Piece] | None:
+        """A partial sum times a factor is the sum of its terms times that factor."""
+        found = operation(p) if monoid.kind == "sum" and p.marks & CARRIED else None
+        if found is None or found[0].name not in ("mul", "div") or found[0].flags & {"sat", "relu"}:
+            return None
+        op, args = Op(found[0].name, found[0].type), found[1]
+        at = 0 if args[0].marks & CARRIED else 1
+        if args[1 - at].marks & CARRIED or (at and op.name == "div"):
+            return None
+        pieces = self._local(args[at], monoid, scope)
+        return [
+            replace(x, term=monoid.floats.apply(op, (args[0], x.term) if at else (x.term, args[1]))) for x in pieces
+        ]
+
+    def _accumulated(self, atom: Atom, source: Accumulation, monoid: Monoid, scope: Scope) -> list[Piece] | None:
+        """What a register holds at the head of an iteration: what it held at first, and what each earlier one added."""
+        if (source, monoid) not in self._steps:
+            self._steps[source, monoid] = None
+            self._steps[source, monoid] = self._step(source, monoid)
+        if (steps := self._steps[source, monoid]) is None or source.head.atom is None:
+            return None
+        values = {own.atom: arg for own, arg in zip(source.head.atom.args, atom.args, strict=True) if own.atom}
+        counter = source.point.counters[-1]
+        earlier = self._earlier.setdefault(counter, variable("earlier", 0, counter.hi))
+        put = Substitution(values | {counter: earlier.poly})
+        first = self.of(Substitution(values)(source.first), monoid, scope)
+        return first + [piece.put(put, lt(earlier.poly, values[counter]), earlier) for piece in steps]
+
+    def _step(self, source: Accumulation, monoid: Monoid) -> list[Piece] | None:
+        """What an iteration that is followed by another adds, if that is all that it does to the register."""
+        inputs = source.head.free | self._setting.fixed
+        if (source.first.free | source.following.free) & ~inputs:
+            return None
+        # Only what is known in terms of the register's own inputs holds of every thread that shares them.
+        facts = every(c for c in both(source.point.known, source.repeats).conjuncts if not c.free & ~inputs)
+        scope = self._setting.threads.assuming(facts)
+        self._heads.append(source.head)
+        try:
+            pieces = self.of(source.following, monoid, scope)
+        finally:
+            self._heads.pop()
+        kept = [piece for piece in pieces if _unconverted(piece.term) is source.head and not piece.bound]
+        count = total(flag(piece.guard) for piece in kept)
+        if not scope.proves(eq(count, 1) if monoid.kind == "sum" else le(1, count), BRIEF):
+            return None
+        added = [replace(piece, known=both(facts, piece.known)) for piece in pieces if piece not in kept]
+        own = inputs | self._setting.binders.free
+        return None if any(mask([x.term, x.guard]) & ~own & ~mask(x.bound) for x in added) else added
+
+    def _shared(self, spread: Spread, monoid: Monoid, scope: Scope) -> Iterator[Piece]:
+        assert self.network
+        threads = self.network.threads
+        care = np.ones(threads.count, bool)
+        for part in scope.known:
+            care &= True if (rows := threads.values(part)) is None else rows
+        if not spread.known[care].all():
+            raise UnsupportedError
+        anyone = self._setting.threads.assuming(*(c for c in scope.known if not c.free & threads.free))
+        for (term, guard), weights in spread.shares.items():
+            if monoid.kind == "sum" and (weights[care] > 1).any():
+                raise UnsupportedError
+            members = (weights > 0) & care[:, None]
+            if (members == np.diag(care)).all():
+                yield from (replace(x, guard=both(guard, x.guard)) for x in self._local(term, monoid, scope))
+            elif members.any():
+                member, place, exists = _members(threads, members, care)
+                put = Substitution(self._setting.thread_at(place))
+                yield from (x.put(put, both(guard, exists), *member) for x in self._local(term, monoid, anyone))
+
+
+def _members(threads: Threads, members: Array, care: Array) -> tuple[tuple[Atom, ...], Poly, Bool]:
+    """A variable that counts the threads in this thread's row, the thread that it stands for, and that there is one."""
+    counts = members.sum(axis=1)
+    most, used = int(counts.max()), counts > 0
+    member = variable("member", 0, most - 1).poly if most > 1 else ZERO
+    places = np.argsort(~members, axis=1, kind="stable")[:, :most]
+    gaps = places - places[:, :1]
+    pattern = gaps[counts.argmax()]
+    if ((gaps == pattern) | (np.arange(most) >= counts[:, None])).all():
+        place = threads.describe(places[:, 0], used) + describe(pattern, member)
+    else:
+        place = table(places.ravel().tolist(), threads.linear * most + member)
+    return (member.atom,) if member.atom else (), place, lt(member, threads.describe(counts, care))
+
+
+def _unconverted(p: Poly) -> Poly:
+    while (found := operation(p)) and found[0].name == "convert" and found[0].source and found[0].source.is_float:
+        p = found[1][0]
+    return p

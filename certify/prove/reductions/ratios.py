@@ -1,0 +1,58 @@
+"""Ratios of formal polynomials. Their variables stand for reals, so nothing may be concluded from their bounds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from certify.smt.terms import ONE, ZERO, Atom, Monomial, Poly, poly, quotient
+
+_MOST_PRODUCTS = 40_000
+
+
+class UnsupportedError(Exception):
+    """A value may not be a finite real, or is too large to work with."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ratio:
+    top: Poly
+    bottom: Poly = ONE
+
+    def __add__(self, other: Ratio) -> Ratio:
+        if self.bottom is other.bottom:
+            return ratio(self.top + other.top, self.bottom)
+        return ratio(_times(self.top, other.bottom) + _times(other.top, self.bottom), _times(self.bottom, other.bottom))
+
+    def __mul__(self, other: Ratio) -> Ratio:
+        return ratio(_times(self.top, other.top), _times(self.bottom, other.bottom))
+
+    def __neg__(self) -> Ratio:
+        return Ratio(-self.top, self.bottom)
+
+    def equals(self, other: Ratio) -> bool:
+        return self == other or _times(self.top, other.bottom) is _times(other.top, self.bottom)
+
+
+def _times(a: Poly, b: Poly) -> Poly:
+    if len(a.terms) * len(b.terms) > _MOST_PRODUCTS:
+        raise UnsupportedError
+    return a * b
+
+
+def ratio(top: Poly, bottom: Poly) -> Ratio:
+    if top is ZERO or bottom is ONE:
+        return Ratio(top)
+    shared = common_factor((*top.terms, *bottom.terms))
+    scale = math.gcd(top.content(), bottom.content())
+    return Ratio(divided(top, shared).exactly(scale), divided(bottom, shared).exactly(scale))
+
+
+def common_factor(monomials: tuple[Monomial, ...], keep: Callable[[Atom], object] = lambda atom: True) -> Monomial:
+    first = [atom for atom in dict.fromkeys(monomials[0]) if keep(atom)]
+    return tuple(atom for atom in first for _ in range(min(m.count(atom) for m in monomials)))
+
+
+def divided(p: Poly, factor: Monomial) -> Poly:
+    return poly({quotient(m, factor) or (): c for m, c in p.terms.items()}) if factor else p

@@ -1,0 +1,254 @@
+"""Gives float expressions their values over the reals, as ratios of polynomials in cells, functions and sums."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from certify.prove.binders import Reduction, reduction
+from certify.prove.floats import as_choice, operation
+from certify.prove.marks import CELL, FLOAT, REDUCED
+from certify.prove.reductions.ratios import Ratio, UnsupportedError, common_factor, divided, ratio
+from certify.prove.setting import Setting
+from certify.smt.logic import both, negate
+from certify.smt.rewrite import Replacement
+from certify.smt.sums import expand
+from certify.smt.terms import ONE, TRUE, ZERO, Atom, Bool, Function, Poly, apply, const, poly, variable, variables
+from certify.spec.floats import from_bits, infinity, to_bits
+from certify.spec.ops import Op
+from certify.spec.types import Type
+
+_FUNCTIONS = frozenset({"abs", "min", "max", "round", "sin", "cos", "tanh"})
+
+
+@dataclass(frozen=True, slots=True)
+class Risk:
+    """A divisor, or the argument of a root or a logarithm, and the choices that lead to it."""
+
+    kind: str
+    argument: Ratio
+    path: Bool
+
+
+@dataclass(slots=True)
+class Reals:
+    setting: Setting
+    logarithms: bool = False
+    """A float was taken for log2(e) or ln(2)."""
+    _symbols: dict[object, list[tuple[Sequence[Ratio], Atom]]] = field(default_factory=dict)
+    _inputs: dict[Atom, int] = field(default_factory=dict)
+    """The variables of the launch, and the indices of reductions, that each symbol depends on."""
+    _positive: set[Atom] = field(default_factory=set)
+    _values: dict[tuple[Poly, Type | None], tuple[Ratio, list[Risk]]] = field(default_factory=dict)
+    _tests: dict[Poly, Function] = field(default_factory=dict)
+    _risks: list[Risk] = field(default_factory=list)
+
+    def evaluate(self, p: Poly, type_: Type | None) -> tuple[Ratio, list[Risk]]:
+        """The value of a float's bits, or without a type of an integer, where none of the risks is run."""
+        if (p, type_) not in self._values:
+            outer, self._risks = self._risks, []
+            try:
+                self._values[p, type_] = self._compute(p, type_), list(dict.fromkeys(self._risks))
+            finally:
+                self._risks = outer
+        return self._values[p, type_]
+
+    def named_tests(self, condition: Bool) -> tuple[Bool, list[Risk]]:
+        """The condition with one name for each comparison of equal reals."""
+        risks: list[Risk] = []
+
+        def name(atom: Atom) -> Poly | None:
+            if (found := operation(atom.poly)) is None or found[0].name != "cmp":
+                return None
+            (a, first), (b, second) = (self.evaluate(arg, found[0].type) for arg in found[1])
+            risks.extend((*first, *second))
+            symbol = self._symbol(found[0].mode, b + -a).top
+            test = self._tests.setdefault(symbol, Function("test", 0, 1))
+            return apply(test, *(v.poly for v in variables(self._depends(Ratio(symbol)))))
+
+        return _Outermost(FLOAT, name)(condition), risks
+
+    def is_excused(self, risk: Risk, allowed: Sequence[Risk]) -> bool:
+        """A kernel may divide, or take a root or a logarithm, only where that is safe or the formula does too."""
+        core = self._core(risk.argument)
+        if all(self._is_positive(p) or (risk.kind == "div" and self._is_positive(-p)) for p in (core.top, core.bottom)):
+            return True
+        return any(
+            other.kind == risk.kind
+            and set(other.path.conjuncts) <= set(risk.path.conjuncts)
+            and (core.equals(theirs := self._core(other.argument)) or (risk.kind == "div" and core.equals(-theirs)))
+            for other in allowed
+        )
+
+    def _core(self, a: Ratio) -> Ratio:
+        """Without the factors that are plainly positive."""
+        top, bottom = (
+            divided(p, common_factor(tuple(p.terms), self._positive.__contains__)) if p.terms else p
+            for p in (a.top, a.bottom)
+        )
+        return Ratio(top.exactly(top.content() or 1), bottom.exactly(bottom.content()))
+
+    def _is_positive(self, p: Poly) -> bool:
+        even = all(c > 0 and all(x in self._positive or m.count(x) % 2 == 0 for x in m) for m, c in p.terms.items())
+        return even and any(self._positive.issuperset(m) for m in p.terms)
+
+    def _depends(self, *args: Ratio) -> int:
+        inputs = 0
+        for atom in {atom for arg in args for p in (arg.top, arg.bottom) for m in p.terms for atom in m}:
+            inputs |= self._inputs[atom]
+        return inputs
+
+    def _symbol(self, key: object, *args: Ratio, inputs: int = 0, bound: int = 0, positive: bool = False) -> Ratio:
+        """One variable for each function and arguments."""
+        known = self._symbols.setdefault(key, [])
+        for others, name in known:
+            if any(
+                all(map(Ratio.equals, order, others)) for order in (args, args[::-1])[: 1 + (key in ("min", "max"))]
+            ):
+                return Ratio(name.poly)
+        known.append((args, new := variable("real")))
+        self._inputs[new] = (inputs | self._depends(*args)) & ~bound
+        if positive:
+            self._positive.add(new)
+        return Ratio(new.poly)
+
+    def _value(self, p: Poly, type_: Type | None, path: Bool = TRUE) -> Ratio:
+        value, risks = self.evaluate(p, type_)
+        self._risks += risks if path is TRUE else (Risk(r.kind, r.argument, both(path, r.path)) for r in risks)
+        return value
+
+    def _inverse(self, a: Ratio) -> Ratio:
+        if a.top is ZERO:
+            raise UnsupportedError
+        self._risks.append(Risk("div", a, TRUE))
+        return Ratio(a.bottom, a.top)
+
+    def _log2e(self) -> Ratio:
+        return self._symbol("log2(e)", positive=True)
+
+    def _compute(self, p: Poly, type_: Type | None) -> Ratio:
+        if (found := reduction(p)) and found.type == type_:
+            return self._reduction(found)
+        if (choice := as_choice(p)) and (type_ or p.atom):
+            condition, risks = self.named_tests(choice[0])
+            self._risks += risks
+            taken = self._symbol(condition, inputs=condition.free)
+            yes, no = self._value(choice[1], type_, condition), self._value(choice[2], type_, negate(condition))
+            return taken * (yes + -no) + no
+        return self._float(p, type_) if type_ else self._integer(p)
+
+    def _integer(self, p: Poly) -> Ratio:
+        if p.atom:
+            if p.marks & (FLOAT | REDUCED):
+                raise UnsupportedError
+            key = (p.atom.data, *map(expand, p.atom.args)) if p.atom.kind == "apply" else p
+            return self._symbol(key, inputs=p.free, positive=p.lo > 0)
+        result = Ratio(ZERO)
+        for monomial, coefficient in p.terms.items():
+            result += math.prod((self._value(atom.poly, None) for atom in monomial), start=Ratio(const(coefficient)))
+        return result
+
+    def _float(self, p: Poly, type_: Type) -> Ratio:
+        if p.value is not None:
+            return self._literal(p.value, type_)
+        if (found := operation(p)) and found[0].type == type_ and found[0].name != "cmp":
+            return self._operation(*found)
+        # Only inputs are known to be finite.
+        if p.atom and p.atom.kind == "apply" and p.atom.data.marks & CELL and p.atom.data.meaning.element == type_:
+            return self._symbol((p.atom.data, expand(p.atom.args[0])), inputs=p.free)
+        if any(s.type == type_ and self.setting.names[s.name] is p for s in self.setting.contract.scalars.values()):
+            return self._symbol(p)
+        raise UnsupportedError
+
+    def _literal(self, bits: int, type_: Type) -> Ratio:
+        if (number := from_bits(bits, type_)) is None:
+            raise UnsupportedError
+        for known, power in ((math.log2(math.e), 1), (math.log(2), -1)):
+            if type_.bits >= 32 and to_bits(Fraction(known), type_) == to_bits(abs(number), type_):
+                self.logarithms, base = True, self._log2e()
+                return Ratio(const(1 if number > 0 else -1)) * (base if power > 0 else self._inverse(base))
+        return Ratio(const(number.numerator), const(number.denominator))
+
+    def is_minus_infinity(self, p: Poly, type_: Type) -> bool:
+        """As a masked score is. Raises UnsupportedError if what it is combined with may not be finite."""
+        if (found := operation(p)) is None or found[0].flags & {"sat", "relu"} or found[0].type != type_:
+            return p.value == infinity(type_) | 1 << type_.bits - 1
+        op, args = found
+        if op.name == "convert":
+            return op.source is not None and op.source.is_float and self.is_minus_infinity(args[0], op.source)
+        for at in {"add": (0, 1), "sub": (0,), "mul": (0, 1), "fma": (0, 1)}.get(op.name, ()):
+            if self.is_minus_infinity(args[at], type_):
+                others = [self._value(arg, type_) for k, arg in enumerate(args) if k != at]
+                return op.name in ("add", "sub") or all(map(self._is_positive, (others[0].top, others[0].bottom)))
+        return False
+
+    def _operation(self, op: Op, operands: Sequence[Poly]) -> Ratio:
+        name, source = op.name.removeprefix("exact "), op.source or op.type
+        if op.flags & {"sat", "relu"}:
+            raise UnsupportedError
+        if name in ("exp", "ex2", "max"):
+            operands = [operand for operand in operands if not self.is_minus_infinity(operand, source)]
+            if name != "max" and not operands:
+                return Ratio(ZERO)
+        args = [self._value(operand, source if source.is_float else None) for operand in operands]
+        match name, args:
+            case ("convert" | "max", [a]):
+                return a
+            case ("neg", [a]):
+                return -a
+            case ("add" | "sub", [a, b]):
+                return a + (b if name == "add" else -b)
+            case ("mul" | "fma", [a, b, *addend]):
+                return sum(addend, a * b)
+            case ("div" | "rcp", [*dividend, b]):
+                return math.prod(dividend, start=self._inverse(b))
+            case ("exp" | "ex2", [a]):
+                return self._power(a * self._log2e() if name == "exp" else a)
+            case ("log" | "lg2", [a]):
+                self._risks.append(Risk("log", a, TRUE))
+                return self._symbol("lg2", a) * (self._inverse(self._log2e()) if name == "log" else Ratio(ONE))
+            case ("sqrt" | "rsqrt", [a]):
+                self._risks.append(Risk("sqrt", a, TRUE))
+                return self._symbol("sqrt", a) if name == "sqrt" else self._inverse(self._symbol("sqrt", a))
+            case (_, [_, *_]) if name in _FUNCTIONS:
+                return self._symbol((name, op.mode) if name == "round" else name, *args)
+        raise UnsupportedError
+
+    def _power(self, exponent: Ratio) -> Ratio:
+        """Two to a sum is a product, so that a shift of every score cancels."""
+        result = Ratio(ONE)
+        for monomial, c in exponent.top.terms.items():
+            factor = self._symbol("ex2", ratio(poly({monomial: abs(c)}), exponent.bottom), positive=True)
+            result *= factor if c > 0 else Ratio(ONE, factor.top)
+        return result
+
+    def _reduction(self, r: Reduction) -> Ratio:
+        """A sum is linear, so it is written in the sums of the products that depend on its index."""
+        body, own = self._value(r.body, r.type), r.index.free
+        key = r.kind, r.index, r.domain
+        if r.kind == "maximum":
+            return self._symbol(key, body, inputs=r.domain.free, bound=own)
+        if not self._depends(Ratio(body.bottom)) & own:
+            outside, inside = body.bottom, ONE
+        else:
+            factor = common_factor(tuple(body.bottom.terms), lambda atom: not self._inputs[atom] & own)
+            outside, inside = poly({factor: 1}), divided(body.bottom, factor)
+        result = Ratio(ZERO)
+        for monomial, c in body.top.terms.items():
+            varying = Ratio(poly({tuple(atom for atom in monomial if self._inputs[atom] & own): 1}), inside)
+            steady = Ratio(poly({tuple(atom for atom in monomial if not self._inputs[atom] & own): c}), outside)
+            count = r.domain.poly + r.index.poly + 1
+            if varying == Ratio(ONE) and r.domain.kind == "ge" and not count.free & own and count.lo >= 0:
+                result += steady * self._value(count, None)
+            else:
+                result += steady * self._symbol(key, varying, inputs=r.domain.free, bound=own)
+        return result
+
+
+class _Outermost(Replacement):
+    """Offers each atom before its arguments are rebuilt."""
+
+    def atom(self, atom: Atom) -> Poly:
+        return self._change(atom) or (atom.poly if operation(atom.poly) else super().atom(atom))

@@ -1,0 +1,209 @@
+"""Rewrites what a kernel computes, with each sum and maximum that it can recognise as one term."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
+
+from certify.prove.binders import Kind, Reduction
+from certify.prove.events import Accumulation
+from certify.prove.floats import as_choice, operation
+from certify.prove.marks import CARRIED, CELL, FLOAT, READ, REDUCED, SHUFFLED
+from certify.prove.memory import Memory
+from certify.prove.reductions.matching import covers, generalise
+from certify.prove.reductions.monoids import Monoid
+from certify.prove.reductions.pieces import Piece, Pieces
+from certify.prove.reductions.ratios import UnsupportedError
+from certify.prove.reductions.reals import Reals
+from certify.prove.resolve import Resolver
+from certify.smt.logic import both, every, flag, ite, le, negate, without
+from certify.smt.rewrite import Substitution, Swap, atoms
+from certify.smt.scope import Scope
+from certify.smt.solver import BRIEF, GLANCE
+from certify.smt.sums import wrap
+from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly, apply, variable
+from certify.spec.floats import infinity
+from certify.spec.types import Type
+
+_DATA = CELL | FLOAT | REDUCED
+_MOST_SPLITS, _MOST_DEPTH = 8, 400
+
+
+class Recogniser:
+    """Results are equal to what they stand for over the reals, wherever the scope holds."""
+
+    def __init__(self, memory: Memory, reals: Reals) -> None:
+        self._memory, self._setting, self._reals = memory, memory.setting, reals
+        self._resolver, self._pieces = Resolver(memory, floats=True), Pieces(memory, self.rewrite)
+        self.models: Sequence[Reduction] = ()
+        self._found: dict[tuple[Poly, Type | None, Scope], Poly] = {}
+        self._index, self._depth = variable("k", 0), 0
+
+    def rewrite(self, p: Poly, type_: Type | None, scope: Scope) -> Poly:
+        """A float's bits, or without a type an integer."""
+        if not p.marks & (CARRIED | READ | SHUFFLED | FLOAT) or self._depth > _MOST_DEPTH:
+            return p
+        if (p, type_, scope) not in self._found:
+            self._depth += 1
+            try:
+                self._found[p, type_, scope] = (
+                    self._float(wrap(p, type_.bits, False), type_, scope) if type_ else self._integer(p, scope)
+                )
+            finally:
+                self._depth -= 1
+        return self._found[p, type_, scope]
+
+    def aim(self, models: Sequence[Reduction]) -> None:
+        """Looks for the reductions of a formula from here on."""
+        self.models, self._found = models, {key: p for key, p in self._found.items() if not p.marks & CARRIED}
+
+    def integer_sum(self, p: Poly, type_: Type, scope: Scope) -> Poly:
+        """A term with the same low bits."""
+        return self._recognised(p, Monoid("sum", type_, self._setting.floats), scope) or self.rewrite(p, None, scope)
+
+    def _integer(self, p: Poly, scope: Scope) -> Poly:
+        tests = {a: self._operands(a, scope) for a in atoms([p], lambda a: not operation(a.poly)) if operation(a.poly)}
+        return self._resolver.refill()(Swap(tests)(p))
+
+    def _operands(self, atom: Atom, scope: Scope) -> Poly:
+        op = atom.data.meaning
+        source = op.source or op.type
+        return apply(atom.data, *(self.rewrite(arg, source if source.is_float else None, scope) for arg in atom.args))
+
+    def _float(self, p: Poly, type_: Type, scope: Scope) -> Poly:
+        for kind in dict.fromkeys(self._kinds(p, type_, set())):
+            if found := self._recognised(p, Monoid(kind, type_, self._setting.floats), scope):
+                return found
+        if choice := as_choice(p):
+            condition = le(1, self.rewrite(flag(choice[0]), None, scope))
+            return ite(condition, *(self.rewrite(side, type_, scope) for side in choice[1:]))
+        if p.atom and operation(p):
+            return self._operands(p.atom, scope)
+        if p.atom and (definition := self._resolver.definition(p.atom)):
+            return self.rewrite(definition, type_, scope)
+        return self._resolver.refill()(p)
+
+    def _kinds(self, p: Poly, type_: Type, seen: set[Poly]) -> Iterator[Kind]:
+        """The kinds of reduction that a value may be the end of."""
+        if p in seen or len(seen) > 200:
+            return
+        seen.add(p)
+        inner: list[Poly] = []
+        kinds: tuple[Kind, ...] = ("sum", "maximum")
+        for kind in kinds:
+            parts = Monoid(kind, type_, self._setting.floats).parts(p) or ()
+            if len(parts) > 1:
+                yield kind
+                return
+            if parts:
+                yield from self._kinds(parts[0].term, parts[0].monoid.type, seen)
+        if choice := as_choice(p):
+            inner += choice[1:]
+        elif p.atom and p.atom.kind == "apply":
+            source, network = self._memory.trace.sources.get(p.atom.data), self._pieces.network
+            if isinstance(source, Accumulation):
+                inner.append(source.following)
+            elif network and p.atom.data.marks & (READ | SHUFFLED):
+                inner += (edge.term for edge in network.edges(p.atom) or ())
+        for term in inner:
+            yield from self._kinds(wrap(term, type_.bits, False), type_, seen)
+
+    def _recognised(self, p: Poly, monoid: Monoid, scope: Scope) -> Poly | None:
+        with suppress(UnsupportedError):
+            return self.combined(self._pieces.of(p, monoid, scope), monoid, scope)
+        return None
+
+    def combined(self, pieces: Sequence[Piece], monoid: Monoid, scope: Scope) -> Poly | None:
+        """The pieces as one term, unless some with bound variables are part of no reduction."""
+        pieces = [case for piece in pieces for case in self._cases(piece, monoid, scope, _MOST_SPLITS)]
+        terms = []
+        for model in sorted(self.models, key=lambda model: model.kind != monoid.kind):
+            if not model.domain.free & self._setting.binders.free & ~model.index.free:
+                found, pieces = self._extract(pieces, model, monoid, scope)
+                terms += found
+        if any(piece.bound for piece in pieces):
+            return None
+        if terms and monoid.kind == "maximum":
+            pieces = [piece for piece in pieces if not _is_no_more_than_any_cell(piece.term, terms, monoid.type)]
+        terms += [ite(piece.guard, piece.term, monoid.identity) for piece in pieces]
+        return reduce(monoid.combine, terms) if terms else monoid.identity
+
+    def _cases(self, piece: Piece, monoid: Monoid, scope: Scope, splits: int) -> Iterator[Piece]:
+        """With choices by index in the guard, choices by data in the term, and without the terms that add nothing."""
+        data = every(
+            c for c in piece.guard.conjuncts if c.marks & FLOAT or (c.marks & _DATA and not _is_limit(c, piece))
+        )
+        guard = scope(without(piece.guard, data.conjuncts))
+        inner = scope.assuming(guard, piece.known)
+        if guard is FALSE or inner.holds(FALSE):
+            return
+        piece = replace(piece, guard=guard, term=monoid.normal(inner(ite(data, piece.term, monoid.identity))))
+        if self._is_identity(piece.term, monoid):
+            return
+        found = atoms([piece.term], lambda atom: not (atom.kind == "apply" and atom.data.marks & REDUCED))
+        choice = next((atom.data for atom in found if atom.kind == "ite" and not atom.data.marks & _DATA), None)
+        if choice is None or splits == 0:
+            yield piece
+            return
+        for condition in (choice, negate(choice)):
+            if not inner.proves(negate(condition), GLANCE):
+                needed = TRUE if inner.proves(condition, GLANCE) else condition
+                decided = Swap({choice: TRUE if condition is choice else FALSE})(piece.term)
+                yield from self._cases(
+                    replace(piece, term=decided, guard=both(guard, needed)), monoid, scope, splits - 1
+                )
+
+    def _is_identity(self, p: Poly, monoid: Monoid) -> bool:
+        with suppress(UnsupportedError):
+            if monoid.kind == "maximum":
+                return self._reals.is_minus_infinity(p, monoid.type)
+            value, risks = self._reals.evaluate(p, monoid.type if monoid.type.is_float else None)
+            return value.top is ZERO and all(self._reals.is_excused(risk, ()) for risk in risks)
+        return False
+
+    def _extract(
+        self, pieces: Sequence[Piece], model: Reduction, monoid: Monoid, scope: Scope
+    ) -> tuple[list[Poly], list[Piece]]:
+        """The reductions over the model's domain that some pieces make up, and the other pieces."""
+        index, rest = self._index, []
+        groups: list[tuple[Poly, list[tuple[Poly, Piece]]]] = []
+        for piece in pieces:
+            if (found := generalise(self._setting, piece, model, index)) is None:
+                rest.append(piece)
+                continue
+            group = next((members for term, members in groups if self._are_alike(term, found[1], monoid)), None)
+            if group is None:
+                groups.append((found[1], group := []))
+            group.append((found[0], piece))
+        terms, domain = [], Substitution({model.index: index.poly})(model.domain)
+        # The maximum of nothing is no real number.
+        sound = monoid.kind == "sum" or scope.proves(Substitution({index: ZERO})(domain), BRIEF)
+        for term, members in groups:
+            if sound and covers(self._setting, scope, model, members, once=monoid.kind == "sum"):
+                type_ = monoid.type if monoid.type.is_float else None
+                terms.append(self._setting.binders.bind(Reduction(monoid.kind, type_, index, domain, term)))
+            else:
+                rest += [piece for _, piece in members]
+        return terms, rest
+
+    def _are_alike(self, a: Poly, b: Poly, monoid: Monoid) -> bool:
+        """The same value, and no risk that the first does not run too."""
+        if a is b:
+            return True
+        type_ = monoid.type if monoid.type.is_float else None
+        (first, allowed), (second, risks) = (self._reals.evaluate(monoid.normal(term), type_) for term in (a, b))
+        return first.equals(second) and all(self._reals.is_excused(risk, allowed) for risk in risks)
+
+
+def _is_limit(condition: Bool, piece: Piece) -> bool:
+    """Whether it bounds a variable, as a row's length that was read from memory does."""
+    return any((variable,) in condition.poly.terms for variable in piece.bound)
+
+
+def _is_no_more_than_any_cell(p: Poly, maxima: Sequence[Poly], type_: Type) -> bool:
+    """The least finite number, beside the maximum of some inputs."""
+    bodies = [m.atom.args[1].atom for m in maxima if m.atom]
+    plain = any(body and body.kind == "apply" and body.data.marks & CELL for body in bodies)
+    return plain and p.value == infinity(type_) - 1 | 1 << type_.bits - 1
