@@ -152,8 +152,8 @@ def _address(ops: Operations, access: Access, base: Value, offset: int | None = 
         raise ops.code.refusal(f"an access of {access.space} memory")
     base = ops.resize(base, 64 if access.space == "global" else 32, False)
     offset = access.offset if offset is None else offset
-    if access.space == "shared" and base.known is not None and 0 <= base.known + offset < _OFFSETS.stop:
-        base, offset = constant(0, 32), base.known + offset
+    if access.space == "shared" and (start := base.known) is not None and 0 <= start + offset < _OFFSETS.stop:
+        base, offset = constant(0, 32), start + offset
     if offset not in _OFFSETS:
         base, offset = ops.add(base, constant(offset, base.bits)), 0
     where: dict[str, Operand] = {"a": ops.code.vector(base.words), "offset": Immediate(offset)}

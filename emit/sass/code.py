@@ -131,7 +131,7 @@ class Code:
             self.definitions[outputs[roles[0]]] = instruction
             return tuple(outputs.values()), [instruction]
 
-        return self._once((name, modifiers, roles, *sorted(sources.items())), write)
+        return self._once((name, modifiers, roles, frozenset(sources.items())), write)
 
     def register(self, word: Operand) -> Register:
         match word:

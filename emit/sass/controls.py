@@ -130,9 +130,10 @@ class _Scoreboards:
         found = set()
         for flight in flights:
             cells, ours = self.cells[flight], flight not in self.authored or copied(instruction) is not None
-            if flight.kind == "write" and ours and not cells.isdisjoint(read):
-                found.add(flight)
-            if not cells.isdisjoint(written if ours else written - self.named):
+            if flight.kind == "write" and not cells.isdisjoint(read):
+                if ours:
+                    found.add(flight)
+            elif not cells.isdisjoint(written if ours else written - self.named):
                 found.add(flight)
         return (flight for flight in found if flight.kind == "write" or _Flight(flight.index, "write") not in found)
 

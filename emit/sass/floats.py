@@ -104,7 +104,13 @@ def _halves(ops: Operations, value: Value) -> Register:
     if value.bits == 32:
         return register
     shift = ops.code.definitions.get(register)
-    if shift and (shift.name, shift.modifiers) == ("SHF", {"R", "U32", "HI"}) and shift.operands["b"] == Immediate(16):
+    if (
+        shift
+        and shift.name == "SHF"
+        and shift.modifiers == {"R", "U32", "HI"}
+        and shift.operands["a"] == RZ
+        and shift.operands["b"] == Immediate(16)
+    ):
         return replace(ops.code.register(shift.operands["c"]), halves="H1_H1")
     return replace(register, halves="H0_H0")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from certify.emit.sass.code import Block
 from certify.emit.sass.liveness import Liveness, uses
 from certify.spec.sass import timing
-from certify.spec.sass.model import Cell, Instruction
+from certify.spec.sass.model import Cell, File, Instruction
 
 _USUAL_DELAYS = {"LDG": 400, "ATOMG": 600, "LDS": 30, "ATOMS": 60, "SHFL": 25, "S2R": 25}
 _OTHER_DELAY = 20
@@ -26,14 +26,14 @@ def reordered(blocks: Sequence[Block], arch: str, limit: int) -> list[Block]:
     liveness = Liveness(blocks)
     peak = max(sum(cell[0] == "R" for cell in live) for block in blocks for _, live in liveness.backwards(block))
     step = next((step for step in _OCCUPANCY_STEPS if step >= peak + _HEADROOM), limit)
-    budget = {"R": min(step, limit) - _HEADROOM, "P": _PREDICATES}
+    budget: dict[File, int] = {"R": min(step, limit) - _HEADROOM, "P": _PREDICATES}
     return [
         Block(block.label, [i for run in list(_runs(block, liveness, arch, budget))[::-1] for i in run])
         for block in blocks
     ]
 
 
-def _runs(block: Block, liveness: Liveness, arch: str, budget: Mapping[str, int]) -> Iterator[list[Instruction]]:
+def _runs(block: Block, liveness: Liveness, arch: str, budget: Mapping[File, int]) -> Iterator[list[Instruction]]:
     """From the last on, the stretches that end in a branch, a barrier or the like, each in its new order."""
     run: list[Instruction] = []
     after: set[Cell] = set()
@@ -76,7 +76,7 @@ def _delay(producer: Instruction, consumer: Instruction, cell: Cell, arch: str) 
 
 
 def _ordered(
-    run: Sequence[Instruction], before: set[Cell], after: set[Cell], arch: str, budget: Mapping[str, int]
+    run: Sequence[Instruction], before: set[Cell], after: set[Cell], arch: str, budget: Mapping[File, int]
 ) -> list[Instruction]:
     later = _dependencies(run, arch)
     height = [0] * len(run)
@@ -91,7 +91,7 @@ def _ordered(
     def freed(instruction: Instruction) -> set[Cell]:
         return {cell for cell in uses(instruction) if unread[cell] == 1 and cell not in after}
 
-    def fits(instruction: Instruction, counts: Mapping[str, int]) -> bool:
+    def fits(instruction: Instruction, counts: Mapping[File, int]) -> bool:
         growth = Counter(cell[0] for cell in instruction.writes if cell not in live)
         growth.subtract(cell[0] for cell in freed(instruction))
         return all(growth[file] <= 0 or counts[file] + growth[file] <= most for file, most in budget.items())

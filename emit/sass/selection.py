@@ -110,7 +110,7 @@ class _Selection:
         guard = self.ops.bitwise("and", Value((within,), 1), Value((own,), 1)).predicate
         match s:
             case ir.Assign():
-                self._write(s.dst, self.ops.apply(s.op, *map(self._read, s.args)), own, within)
+                self._write(s.dst, self.ops.apply(s.op, *self._operands(s)), own, within)
             case ir.Load() | ir.Store():
                 self._access(s, guard, own, within)
             case ir.Atomic() if accesses.is_one_instruction(s):
@@ -192,7 +192,7 @@ class _Selection:
         self._values |= {reg: self._copy(reg, home) for reg, home in label.homes.items() if reg in wanted}
 
     def _unguarded(self, s: ir.Statement) -> None:
-        code, args = self.code, [self._read(operand) for operand in ir.reads(s)]
+        code, args = self.code, self._operands(s)
         results = []
         match s:
             case ir.Atomic():
@@ -214,7 +214,7 @@ class _Selection:
             self._write(reg, value)
 
     def _access(self, s: ir.Access, guard: Register, own: Register, within: Register) -> None:
-        base, *args = map(self._read, ir.reads(s))
+        base, *args = self._operands(s)
         regs, board = ir.writes(s), self._scoreboards.get(s.signal)
         control = replace(UNSCHEDULED, write=board) if regs else replace(UNSCHEDULED, read=board)
         site = accesses.Site(base, guard, control)
@@ -255,6 +255,10 @@ class _Selection:
             self._move(slots, value.words, self.ops.bitwise("and", Value((own,), 1), Value((within,), 1)).predicate)
         else:
             self._values[reg] = self.ops.select(Value((own,), 1), value, self._values.get(reg, value))
+
+    def _operands(self, s: ir.Statement) -> list[Value]:
+        values = {operand: self._read(operand) for operand in dict.fromkeys(ir.reads(s))}
+        return [values[operand] for operand in ir.reads(s)]
 
     def _read(self, operand: ir.Operand) -> Value:
         match operand:

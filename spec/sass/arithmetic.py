@@ -32,7 +32,14 @@ def _integers() -> Iterator[Form]:
     yield from arithmetic(Form("PRMT", 0x016, "alu"), [D, A, b, c], "bc")
     yield from arithmetic(Form("IABS", 0x013, "alu"), [D, signed_b])
 
-    terms = [D, _CARRY, replace(Q, hidden=True), replace(A, negate=72), replace(signed_b, negate=True), signed_c]
+    terms: list[Slot | Source] = [
+        D,
+        _CARRY,
+        replace(Q, hidden=True),
+        replace(A, negate=72),
+        replace(signed_b, negate=True),
+        signed_c,
+    ]
     yield from arithmetic(Form("IADD3", 0x010 | _NO_X | 0xF << 77, "alu"), terms)
     extended = Form("IADD3", 0x010, "alu", choices=(always("X", 1 << 74),))
     yield from arithmetic(extended, [*terms, X, predicate("y", 77, -PT)])
@@ -42,10 +49,10 @@ def _integers() -> Iterator[Form]:
     extended = Form("IMAD", 0x024 | 7 << 81, "fma", choices=(_SIGNED, always("X", 1 << 74)))
     yield from arithmetic(extended, [D, A, signed_b, signed_c, X], "bc")
     for name, opcode, d in (("IMAD.WIDE", 0x025, D2), ("IMAD.HI", 0x027, D)):
-        operands = [d, _CARRY, A, signed_b, Source("c", None, negate=True, words=2)]
+        operands: list[Slot | Source] = [d, _CARRY, A, signed_b, Source("c", None, negate=True, words=2)]
         yield from arithmetic(Form(name, opcode | _NO_X, "fma", choices=(_SIGNED,)), operands, "bc")
 
-    logic = [_CARRY, D, A, b, c, Slot("table", "unsigned", 72), replace(X, default=-PT)]
+    logic: list[Slot | Source] = [_CARRY, D, A, b, c, Slot("table", "unsigned", 72), replace(X, default=-PT)]
     yield from arithmetic(Form("LOP3", 0x012, "alu", choices=(spelt("LUT"),)), logic)
     shift = (choice(76, "L R"), flag(75, "W"), choice(73, "S64 U64 S32 U32"), flag(80, "HI"))
     yield from arithmetic(Form("SHF", 0x019, "alu", choices=shift), [D, A, b, c], "bc")
@@ -134,6 +141,8 @@ def _conversions() -> Iterator[Form]:
         extra = ((_FTZ,), (flag(77, "NTZ"),)) if opcode == 0x305 else ((), ())
         yield Form("F2I", opcode, "slow", slots, (*extra[0], *types, _TO_WHOLE, *extra[1]))
 
+
+def _short_conversions() -> Iterator[Form]:
     source = Slot("b", "R", 32)
     sizes = Choice({"": 2 << 75 | 2 << 84, "F16": 1 << 75 | 1 << 84})
     yield Form("FRND", 0x307, "slow", (D, source), (_FTZ, sizes, _TO_WHOLE))
@@ -145,4 +154,4 @@ def _conversions() -> Iterator[Form]:
         yield Form("F2FP", 0x23E | 0xFF << 64, "alu", (D, A, source), choices, (arch,))
 
 
-FORMS = (*_integers(), *_floats(), *_halves(), *_conversions())
+FORMS = (*_integers(), *_floats(), *_halves(), *_conversions(), *_short_conversions())

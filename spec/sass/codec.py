@@ -17,7 +17,6 @@ from certify.spec.sass.model import (
     SCOREBOARDS,
     Constant,
     Control,
-    File,
     Immediate,
     Instruction,
     Operand,
@@ -136,7 +135,7 @@ def _decode_operand(slot: Slot, word: int, words: int, address: int) -> Operand:
         halves = _HALVES[_field(word, slot.halves, 2)]
         if halves is None:
             raise NoEncodingError("a choice of halves")
-        return Register(value, cast(File, slot.kind), words, negated, absolute, halves)
+        return Register(value, slot.kind, words, negated, absolute, halves)
     if slot.kind == "constant":
         return Constant(_field(value, 0, 14) * 4, value >> 14, words, negated, absolute)
     if slot.kind == "special":

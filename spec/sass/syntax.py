@@ -86,8 +86,8 @@ def _operand(slot: Slot, instruction: Instruction) -> str:
         case "offset":
             return f"+{value:#x}" if value else ""
         case "f16x2":
-            halves = zip(struct.unpack(">2e", value.to_bytes(4, "big")), divmod(value, 1 << 16), strict=True)
-            return ", ".join(_float(number, bits << 16, 25) for number, bits in halves)
+            pairs = zip(struct.unpack(">2e", value.to_bytes(4, "big")), divmod(value, 1 << 16), strict=True)
+            return ", ".join(_float(number, bits << 16, 25) for number, bits in pairs)
         case "f32":
             return _float(struct.unpack("<f", value.to_bytes(4, "little"))[0], value, 22)
         case "f64":
