@@ -55,27 +55,42 @@ def uses(step):
     return {*step.reads, *step.guard.cells}
 
 
-def is_ordered_anyway(code, index, board, arch):
-    """The scheduler never relies on a queue's order, so a wait for its operands or ordered results may be spare."""
-    step = code[index]
-    return not any(
-        other.control.write == board
-        and set(other.writes) & (uses(step) | set(step.writes))
-        and delays.queue(other, arch) not in delays.ORDERED_RESULTS
-        for other in code
-    )
+def is_needed(code, index, board, arch):
+    """Searches back for what a wait is for. The scheduler also waits where a queue's order or a barrier might do."""
+    step, seen = code[index], set()
+    pending = [(index, frozenset({delays.queue(step, arch)}), step.control.waits - {board})]
+    while pending:
+        at, passed, waited = pending.pop()
+        falls = at and not (code[at - 1].name in ("BRA", "EXIT") and code[at - 1].guard == PT)
+        jumps = [k for k, other in enumerate(code) if other.name == "BRA" and other.number("target") == 16 * at]
+        for k in [at - 1] * bool(falls) + jumps:
+            other, queue = code[k], delays.queue(code[k], arch)
+            in_order = queue and queue in passed
+            results = other.control.write == board and set(other.writes) & (uses(step) | set(step.writes))
+            if results and not (in_order and queue in delays.ORDERED_RESULTS):
+                return True
+            boards = {other.control.read, other.control.write}
+            operands = board in boards and not boards & waited and set(other.reads) & set(step.writes)
+            if operands and not (in_order or "BAR" in passed):
+                return True
+            state = k, passed | {"BAR" if other.name == "BAR" else queue}, waited | other.control.waits
+            if board not in other.control.waits and state not in seen:
+                seen.add(state)
+                pending.append(state)
+    return False
 
 
 @pytest.mark.parametrize(("name", "arch"), CASES)
 def test_a_needed_wait_that_is_taken_out_is_refuted(name, arch):
     code, tally = built(name, arch)[1].instructions, Counter()
-    for index, board in sample([(k, board) for k, step in enumerate(code) for board in sorted(step.control.waits)], 2):
+    waits = [(k, board) for k, step in enumerate(code) for board in sorted(step.control.waits)]
+    needed = [wait for wait in waits if is_needed(code, *wait, arch)]
+    assert 3 * len(needed) >= len(waits) > 0
+    for index, board in waits if LONG else sample(needed, 2):
         verdict = hazard_with(name, arch, {index: {"waits": code[index].control.waits - {board}}}).verdict
+        assert verdict == "refuted" or (verdict == "proved" and (index, board) not in needed), (hex(16 * index), board)
         tally[verdict] += 1
-        if not (verdict == "refuted" or (verdict == "proved" and is_ordered_anyway(code, index, board, arch))):
-            print("BAD", name, arch, hex(16 * index), board, verdict)
     print(dict(tally))
-    assert tally
 
 
 def cuts(code, arch):
