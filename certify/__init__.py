@@ -1,4 +1,23 @@
-"""Proves GPU kernels correct for every size and thread, or shows a counterexample."""
+"""Proves GPU kernels correct for every size and thread, or shows a counterexample.
 
-__all__ = ["__version__"]
+The names in `__all__` are the Python API. Every submodule is private.
+"""
+
+from typing import TYPE_CHECKING
+
+__all__ = ["InputError", "Kernel", "NotProvedError", "Report", "__version__", "assert_proved", "check", "load"]
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from certify.api.public import InputError, Kernel, NotProvedError, Report, assert_proved, check, load
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'certify' has no attribute {name!r}")
+        from certify.api import public
+
+        return getattr(public, name)
+
+    def __dir__() -> list[str]:
+        return __all__

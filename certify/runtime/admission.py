@@ -52,7 +52,7 @@ def admit(kernel: Kernel, arguments: Mapping[str, Any]) -> Launch:
             raise InputError(f"{kernel.name} needs a value for `{name}`", contract.span)
     check_sizes(contract, {name: arguments[name] for name in contract.size_names})
     sizes = {name: int(arguments[name]) for name in contract.size_names}
-    scalars = {name: _float_bits(s, arguments[name]) for name, s in contract.scalars.items() if s.type.is_float}
+    scalars = {name: float_bits(s, arguments[name]) for name, s in contract.scalars.items() if s.type.is_float}
     buffers = {}
     for name, buffer in contract.buffers.items():
         array = arguments.get(name)
@@ -153,7 +153,7 @@ def _at(sizes: Mapping[str, int]) -> str:
     return f" at {_listed(sizes)}" if sizes else ""
 
 
-def _float_bits(scalar: Scalar, value: Any) -> int:
+def float_bits(scalar: Scalar, value: Any) -> int:
     if not isinstance(value, numbers.Real):
         raise InputError(f"`{scalar.name}` must be a number, not {value!r}", scalar.span)
     number, type_ = float(value), scalar.type
@@ -181,7 +181,7 @@ def _check_buffer(buffer: Buffer, array: Any, sizes: Mapping[str, int]) -> Any:
         array = array.astype(dtype, copy=False)
         _check_repeats(buffer, array, sizes)
     if array.size and (buffer.values or buffer.distinct or buffer.zeroed):
-        _check_cells(buffer, on_host(array), sizes)
+        check_cells(buffer, on_host(array), sizes)
     return array
 
 
@@ -217,7 +217,7 @@ def strided(buffer: Buffer, memory: Array, sizes: Mapping[str, int]) -> Array:
     return np.ndarray(shape, dtype_of(buffer.type), memory, strides=[s * buffer.type.size for s in strides])
 
 
-def _check_cells(buffer: Buffer, array: Array, sizes: Mapping[str, int]) -> None:
+def check_cells(buffer: Buffer, array: Array, sizes: Mapping[str, int]) -> None:
     def cell(position: Any) -> str:
         return f"{buffer.name}{[int(i) for i in np.unravel_index(position, array.shape)]}"
 

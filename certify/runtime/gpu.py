@@ -53,21 +53,38 @@ class Prepared:
         return np.ascontiguousarray(strided(buffer, memory.get(), self.launch.sizes))
 
 
-def prepare(kernel: Kernel, launch: Launch) -> Prepared:
+def _native(kernel: Kernel) -> Native:
     if target_capability(kernel.target) > capability():
         raise InputError(f"the {gpu_name()} cannot run code for {kernel.target}", hint=f"its target is {gpu_arch()}")
     native = kernel.native or _emitted(kernel)
     if isinstance(native.text, bytes) and target_capability(kernel.target) // 10 != capability() // 10:
         message = f"the {gpu_name()} cannot run machine code for {kernel.target}"
         raise InputError(message, hint=f"its target is {gpu_arch()}, and PTX runs on any later card")
+    return native
+
+
+def load_function(kernel: Kernel) -> tuple[Any, tuple[Argument, ...]]:
+    """The kernel on the current device, where it stays as long as the function lives, and its arguments."""
+    native = _native(kernel)
+    with _refusals(kernel):
+        return _load(native.text).get_function(native.entry), native.arguments
+
+
+def allow_shared(kernel: Kernel, function: Any, size: int) -> None:
+    if kernel.contract.large_shared and size > driver.funcGetAttribute(_DYNAMIC_SHARED, function.ptr):
+        with _refusals(kernel):
+            driver.funcSetAttribute(function.ptr, _DYNAMIC_SHARED, size)
+
+
+def prepare(kernel: Kernel, launch: Launch) -> Prepared:
+    native = _native(kernel)
     symbols = dict(native.variables)
     # A launch that is prepared later must not see or change the variables of this one.
     stateful = symbols or any(array.space == "global" for array in kernel.arrays)
     with _refusals(kernel):
         module = _load(native.text) if stateful else _load_once(native.text, cupy.cuda.Device().id)
         function = module.get_function(native.entry)
-        if kernel.contract.large_shared and launch.shared > driver.funcGetAttribute(_DYNAMIC_SHARED, function.ptr):
-            driver.funcSetAttribute(function.ptr, _DYNAMIC_SHARED, launch.shared)
+        allow_shared(kernel, function, launch.shared)
         memory = {
             name: _place(buffer, launch, module, symbols.get(name))
             for name, buffer in kernel.contract.buffers.items()
@@ -75,7 +92,7 @@ def prepare(kernel: Kernel, launch: Launch) -> Prepared:
         }
     addresses = {name: array.data.ptr for name, array in memory.items()}
     params = pack(kernel.contract, native.arguments, launch.sizes | launch.scalars | addresses)
-    return Prepared(kernel, launch, function, tuple(map(_by_value, params)), memory)
+    return Prepared(kernel, launch, function, tuple(map(by_value, params)), memory)
 
 
 def _emitted(kernel: Kernel) -> Native:
@@ -137,6 +154,6 @@ def _image(buffer: Buffer, cells: Array, sizes: Mapping[str, int]) -> Array:
     return image
 
 
-def _by_value(data: bytes) -> Array:
+def by_value(data: bytes) -> Array:
     """CuPy passes an array of one element as its bytes."""
     return np.frombuffer(data, np.dtype([("bytes", np.uint8, (len(data),))])).copy()

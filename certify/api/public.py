@@ -1,0 +1,212 @@
+"""The Python API, which `certify` exports."""
+
+from __future__ import annotations
+
+import json
+import math
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+import click
+
+from certify.api import batch, objects
+from certify.diagnostics.errors import InputError
+from certify.diagnostics.verdicts import worst
+from certify.front.build import Build, checked_define
+from certify.front.loader import LoadOptions
+from certify.report import model
+from certify.report.excerpts import draw_error
+from certify.spec.span import Span
+from certify.spec.targets import TARGETS
+
+if TYPE_CHECKING:
+    from certify.runtime.calls import Caller
+
+__all__ = ["InputError", "Kernel", "NotProvedError", "Report", "assert_proved", "check", "load"]
+
+
+class Options(TypedDict, total=False):
+    """What `check`, `assert_proved` and `load` share. Each is as on the command line."""
+
+    contract: str | os.PathLike[str] | Mapping[str, object] | None
+    """A path, TOML text of several lines, or a dict with the same keys."""
+    kernel: str | None
+    sizes: Mapping[str, int]
+    arch: str | None
+    include: Sequence[str | os.PathLike[str]]
+    define: Mapping[str, object]
+    timeout: float
+    cache: bool
+
+
+class Report:
+    """What `check` found. It is true only if every input was read and every kernel proved."""
+
+    def __init__(self, report: model.Report) -> None:
+        self._report = report
+
+    @property
+    def verdict(self) -> Literal["proved", "refuted", "unknown", "invalid"]:
+        """The worst of all. It is `invalid` if there are `errors`."""
+        return "invalid" if self.errors else worst(entry.result.verdict for entry in self._report.entries)
+
+    @property
+    def kernels(self) -> list[dict[str, Any]]:
+        """As in the JSON report, in the order of the inputs."""
+        return list(json.loads(self.render("json"))["kernels"])
+
+    @property
+    def errors(self) -> tuple[InputError, ...]:
+        """The files of a list or a folder that could not be checked."""
+        return self._report.errors
+
+    def render(self, format: Literal["text", "json", "markdown", "sarif"] = "text") -> str:
+        if format not in ("text", "json", "markdown", "sarif"):
+            raise InputError(f"there is no format {format!r}", hint="the formats are text, json, markdown and sarif")
+        text: str = import_module(f"certify.report.{format}").render(self._report)
+        errors = "".join(f"{draw_error(error)}\n\n" for error in self.errors)
+        return click.unstyle(errors + text) if format == "text" else text
+
+    def __bool__(self) -> bool:
+        return self.verdict == "proved"
+
+    def __str__(self) -> str:
+        return self.render()
+
+    def __repr__(self) -> str:
+        return f"<certify.Report: {self._report.summary}>"
+
+
+class NotProvedError(AssertionError):
+    """A kernel is refuted or unknown where a proof was wanted."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+    def __str__(self) -> str:
+        return f"{self.report.verdict}\n\n{self.report}"
+
+
+class Kernel:
+    """What `load` returns."""
+
+    def __init__(self, name: str, report: Report | None, caller: Caller) -> None:
+        self.name = name
+        self.report = report
+        """None if it was loaded `unchecked`."""
+        self._caller = caller
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Queues a launch on the current stream, or raises InputError if the contract does not allow it.
+
+        The arguments are the contract's, in order or by name. Sizes that the shapes settle and `out` buffers may be
+        left out. Returns the `out` and `inout` buffers: the one, or a tuple of them.
+        """
+        try:
+            return self._caller.call(args, kwargs)
+        except InputError as error:
+            raise _explained(error) from None
+
+    def __repr__(self) -> str:
+        return f"<certify.Kernel {self.name}({', '.join(self._caller.order)})>"
+
+
+def check(source: object, /, *, jobs: int = 1, scheduler: str | None = None, **options: Unpack[Options]) -> Report:
+    """Proves a file, a folder, a bundled kernel, a cupy.RawKernel, a compiled Triton kernel, or a list of them.
+
+    Bad input raises InputError, unless it is one of a list or a folder: then it is among the report's `errors`.
+    """
+    if not isinstance(jobs, int) or jobs < 1:
+        raise InputError(f"jobs must be 1 or more, not {jobs!r}")
+    given = list(source) if isinstance(source, list | tuple) else [source]
+    if not given:
+        raise InputError("there is nothing to check")
+    tasks, errors = _tasks(given, options)
+    with closing(batch.check_all(tasks, 0 if jobs == 1 else jobs, scheduler)) as finished:
+        reports = dict(finished)
+    report = model.joined([model.Report(errors=tuple(errors)), *(reports[i] for i in range(len(tasks)))])
+    if report.errors and given[0] is source and not (isinstance(source, str | os.PathLike) and os.path.isdir(source)):
+        raise _explained(report.errors[0])
+    return Report(report)
+
+
+def assert_proved(source: object, /, *, jobs: int = 1, **options: Unpack[Options]) -> None:
+    """The body of a test. Unless `check` proves everything, raises NotProvedError, which shows the report."""
+    __tracebackhide__ = True
+    if not (report := check(source, jobs=jobs, **options)):
+        raise NotProvedError(report)
+
+
+def load(
+    source: object, /, *, unchecked: bool = False, trust_cells: bool = False, **options: Unpack[Options]
+) -> Kernel:
+    """Proves one kernel, by default for this machine's GPU, and makes it callable. Raises NotProvedError.
+
+    `unchecked` skips the proof. `trust_cells` skips reading arrays to check `values`, `distinct` and `zeroed`.
+    """
+    from certify.runtime.calls import Caller
+    from certify.runtime.device import gpu_arch, gpu_problem
+
+    is_cubin = isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".cubin"
+    if not (options.get("arch") or is_cubin or gpu_problem()):
+        options["arch"] = gpu_arch()
+    try:
+        tasks, errors = _tasks([source], options)
+        if errors or len(tasks) > 1:
+            raise errors[0] if errors else InputError("this folder has several kernel files", Span(str(source)))
+        (task,) = tasks
+        kernels, seen = batch.read_source(task.source, task.options)
+        if len(kernels) > 1:
+            hint = f"choose one with kernel=: {', '.join(kernel.name for kernel in kernels)}"
+            raise InputError("this file has several kernels", Span(task.source.name), hint)
+        caller = Caller(kernels[0], trust_cells)
+    except InputError as error:
+        raise _explained(error) from None
+    if unchecked:
+        return Kernel(kernels[0].name, None, caller)
+    cached = task.slot.get(seen.facts) if task.slot and seen.complete else None
+    report = Report(cached or batch.prove_task(task, kernels, seen))
+    if not report:
+        raise _explained(report.errors[0]) if report.errors else NotProvedError(report)
+    return Kernel(kernels[0].name, report, caller)
+
+
+def _tasks(given: Sequence[object], options: Options) -> tuple[list[batch.Task], list[InputError]]:
+    if strange := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"there is no option {min(strange)!r}; the options are {', '.join(Options.__annotations__)}")
+    timeout, shared = options.get("timeout", 60.0), _load_options(options)
+    if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
+        raise InputError(f"timeout must be a finite number above 0, not {timeout!r}")
+    tasks, errors = [], []
+    for each in given:
+        subjects, wrong = objects.subjects(each, options.get("contract"), shared)
+        tasks += [batch.make_task(*subject, float(timeout), options.get("cache", True)) for subject in subjects]
+        errors += wrong
+    return tasks, errors
+
+
+def _load_options(options: Options) -> LoadOptions:
+    sizes, folders, macros = options.get("sizes", {}), options.get("include", ()), options.get("define", {})
+    if not isinstance(sizes, Mapping) or not all(isinstance(value, numbers.Integral) for value in sizes.values()):
+        raise InputError(f"sizes must be a dict of integers, not {sizes!r}")
+    if not isinstance(macros, Mapping):
+        raise InputError(f"define must be a dict, not {macros!r}")
+    if options.get("arch") not in (None, *TARGETS):
+        raise InputError(f"{options.get('arch')!r} is not a known target; the targets are {', '.join(TARGETS)}")
+    includes = tuple(map(Path, [folders] if isinstance(folders, str | os.PathLike) else folders))
+    defines = (checked_define(f"{name}={int(v) if isinstance(v, bool) else v}") for name, v in macros.items())
+    values = {name: int(value) for name, value in sizes.items()}
+    return LoadOptions(None, options.get("kernel"), values, options.get("arch"), Build(includes, tuple(defines)))
+
+
+def _explained(error: InputError) -> InputError:
+    """A traceback then shows the source line and the hint, as the command line would."""
+    for line in filter(None, (error.span.text.strip(), error.hint and f"hint: {error.hint}")):
+        error.add_note(f"  {line}")
+    return error

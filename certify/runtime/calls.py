@@ -1,0 +1,243 @@
+"""Calls a kernel on the caller's own arrays. Their form is admitted once, and their addresses at every call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from certify.diagnostics.errors import InputError
+from certify.runtime.admission import Launch, admit, check_cells, float_bits, footprint, is_present
+from certify.runtime.arguments import infer_sizes, pack
+from certify.runtime.device import gpu_problem
+from certify.runtime.launch import KernelFault, execute
+from certify.runtime.tensors import Library, library_of
+from certify.spec.contract import Buffer
+from certify.spec.evaluate import layout
+from certify.spec.ir import Argument, Kernel
+
+_MOST_PLANS = 1024
+_WORDS: dict[int, Any] = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    """A launch for arguments of one form: the same types, shapes, strides and integers."""
+
+    launch: Launch
+    library: Library
+    device: int
+    function: Any
+    allocated: tuple[tuple[str, Callable[[], Any]], ...]
+    aligned: tuple[tuple[str, int], ...]
+    apart: tuple[tuple[str, str, int, int], ...]
+    """Two buffers that may not overlap, and the bytes of each."""
+    inspected: tuple[Buffer, ...]
+    """Those whose cells the contract speaks of."""
+    params: tuple[Any, ...]
+    varying: tuple[tuple[int, Callable[[Mapping[str, int]], Any]], ...]
+    """The positions among `params` of pointers and floats, and how to make each from the call's values."""
+
+
+class Caller:
+    def __init__(self, kernel: Kernel, trust_cells: bool) -> None:
+        contract = kernel.contract
+        if contract.variables:
+            message = f"a call from Python cannot set `{contract.variables[0].name}`, a variable of the module"
+            raise InputError(message, contract.variables[0].span, "pass it to the kernel as an argument")
+        self.kernel, self.order = kernel, tuple(param.name for param in contract.params)
+        buffers = contract.buffers.values()
+        self._outputs = tuple(buffer.name for buffer in buffers if buffer.direction != "in")
+        self._floats = {name: scalar for name, scalar in contract.scalars.items() if scalar.type.is_float}
+        self._inspected = () if trust_cells else tuple(b for b in buffers if b.values or b.distinct or b.zeroed)
+        plain = {b.name: replace(b, values=None, distinct=False, zeroed=False) for b in buffers}
+        params = tuple(plain.get(param.name, param) for param in contract.params)
+        self._formal = replace(kernel, contract=replace(contract, params=params))
+        self._forms: dict[type, Callable[[Any], Any]] = {}
+        self._plans: dict[tuple[Any, ...], _Plan] = {}
+        self._functions: dict[int, tuple[Any, tuple[Argument, ...]]] = {}
+        self._last_floats: dict[str, tuple[float, int]] = {}
+        self._current_device: Callable[[], int] = int
+
+    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        given = dict(zip(self.order, args, strict=False), **kwargs)
+        if len(given) != len(args) + len(kwargs):
+            raise self._miscounted(args, kwargs)
+        key: list[Any] = [*given]
+        for name, value in given.items():
+            if name not in self._floats:
+                kind = type(value)
+                key.append((kind, (self._forms.get(kind) or self._form_of(kind))(value)))
+        if plan := self._plans.get(tuple(key)) or self._make_plan(tuple(key), given):
+            if plan.device == self._current_device():
+                self._start(plan, given)
+            else:
+                self._start_elsewhere(plan, given)
+        else:
+            self._simulate(given)
+        outputs = self._outputs
+        return given.get(outputs[0]) if len(outputs) == 1 else tuple(map(given.get, outputs))
+
+    def _start(self, plan: _Plan, given: dict[str, Any]) -> None:
+        for name, allocate in plan.allocated:
+            given[name] = allocate()
+        values, address_of = {}, plan.library.address
+        for name, align in plan.aligned:
+            values[name] = address = address_of(given[name])
+            if address % align:
+                self._admit(given, plan.library)
+        for first, second, first_bytes, second_bytes in plan.apart:
+            if -second_bytes < values[second] - values[first] < first_bytes:
+                self._admit(given, plan.library)
+        for name in self._floats:
+            values[name] = self._bits(name, given[name])
+        stream = plan.library.stream(plan.device)
+        if plan.inspected:
+            self._inspect(plan, given, stream)
+        params = list(plan.params)
+        for position, make in plan.varying:
+            params[position] = make(values)
+        launch = plan.launch
+        plan.function(launch.grid, launch.block, tuple(params), shared_mem=launch.shared, stream=stream)
+
+    def _start_elsewhere(self, plan: _Plan, given: dict[str, Any]) -> None:
+        import cupy
+
+        with cupy.cuda.Device(plan.device):
+            self._start(plan, given)
+
+    def _bits(self, name: str, value: Any) -> int:
+        """Exact rounding is slow, and most calls repeat the last value. 0.0 equals -0.0, so identity decides."""
+        last = self._last_floats.get(name)
+        if last and last[0] is value:
+            return last[1]
+        scalar = self._floats[name]
+        if type(value) is float and scalar.type.bits >= 32 and abs(value) < 1e38:
+            bits = int(np.array(value, f"f{scalar.type.size}").view(_WORDS[scalar.type.size]))
+        else:
+            bits = float_bits(scalar, value)
+        self._last_floats[name] = value, bits
+        return bits
+
+    def _inspect(self, plan: _Plan, given: Mapping[str, Any], stream: Any) -> None:
+        import cupy
+
+        for buffer in plan.inspected:
+            if cupy.cuda.runtime.streamIsCapturing((stream or cupy.cuda.get_current_stream()).ptr):
+                message = f"the cells of `{buffer.name}` cannot be checked while a CUDA graph is being captured"
+                raise InputError(message, buffer.span, "load the kernel with trust_cells=True to vouch for them")
+            check_cells(buffer, plan.library.view(buffer, given[buffer.name]).get(), plan.launch.sizes)
+
+    def _form_of(self, kind: type) -> Callable[[Any], Any]:
+        library = library_of(kind)
+        # Only integers and arrays are ever admitted, so nothing need be known of any other value.
+        self._forms[kind] = library.form if library else int if issubclass(kind, int | np.integer) else type
+        return self._forms[kind]
+
+    def _admit(self, given: Mapping[str, Any], library: Library) -> Launch:
+        arguments = dict(given)
+        for name, buffer in self._formal.contract.buffers.items():
+            if (array := given.get(name)) is None:
+                continue
+            if library_of(type(array)) is not library:
+                message = f"`{name}` must come from {library.name} like the other arrays, but is a {_named(array)}"
+                raise InputError(message, buffer.span, "from_dlpack shares an array between CuPy and PyTorch")
+            arguments[name] = library.view(buffer, array)
+        return admit(self._formal, arguments | infer_sizes(self._formal.contract, arguments))
+
+    def _make_plan(self, key: tuple[Any, ...], given: Mapping[str, Any]) -> _Plan | None:
+        """None if no argument is an array on a GPU."""
+        library = next(filter(None, (library_of(type(value)) for value in given.values())), None)
+        if library is None:
+            return None
+        launch = self._admit(given, library)
+        devices = {view.device for view in launch.buffers.values()}
+        if len(devices) > 1:
+            raise InputError(f"the arrays are on several GPUs: {', '.join(map(str, sorted(devices)))}")
+        (device,), sizes = devices, launch.sizes
+        function, arguments = self._function(device, launch.shared)
+        present = [buffer for buffer in self.kernel.contract.buffers.values() if is_present(buffer, sizes)]
+        missing = [buffer for buffer in present if buffer.name not in launch.buffers]
+        filled = {buffer.name: size for buffer in present if (size := footprint(buffer, sizes))}
+        pairs = combinations([buffer for buffer in present if buffer.name in filled and buffer not in missing], 2)
+        changing = {buffer.name for buffer in present} | self._floats.keys()
+        makers = [self._maker(argument, sizes, changing) for argument in arguments]
+        plan = _Plan(
+            replace(launch, buffers={}),
+            library,
+            device,
+            function,
+            tuple((b.name, library.allocator(b, *layout(b, sizes), device)) for b in missing),
+            tuple((buffer.name, buffer.align) for buffer in present),
+            tuple((a.name, b.name, filled[a.name], filled[b.name]) for a, b in pairs if _may_clash(a, b)),
+            tuple(buffer for buffer in self._inspected if buffer.name in filled and buffer not in missing),
+            tuple(make(dict.fromkeys(changing, 0)) for make in makers),
+            tuple((i, makers[i]) for i, a in enumerate(arguments) if any(name in changing for name, _ in a.fields)),
+        )
+        if len(self._plans) >= _MOST_PLANS:
+            self._plans.clear()
+        self._plans[key] = plan
+        return plan
+
+    def _maker(
+        self, argument: Argument, sizes: Mapping[str, int], changing: set[str]
+    ) -> Callable[[Mapping[str, int]], Any]:
+        from certify.runtime.gpu import by_value
+
+        match argument.fields:
+            case [(name, 0)] if name in changing and argument.size in _WORDS:
+                word = _WORDS[argument.size]
+                return lambda values: word(values[name])
+        return lambda values: by_value(pack(self.kernel.contract, [argument], {**sizes, **values})[0])
+
+    def _function(self, device: int, shared: int) -> tuple[Any, tuple[Argument, ...]]:
+        if problem := gpu_problem():
+            raise InputError(problem)
+        import cupy
+
+        from certify.runtime.gpu import allow_shared, load_function
+
+        with cupy.cuda.Device(device):
+            if device not in self._functions:
+                self._functions[device] = load_function(self.kernel)
+            allow_shared(self.kernel, self._functions[device][0], shared)
+        self._current_device = cupy.cuda.runtime.getDevice
+        return self._functions[device]
+
+    def _simulate(self, given: dict[str, Any]) -> None:
+        """NumPy arrays go to the simulator. Its outputs are copied to where the caller wants them."""
+        arguments = given | infer_sizes(self.kernel.contract, given)
+        arrays = {name: array for name, array in given.items() if isinstance(array, np.ndarray)}
+        if not arrays:
+            raise InputError(f"{self.kernel.name} needs an array, to tell where to run", self.kernel.span)
+        for name in arrays.keys() & self._outputs:
+            if not arrays[name].flags.writeable:
+                raise InputError(f"the array for `{name}` is read-only")
+            for other in arrays.keys() - {name}:
+                if np.shares_memory(arrays[name], arrays[other]):
+                    raise InputError(f"the arrays for `{other}` and `{name}` overlap", hint="copy one of them")
+        try:
+            outputs = execute(self.kernel, arguments, "cpu")
+        except KernelFault as fault:
+            raise RuntimeError(f"{self.kernel.name} went wrong on the simulator: {fault}") from None
+        for name, cells in outputs.items():
+            if name in arrays:
+                arrays[name][...] = cells if arrays[name].dtype.kind in "fiu" else cells.view(arrays[name].dtype)
+            else:
+                given[name] = cells
+
+    def _miscounted(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> InputError:
+        twice = [name for name in self.order[: len(args)] if name in kwargs]
+        message = f"`{twice[0]}` is given twice" if twice else f"{len(args)} arguments are too many"
+        return InputError(message, hint=f"{self.kernel.name} takes {', '.join(self.order)}")
+
+
+def _may_clash(a: Buffer, b: Buffer) -> bool:
+    return not a.direction == b.direction == "in"
+
+
+def _named(value: object) -> str:
+    return f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
