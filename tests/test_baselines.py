@@ -117,6 +117,7 @@ def test_moving_a_kernel_does_not_hide_a_weakening_and_dropping_one_shows():
     edit("moved/copy.toml", "4096", "64")
     found = [(c["file"], c["after"], [a["effect"] for a in c["contract"]]) for c in changes("moved")]
     assert found == [("moved/copy.ptx", "proved", ["weakened"]), ("other.ptx", None, [])]
+    assert "[!WARNING]" in certify("check copy.ptx --baseline old.json --format markdown").stdout
 
 
 def test_what_a_baseline_lacks_is_said():

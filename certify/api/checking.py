@@ -46,7 +46,9 @@ def undecided(source: Source, kernel: Kernel | None, finding: Finding) -> Report
     findings = (replace(finding, span=Span(source.name)),)
     properties = tuple(PropertyResult(name, "unknown", "", findings) for name in _ALWAYS_REPORTED)
     result = KernelResult(kernel.name if kernel else source.path.stem, source.name, properties)
-    return Report((Entry(result, kernel.target if kernel else "", source.bundled),))
+    if kernel is None:
+        return Report((Entry(result, bundled=source.bundled),))
+    return Report((Entry(result, kernel.target, source.bundled, kernel.contract, kernel.unnamed),))
 
 
 def internal_error(error: Exception) -> Finding:

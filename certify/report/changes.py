@@ -98,6 +98,11 @@ class Changes:
         return sum(change.effect == effect for change in self.kernels)
 
     @property
+    def alarming(self) -> bool:
+        """Less may be claimed than before, which no verdict would show."""
+        return any(change.effect in ("weakened", "changed") or change.after is None for change in self.kernels)
+
+    @property
     def summary(self) -> str:
         parts = [f"{counted(n, 'contract')} {effect}" for effect in EFFECTS if (n := self.count(effect))]
         for outcome in _OUTCOMES:

@@ -77,7 +77,7 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _changes(changes: Changes) -> Iterator[str]:
-    severity = "unknown" if changes.count("weakened") or changes.count("changed") else ""
+    severity = "unknown" if changes.alarming else ""
     yield f'<section class="changes {severity}"><h2>Since the baseline: {changes.summary}</h2>'
     for change in changes:
         moved = "; ".join([change.verdicts, *map(str, change.shifts)]).replace("->", "→")

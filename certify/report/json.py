@@ -40,7 +40,7 @@ def _changes(changes: Changes) -> Fields:
         }
         for change in changes
     ]
-    counts = {effect: changes.count(effect) for effect in EFFECTS}
+    counts: Fields = {effect: changes.count(effect) for effect in EFFECTS}
     return {"baseline": changes.baseline, **counts, "gaps": changes.gaps, "kernels": kernels}
 
 

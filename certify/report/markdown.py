@@ -62,8 +62,7 @@ def _cut(count: int, noun: str) -> str:
 
 
 def _changes(changes: Changes) -> list[str]:
-    alarming = changes.count("weakened") or changes.count("changed")
-    blocks = ["> [!WARNING]\n> " * bool(alarming) + f"**Since the baseline:** {changes.summary}."]
+    blocks = ["> [!WARNING]\n> " * changes.alarming + f"**Since the baseline:** {changes.summary}."]
     blocks += _fit((_amended(change) for change in changes if change.amendments), _SHARE, "contract")
     moved = [change for change in changes if not change.amendments]
     rows = [(_code(change.name), _code(change.file), _moved(change)) for change in moved]
