@@ -1,9 +1,11 @@
 """What the tests of machine code share: nvdisasm, random instructions, and kernels that strain the emitter."""
 
 import importlib.util
+import random
 import re
 import subprocess
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from certify import programs
@@ -39,10 +41,24 @@ EDGES = {
     "softmax": _sizes("rows cols", (1, 1), (3, 31), (2, 257), (3000, 1000)),
     "rms_norm": _sizes("rows cols", (1, 8), (3, 264), (2, 2056), (2000, 5000)),
     "histogram": _sizes("n bins", (1, 1), (257, 257), (4097, 1), (3_000_000, 12_288)),
+    **{f"half2_{shape}": _sizes("n", [1], [129], [5000]) for shape in ("1x2x1", "2x1x1", "2x2x1_col", "2x2x1_row")},
+    "hgemm_32x64x32": [
+        *_sizes("m n k lda ldb ldc", (1, 1, 1, 1, 1, 1), (33, 65, 31, 40, 65, 70), (5, 9, 33, 33, 9, 9)),
+        *_sizes("m n k lda ldb ldc", (330, 260, 200, 208, 264, 260), VECTOR=1),
+    ],
+    "mma_matmul": _sizes("m n k", (1, 8, 8), (65, 72, 24), (3, 8, 40), (700, 520, 328)),
+    "wmma_matmul": _sizes("m n k", (1, 1, 1), (65, 63, 17), (3, 5, 17), (700, 519, 333)),
     "matmul": [
         *_sizes("m n k", (1, 1, 1), (63, 65, 7), (65, 63, 9), (1030, 700, 333)),
         *_sizes("m n k", (66, 5, 33), DEPTH=32),
     ],
+    **{f"half2_{shape}": _sizes("n", [1], [129], [5000]) for shape in ("2x1x1", "1x2x1", "2x2x1_row", "2x2x1_col")},
+    "hgemm_32x64x32": [
+        *_sizes("m n k lda ldb ldc", (1, 1, 1, 1, 1, 1), (33, 65, 70, 71, 67, 66), (530, 700, 333, 340, 701, 777)),
+        *_sizes("m n k lda ldb ldc", (33, 68, 72, 80, 72, 76), VECTOR=1),
+    ],
+    "wmma_matmul": _sizes("m n k", (1, 1, 1), (65, 63, 17), (1030, 700, 333)),
+    "mma_matmul": _sizes("m n k", (1, 8, 8), (65, 72, 40), (1030, 712, 328)),
 }
 """For each library kernel, constants and sizes at which its guards and loops change."""
 
@@ -90,6 +106,51 @@ MANUAL = _kernels(
 )
 
 
+def tangle(seed):
+    """A random kernel of nested, divergent control flow over a few registers, all of which reach its output."""
+    rng = random.Random(seed)
+    words, flags, serial = ["v", "w", "a", "b", "R20", "R21"], ["p", "q", "P1"], count()
+
+    def operand():
+        return rng.choice([*words, *words, "i", rng.randrange(9), rng.getrandbits(32)])
+
+    def condition():
+        return rng.choice([*flags, f"(not {rng.choice(flags)})", f"(< (& {rng.choice(words)} 7) {rng.randrange(8)})"])
+
+    def body(depth, looping):
+        return " ".join(statement(depth, looping) for _ in range(rng.randint(1, 4)))
+
+    def statement(depth, looping):
+        d, flag = rng.choice(words), rng.choice(flags)
+        if depth and rng.random() < 0.5:
+            if rng.random() < 0.35:
+                return f"(For (j{next(serial)} 0 (i32 (& (>> i {depth}) 3))) {body(depth - 1, True)})"
+            otherwise = f"(Else {body(depth - 1, looping)})" if rng.random() < 0.4 else ""
+            return f"(If {condition()} {body(depth - 1, looping)} {otherwise})"
+        return rng.choice([
+            f"(MOV.U32 {d} {operand()})",
+            f"({rng.choice(['IADD', 'ISUB', 'XOR', 'IMIN', 'IMUL.HI'])}.U32 {d} {operand()} {operand()})",
+            f"(IMAD.U32 {d} {operand()} {operand()} {operand()})",
+            f"(SEL.U32 {d} {operand()} {operand()} {condition()})",
+            f"(ISETP.LT.U32 {flag} {operand()} {operand()})",
+            f"(XOR {flag} {rng.choice(flags)} {condition()})",
+            f"(Load {d} (at x (& {rng.choice(words)} 1023)))",
+            f"(Load (vec {' '.join(rng.sample(words[:4], 2))}) (at x (& {d} 1022)))",
+            f"(IMAD.WIDE.U32 long {operand()} {operand()} long) (High {d} long)",
+            f"(Store (at tile tid.x) {d})",
+            f"(Load {d} (at tile tid.x))",
+            f"(If {condition()} ({rng.choice(['Break', 'Continue'])}))" if looping else f"(POPC a {d})",
+        ])  # fmt: skip
+
+    start = "(reg u32 a b) (reg u64 long) (reg pred p q) (MOV long 5) (Store (at tile tid.x) i)"
+    start += "".join(f"(Load {word} (at x (^ i {k})))" for k, word in enumerate(words))
+    start += "".join(f"(ISETP.LT {flag} {word} w)" for flag, word in zip(flags, ("v", "a", "b"), strict=True))
+    end = "".join(f"(IMAD v v 31 {word})" for word in words[1:]) + "".join(f"(If {f} (IMAD v v 3 1))" for f in flags)
+    return _FRAME.format(
+        name="tangle", clauses="(shared tile (u32 128))", body=start + body(3, False) + body(3, False) + end
+    )
+
+
 def from_text(text, folder, arch):
     path = folder / "kernel.sm86"
     path.write_text(text)
@@ -97,7 +158,7 @@ def from_text(text, folder, arch):
     return kernel
 
 
-def elementwise(op, count, arch):
+def elementwise(op, length, arch):
     """d = op(a, b), on bit patterns."""
     type_, index = integer(op.type.bits, False), ir.Reg("index", 32)
     values, cells = (
@@ -111,8 +172,8 @@ def elementwise(op, count, arch):
         ir.Assign(values["d"], op, (values["a"], values["b"])[: len(sequences.sequence(op).inputs)]),
         ir.Store((values["d"],), type_, "global", cells["d"]),
     )
-    params = tuple(Buffer(name, "out" if name == "d" else "in", type_, (Number(count),)) for name in "abd")
-    contract = Contract((Number(count // 256), one, one), (Number(256), one, one), params)
+    params = tuple(Buffer(name, "out" if name == "d" else "in", type_, (Number(length),)) for name in "abd")
+    contract = Contract((Number(length // 256), one, one), (Number(256), one, one), params)
     return ir.Kernel("elementwise", contract, body, target=arch)
 
 

@@ -6,21 +6,28 @@ import numpy as np
 import pytest
 
 from certify import programs
+from certify.api.machine_code import assembled
 from certify.front.loader import LoadOptions, load
+from certify.runtime.device import gpu_arch
 from certify.runtime.launch import compare, execute
 
 LIBRARY = Path(programs.__file__).parent
 WMMA_SHAPES = [(16, 16, 16), (32, 8, 16), (8, 32, 16)]
+ON_A_GPU = [pytest.param(way, marks=pytest.mark.gpu) for way in ("gpu", "gpu sass")]
+large = pytest.mark.parametrize("run", ["cpu", *ON_A_GPU], indirect=True)
 
 
-@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", "cpu sass", *ON_A_GPU])
 def run(request, tmp_path):
+    """By way of `sass`, the simulator runs what the bytes of our own machine code say."""
+    device, _, via = request.param.partition(" ")
+
     def launch(source, constants=None, **arguments):
         path = LIBRARY / f"{source}.sm86"
         if source.startswith("("):
             (path := tmp_path / "k.sm86").write_text(source)
-        (kernel,) = load(path, LoadOptions(values=constants or {}))
-        outputs = execute(kernel, arguments, request.param)
+        (kernel,) = load(path, LoadOptions(values=constants or {}, arch=gpu_arch() if device == "gpu" else None))
+        outputs = execute(assembled(kernel)[1] if via else kernel, arguments, device)
         assert compare(kernel, arguments, outputs) == []
         (output,) = outputs.values()
         return output
@@ -60,6 +67,7 @@ def test_a_half2_product_is_rounded_once(run, name, left, right, product):
     np.testing.assert_array_equal(run(name, a=a, b=b, c=c, n=300), exact.astype(np.float16))
 
 
+@large
 @pytest.mark.parametrize(
     ("m", "n", "k", "vector", "beta"),
     [(1, 1, 1, 0, 2.0), (33, 65, 31, 0, -1.0), (31, 63, 64, 0, 0.0), (5, 70, 97, 0, 0.5), (33, 68, 72, 1, 0.5),
@@ -74,6 +82,7 @@ def test_hgemm(run, m, n, k, vector, beta):
     np.testing.assert_allclose(result, expected, rtol=1e-3, atol=1e-4)
 
 
+@large
 @pytest.mark.parametrize(
     ("name", "m", "n", "k"),
     [("wmma_matmul", 1, 1, 1), ("wmma_matmul", 65, 130, 35), ("mma_matmul", 1, 8, 8), ("mma_matmul", 67, 136, 56)],
@@ -145,13 +154,24 @@ def test_a_matrix_load_gathers_the_rows_that_the_lanes_name(run, count, suffix):
 
 
 @pytest.mark.parametrize("size", [4, 8, 16])
+def test_a_copy_reads_all_or_nothing(run, size):
+    x = np.random.default_rng(0).integers(1, 256, (size + 1, size), np.uint8)
+    result = run(copying(size, f"(if (< tid.x 3) {size} 0)"), x=x)
+    np.testing.assert_array_equal(result, x * (np.arange(size + 1) < 3)[:, None])
+
+
+@pytest.mark.parametrize("run", ["cpu", ON_A_GPU[0]], indirect=True)
+@pytest.mark.parametrize("size", [4, 8, 16])
 def test_a_copy_fills_with_zeros_what_it_does_not_read(run, size):
     x = np.random.default_rng(0).integers(1, 256, (size + 1, size), np.uint8)
-    source = f"""(kernel k (grid 1) (block {size + 1})
+    np.testing.assert_array_equal(run(copying(size, "tid.x"), x=x), np.tril(x, -1))
+
+
+def copying(size, taken):
+    return f"""(kernel k (grid 1) (block {size + 1})
       (in x (u8 {size + 1} {size})) (out y (u8 {size + 1} {size})) (shared s (u8 {size + 1} {size}))
       (program
         (reg u32 (v {size // 4}))
-        (CopyAsync (at s tid.x 0) (at x (* tid.x {size})) {size} tid.x) (CommitGroup) (WaitGroups 0)
+        (CopyAsync (at s tid.x 0) (at x (* tid.x {size})) {size} {taken}) (CommitGroup) (WaitGroups 0)
         (Load.RAW v (at s tid.x 0))
         (Store.RAW (at y (* tid.x {size})) v)))"""
-    np.testing.assert_array_equal(run(source, x=x), np.tril(x, -1))

@@ -112,6 +112,8 @@ def _after(flight: Flight, now: Issued) -> Flight | None:
     if flight.kind in ("timed", "pause"):
         age = flight.age + control.stall
         longest = timing.LONGEST_LATENCY if flight.kind == "timed" else flight.source.pause
+        if flight.kind == "timed" and flight.source.instruction.name == "HMMA":
+            longest = timing.product_latency(flight.source.instruction)
         return flight._replace(age=age) if age < longest else None
     if flight.kind == "kept":
         return flight

@@ -39,6 +39,11 @@ def select(ops: Operations, statement: ir.Collective, args: Sequence[Value]) -> 
     return []
 
 
+def gather_warp(code: Code) -> None:
+    if not _is_converged(code, mask := constant(FULL_MASK, 32)):
+        _converge(code, mask)
+
+
 def ballot(code: Code, predicate: Value) -> Value:
     result = code.fresh()
     code.emit("VOTE.ANY", d=result, x=predicate.predicate)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from certify.diagnostics.errors import InputError
 from certify.emit.ptx import entry_name
 from certify.emit.ptx_text import comment, place
 from certify.emit.sass import placement, registers
-from certify.emit.sass.code import UNSCHEDULED, Block, Code
+from certify.emit.sass.code import UNSCHEDULED, Block, Reuse
 from certify.emit.sass.controls import with_controls
 from certify.emit.sass.cubin import write_cubin
-from certify.emit.sass.liveness import drop_dead_code, reachable
+from certify.emit.sass.liveness import Liveness, drop_dead_code, reachable
 from certify.emit.sass.ordering import reordered
 from certify.emit.sass.selection import select
+from certify.emit.sass.tensor import spaced
+from certify.emit.sass.tiles import without_wmma
 from certify.spec.evaluate import evaluate
 from certify.spec.ir import Argument, Kernel, Native
 from certify.spec.sass.layout import SPARE_REGISTERS
@@ -23,6 +26,8 @@ from certify.spec.sass.syntax import control_text, text
 from certify.spec.span import NOWHERE, Span
 from certify.spec.targets import TARGETS, WARP
 
+_MOST_WHEN_HOISTING = 128
+"""Registers. Past these, occupancy is worth more than keeping what a loop could compute again."""
 _REGISTER_GRAIN = 8
 _WARP_GRAIN = 4
 _PREFETCHED = 8
@@ -73,11 +78,8 @@ def compile_kernel(kernel: Kernel) -> Compiled:
             f"there is no machine code for {arch}", kernel.span, f"use --arch {' or '.join(ARCHES)}, or PTX"
         )
     placed = placement.place(kernel)
-    code, named = select(kernel, placed)
-    code.blocks = reachable(code.blocks)
-    drop_dead_code(code.blocks, arch)
-    registers.coalesce(code)
-    instructions = with_controls(_laid_out(_allocated(kernel, code, named)), arch, named)
+    blocks, named = _allocated(without_wmma(kernel), placed)
+    instructions = with_controls(_laid_out(blocks, arch), arch, named)
     instructions += _padding(len(instructions))
     cells = (cell for instruction in instructions for cell in (*instruction.reads, *instruction.writes))
     count = max((number + 1 for file, number in cells if file == "R"), default=1) + SPARE_REGISTERS
@@ -87,15 +89,21 @@ def compile_kernel(kernel: Kernel) -> Compiled:
     return Compiled(entry, arch, tuple(instructions), count, cubin, arguments)
 
 
-def _allocated(kernel: Kernel, code: Code, named: frozenset[Cell]) -> list[Block]:
-    """If the better order needs too many registers, the author's order is tried."""
+def _allocated(kernel: Kernel, placed: placement.Placement) -> tuple[list[Block], frozenset[Cell]]:
+    """The first code that fits, from the fastest to the one that needs the fewest registers."""
     limit = _register_limit(kernel)
-    orders = [code.blocks] if kernel.manual else [reordered(code.blocks, code.arch, limit), code.blocks]
-    for code.blocks in orders:
-        try:
-            return registers.allocate(code, named, limit - SPARE_REGISTERS)
-        except registers.TooFewRegistersError:
+    attempts: list[tuple[Reuse, int]] = [("statements", limit), ("none", limit)]
+    for reuse, most in attempts if kernel.manual else [("loops", min(limit, _MOST_WHEN_HOISTING)), *attempts]:
+        code, named = select(kernel, placed, reuse)
+        code.blocks = reachable(code.blocks)
+        drop_dead_code(code.blocks, code.arch)
+        if Liveness(code.blocks).peak() > 2 * most:
             continue
+        registers.coalesce(code)
+        orders = [code.blocks] if kernel.manual else [reordered(code.blocks, code.arch, most), code.blocks]
+        for code.blocks in orders:
+            with suppress(registers.TooFewRegistersError):
+                return registers.allocate(code, named, most - SPARE_REGISTERS), named
     message = f"{kernel.name} needs more than the {limit} registers that each thread of its block can have"
     raise InputError(message, kernel.span, "machine code never spills: keep fewer values alive, or use a smaller block")
 
@@ -111,13 +119,13 @@ def _register_limit(kernel: Kernel) -> int:
     return min(share - share % _REGISTER_GRAIN, target.thread_registers)
 
 
-def _laid_out(blocks: Sequence[Block]) -> list[Instruction]:
+def _laid_out(blocks: Sequence[Block], arch: str) -> list[Instruction]:
     """One run of instructions, whose targets are addresses."""
     code: list[Instruction] = []
     addresses = {}
     for block in blocks:
         addresses[block.label] = len(code) * INSTRUCTION_BYTES
-        code += _without_markers(block.code)
+        code += spaced(_without_markers(block.code), arch)
 
     def resolved(instruction: Instruction) -> Instruction:
         if "target" not in instruction.operands:

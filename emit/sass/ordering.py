@@ -10,10 +10,11 @@ from certify.emit.sass.liveness import Liveness, uses
 from certify.spec.sass import timing
 from certify.spec.sass.model import Cell, File, Instruction
 
-_USUAL_DELAYS = {"LDG": 400, "ATOMG": 600, "LDS": 30, "ATOMS": 60, "SHFL": 25, "S2R": 25}
+_USUAL_DELAYS = {"LDG": 400, "ATOMG": 600, "LDS": 30, "LDSM": 30, "ATOMS": 60, "SHFL": 25, "S2R": 25}
 _OTHER_DELAY = 20
 _SPACES = {"LDG": "global", "STG": "global", "ATOMG": "global", "RED": "global", "LDS": "shared", "STS": "shared"}
 _SPACES |= {"ATOMS": "shared", "SHFL": "warp", "VOTE": "warp", "B2R": "warp"}
+_SPACES |= dict.fromkeys(("LDSM", "LDGSTS", "LDGDEPBAR"), "shared")
 _OCCUPANCY_STEPS = (32, 40, 48, 64, 80, 128, 168, 255)
 """The register counts past which fewer warps fit on a multiprocessor."""
 _HEADROOM = 4
@@ -54,8 +55,9 @@ def _dependencies(run: Sequence[Instruction], arch: str) -> list[dict[int, int]]
         read: list[Cell | str] = [*uses(instruction)]
         written: list[Cell | str] = [*instruction.writes]
         if instruction.name in _SPACES and "CONSTANT" not in instruction.modifiers:
-            plain = instruction.name in ("LDG", "LDS") and not any("STRONG" in m for m in instruction.modifiers)
+            plain = instruction.name in ("LDG", "LDS", "LDSM") and not any("STRONG" in m for m in instruction.modifiers)
             (read if plain else written).append(_SPACES[instruction.name])
+        read += ["global"] * (instruction.name == "LDGSTS")
         before = [j for place in written for j in (*readers.pop(place, ()), writer.get(place)) if j is not None]
         for j in range(k) if timing.unit(instruction, arch) == "control" else before:
             later[j][k] = 1

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from certify.emit.sass import accesses, collectives, floats
-from certify.emit.sass.code import UNSCHEDULED, Block, Code, Word, words_of
+from certify.emit.sass import accesses, collectives, floats, tensor
+from certify.emit.sass.code import UNSCHEDULED, Block, Code, Reuse, Word, words_of
 from certify.emit.sass.integers import Operations, Value, constant, held
 from certify.emit.sass.placement import Placement
 from certify.spec import ir, meanings
@@ -32,11 +32,11 @@ class _Label:
     """The registers that have a value on some path to it."""
 
 
-def select(kernel: ir.Kernel, placement: Placement) -> tuple[Code, frozenset[Cell]]:
+def select(kernel: ir.Kernel, placement: Placement, reuse: Reuse = "none") -> tuple[Code, frozenset[Cell]]:
     """The code, and the machine registers that the author named."""
-    selection = _Selection(kernel, placement)
+    selection = _Selection(kernel, placement, reuse)
     code = selection.code
-    if any(isinstance(s, ir.Access) and s.space == "global" for s in ir.walk(kernel.body)):
+    if any(isinstance(s, ir.Copy) or (isinstance(s, ir.Access) and s.space == "global") for s in ir.walk(kernel.body)):
         code.emit("ULDC.64", d=accesses.DESCRIPTOR, b=Constant(LAYOUTS[kernel.target].descriptor, words=2))
     selection.read_specials()
     selection.body(kernel.body, last=True)
@@ -68,14 +68,13 @@ def _can_reconverge(statement: ir.Statement) -> bool:
     labels = {s.label for s in inner if isinstance(s, ir.Block | ir.Loop)}
     spins = any(isinstance(s, ir.Loop) for s in inner) and any(isinstance(s, ir.Atomic) and s.dst for s in inner)
     leaves = any(isinstance(s, ir.Jump) and s.label not in labels for s in inner)
-    return not (spins or leaves or any(isinstance(s, ir.Collective) for s in inner))
+    return not (spins or leaves or any(isinstance(s, ir.Collective | ir.Product | ir.MatrixLoad) for s in inner))
 
 
 class _Selection:
-    def __init__(self, kernel: ir.Kernel, placement: Placement) -> None:
+    def __init__(self, kernel: ir.Kernel, placement: Placement, reuse: Reuse) -> None:
         self.kernel, self.placement = kernel, placement
-        self.code = Code(kernel.target)
-        self.code.hoisting = not kernel.manual
+        self.code = Code(kernel.target, reuse)
         self.ops = Operations(self.code, floats.select)
         self.named: set[Cell] = set()
         self._values: dict[ir.Reg, Value] = {}
@@ -94,7 +93,7 @@ class _Selection:
     def body(self, statements: Sequence[ir.Statement], within: Register = PT, last: bool = False) -> None:
         """`within` is the predicate of the `If` around them. After the `last` of them the thread exits."""
         for position, statement in enumerate(statements, 1):
-            self.code.span = statement.span
+            self.code.begin_statement(statement.span)
             if statement.waits:
                 waits = frozenset(self._scoreboards[name] for name in statement.waits)
                 self.code.emit("NOP", control=replace(UNSCHEDULED, waits=waits))
@@ -199,6 +198,8 @@ class _Selection:
                 results = [accesses.atomic_loop(self.ops, s, args[0], args[1:])]
             case ir.Barrier() | ir.WarpBarrier() | ir.Shuffle() | ir.Vote():
                 results = collectives.select(self.ops, s, args)
+            case _ if isinstance(s, tensor.Statement):
+                results = tensor.select(self.ops, self.kernel, s, args)
             case ir.ActiveMask():
                 results = [collectives.ballot(code, constant(1, 1))]
             case ir.Fence(scope="block"):

@@ -6,7 +6,7 @@ from certify.spec.sass import timing
 from certify.spec.sass.model import Cell, Instruction, Register
 
 _QUEUES = {
-    **dict.fromkeys(("LDS", "STS", "ATOMS", "SHFL"), "shared"),
+    **dict.fromkeys(("LDS", "LDSM", "STS", "ATOMS", "SHFL"), "shared"),
     **dict.fromkeys(("LDG", "STG", "RED", "ATOMG"), "global"),
     **dict.fromkeys(("MUFU", "I2F", "F2I", "F2F", "FRND", "POPC", "BREV", "FLO"), "functions"),
 }
@@ -40,6 +40,10 @@ def latency(producer: Instruction, consumer: Instruction, cell: Cell, arch: str)
     source, sink, usual = timing.unit(producer, arch), timing.unit(consumer, arch), timing.latency
     if "desc" in consumer.operands and cell in consumer.register("desc").cells and producer.name == "ULDC":
         return 2, True
+    if "tensor" in (source, sink):
+        return usual(producer, consumer, cell, arch), False
+    if producer.name == "R2UR":
+        return 13 if sink == "memory" else 6, False
     if source == "uniform":
         return 2 if producer.name in ("ULDC", "UMOV") else 4 if sink == "uniform" else 6, False
     if "double" in (source, sink):
@@ -65,12 +69,19 @@ def latency(producer: Instruction, consumer: Instruction, cell: Cell, arch: str)
 
 def overwrite_latency(first: Instruction, second: Instruction, arch: str) -> int:
     """A result that takes long must not land after that of a quick instruction behind it."""
+    if first.name == "HMMA":
+        return timing.product_latency(first)
     long = timing.unit(first, arch) == "double" or (first.name == "HFMA2.MMA" and first.reads)
     return 4 if long and first.name[0] != second.name[0] else 1
 
 
 def pause(first: Instruction, second: Instruction | None, arch: str) -> int:
     """The fewest cycles that ptxas leaves after a branch or a barrier. Without `second`, the most of those."""
+    if first.name == "HMMA":
+        spoils = second is None or (not timing.is_variable(second, arch) and set(second.writes) & set(first.reads))
+        return timing.TENSOR_OPERANDS if spoils else 1
+    if first.name == "DEPBAR":
+        return 4
     if first.name not in ("BRA", "EXIT", "BAR"):
         return 1
     overlaps = first.name == "BAR" and second and timing.unit(second, arch) not in ("memory", "control")

@@ -9,7 +9,7 @@ from typing import Literal
 from certify.spec.sass.model import ARCHES, PT, File, Operand
 
 Kind = File | Literal["constant", "special", "unsigned", "signed", "f16x2", "f32", "f64", "offset", "target"]
-Unit = Literal["alu", "fma", "half", "double", "uniform", "slow", "memory", "control"]
+Unit = Literal["alu", "fma", "half", "double", "tensor", "uniform", "slow", "memory", "control"]
 
 
 @dataclass(frozen=True, slots=True)

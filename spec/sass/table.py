@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 
-from certify.spec.sass import arithmetic, compiled, flow, memory
+from certify.spec.sass import arithmetic, compiled, flow, memory, tensor
 from certify.spec.sass.forms import Form, Slot
 from certify.spec.sass.model import CONSTANT_CELL, Constant, Immediate, Instruction, Operand, Register, Special
 
-FORMS: tuple[Form, ...] = (*arithmetic.FORMS, *memory.FORMS, *flow.FORMS, *compiled.FORMS)
+FORMS: tuple[Form, ...] = (*arithmetic.FORMS, *memory.FORMS, *flow.FORMS, *tensor.FORMS, *compiled.FORMS)
 
 
 class NoEncodingError(ValueError):

@@ -13,6 +13,8 @@ SCOREBOARD_DELAY = 2
 """A wait misses a scoreboard that was set fewer cycles before it."""
 GUARD_LATENCY = 13
 LONGEST_LATENCY = 15
+TENSOR_OPERANDS = 7
+"""The cycles for which a product's operands must stay as they are, before it issues and after."""
 _PIPELINED = ("alu", "fma", "half")
 
 
@@ -33,12 +35,16 @@ def is_variable(instruction: Instruction, arch: str) -> bool:
 def latency(producer: Instruction, consumer: Instruction, cell: Cell, arch: str) -> int:
     """From a producer that is not variable to a consumer that reads `cell`, as an operand or as its guard."""
     source, sink = unit(producer, arch), unit(consumer, arch)
+    if source == "tensor":
+        return product_latency(producer)
     if source == "uniform":
         return (6 if arch == "sm_86" else 2) if sink == "memory" else 13
     if cell[0] == "P" and (cell in consumer.guard.cells or sink not in _PIPELINED):
         return LONGEST_LATENCY if source == "double" else GUARD_LATENCY
     if source == "double":
         return 8 if sink == "double" else 13
+    if sink == "tensor":
+        return TENSOR_OPERANDS
     if sink == "double":
         return 6
     if "F32" in producer.modifiers and source == "half":
@@ -46,6 +52,11 @@ def latency(producer: Instruction, consumer: Instruction, cell: Cell, arch: str)
     if producer.name in ("IMAD.WIDE", "IMAD.HI") and consumer.name in ("IMAD.WIDE", "IMAD.HI") and arch == "sm_86":
         return 6
     return 4 if source == sink else 5
+
+
+def product_latency(product: Instruction) -> int:
+    """The only one that is longer than `LONGEST_LATENCY`."""
+    return 24 if "16816" in product.modifiers else 16
 
 
 def overwrite_latency(first: Instruction, second: Instruction, arch: str) -> int:
@@ -56,6 +67,8 @@ def overwrite_latency(first: Instruction, second: Instruction, arch: str) -> int
 
 def least_stall(instruction: Instruction, arch: str) -> int:
     """What ptxas leaves after an instruction, whatever follows."""
+    if instruction.name in ("HMMA", "LDGDEPBAR"):
+        return 8 if instruction.name == "HMMA" else SCOREBOARD_DELAY
     if instruction.name in ("BAR", "MEMBAR", "CGAERRBAR"):
         return 6
     return 5 if unit(instruction, arch) == "control" and instruction.name not in ("NOP", "BSSY") else 1

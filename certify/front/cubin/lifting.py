@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from certify.front.cubin import effects, floats, integers
+from certify.front.cubin import effects, floats, integers, tensor
 from certify.front.cubin.runs import Gap, Run, loop_of
 from certify.front.cubin.sequences import Sequences
 from certify.front.cubin.surroundings import NotModelled, Surroundings, place
@@ -16,6 +16,7 @@ MEANINGS: dict[str, Meaning] = {
     **integers.MEANINGS,
     **floats.MEANINGS,
     **effects.MEANINGS,
+    **tensor.MEANINGS,
     **dict.fromkeys(_FLOW, lambda t: None),
 }
 
@@ -27,7 +28,7 @@ def lift(runs: list[Run], world: Surroundings) -> None:
     for run in runs:
         thread = Thread(v, world, _entry(v, run))
         _follow(run, thread, sequences)
-        run.registers, run.effects = thread.registers, thread.effects
+        run.registers, run.effects, run.agreed = thread.registers, thread.effects, thread.agreed
     for run in runs:
         for cell, phi in run.phis.items():
             phi.args = tuple(_at_end(v, source, cell) for source in run.sources)

@@ -1,0 +1,92 @@
+"""Selects instructions for matrix products, matrix loads and asynchronous copies, and spaces them as ptxas does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from certify.emit.sass import collectives
+from certify.emit.sass.accesses import DESCRIPTOR
+from certify.emit.sass.code import UNSCHEDULED, words_of
+from certify.emit.sass.integers import Operations, Value, constant, held
+from certify.spec import ir
+from certify.spec.sass import timing
+from certify.spec.sass.model import LONGEST_STALL, PT, RZ, Cell, Control, Immediate, Instruction
+from certify.spec.sass.table import make
+from certify.spec.sass.tensor import COPY_SCOREBOARD
+from certify.spec.types import BF16
+
+Statement = ir.Product | ir.MatrixLoad | ir.Copy | ir.Commit | ir.Wait
+_IDLE_LOADS = 3
+"""ptxas puts so many loads that never run between a load from shared memory and a later copy."""
+
+
+def select(ops: Operations, kernel: ir.Kernel, s: Statement, args: Sequence[Value]) -> list[Value]:
+    """The values of the registers that it writes."""
+    code = ops.code
+    if isinstance(s, ir.Commit):
+        code.emit("LDGDEPBAR", control=replace(UNSCHEDULED, write=COPY_SCOREBOARD))
+    elif isinstance(s, ir.Wait):
+        code.emit("DEPBAR", pending=Immediate(s.pending))
+    elif isinstance(s, ir.Copy):
+        _copy(ops, kernel, s, *args)
+    else:
+        collectives.gather_warp(code)
+        result = code.fresh(len(s.dsts))
+        if isinstance(s, ir.MatrixLoad):
+            mnemonic = f"LDSM.{'MT88' if s.transposed else 'M88'}.{len(s.dsts) if s.dsts[1:] else ''}"
+            code.emit(mnemonic, d=result, a=code.register(_moved(ops, args[0], s.offset).low))
+        else:
+            words, left, total = iter(arg.low for arg in args), s.fragments[0], s.fragments[3]
+            a, b, c = (code.vector([next(words) for _ in operands]) for operands in (s.a, s.b, s.c))
+            mnemonic = f"HMMA.168{left.shape[2]}.{total.type.name.upper()}.{'BF16' * (left.type == BF16)}"
+            code.emit(mnemonic, d=result, a=a, b=b, c=c)
+        return [held(word) for word in words_of(result)]
+    return []
+
+
+def _moved(ops: Operations, address: Value, offset: int) -> Value:
+    return ops.add(address, constant(offset, address.bits)) if offset else address
+
+
+def _copy(ops: Operations, kernel: ir.Kernel, s: ir.Copy, target: Value, source: Value, taken: Value) -> None:
+    code = ops.code
+    if not _is_all_or_nothing(kernel, s.taken, s.size):
+        raise code.refusal("a copy that may read only part of its bytes")
+    reads = -ops.equal(taken, constant(0, 32)).predicate
+    shared = code.register(_moved(ops, target, s.target_offset).low)
+    origin = code.vector(_moved(ops, source, s.source_offset).words)
+    mnemonic = f"LDGSTS.{'BYPASS' * (s.cache == 'cg')}.{8 * s.size if s.size > 4 else ''}"
+    code.emit(mnemonic, b=shared, a=origin, desc=DESCRIPTOR, x=reads)
+
+
+def _is_all_or_nothing(kernel: ir.Kernel, taken: ir.Operand, size: int) -> bool:
+    choices = ir.Const(0, 32), ir.Const(size, 32)
+    writers = [s for s in ir.walk(kernel.body) if taken in ir.writes(s)]
+    chosen = (
+        isinstance(s, ir.Assign) and s.op.name in ("mov", "select") and {*s.args[:2]} <= {*choices} for s in writers
+    )
+    return taken in choices or (bool(writers) and all(chosen))
+
+
+def spaced(block: Sequence[Instruction], arch: str) -> Iterator[Instruction]:
+    """A product takes longer than any one stall. None is in flight at a branch, or at the end of the block."""
+    now, loaded = 0, True
+    ready: dict[Cell, int] = {}
+
+    def idle(until: int) -> Iterator[Instruction]:
+        for start in range(now, until, LONGEST_STALL):
+            yield Instruction("NOP", frozenset(), {}, PT, Control(min(until - start, LONGEST_STALL)))
+
+    for instruction in block:
+        cells = ready if instruction.name in ("BRA", "EXIT") else (*instruction.reads, *instruction.writes)
+        until = max([now, *(ready.get(cell, 0) for cell in cells)])
+        yield from idle(until)
+        if instruction.name == "LDGSTS" and loaded:
+            yield from [replace(make("LDS", (), arch, d=RZ, a=RZ), guard=-PT, control=UNSCHEDULED)] * _IDLE_LOADS
+        yield instruction
+        loaded = instruction.name in ("LDS", "LDSM", "ATOMS") or (loaded and instruction.name != "LDGSTS")
+        if instruction.name == "HMMA":
+            ready |= dict.fromkeys(instruction.writes, until + timing.product_latency(instruction))
+        now = until + (instruction.control.stall or timing.least_stall(instruction, arch))
+    yield from idle(max(ready.values(), default=0))
