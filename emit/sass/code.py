@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import combinations, count
+from typing import Literal
 
 from certify.diagnostics.errors import InputError
 from certify.spec.sass.model import (
@@ -29,6 +30,8 @@ from certify.spec.sass.table import form_of, forms_named, make, split_mnemonic
 from certify.spec.span import NOWHERE, Span
 
 Word = Register | Immediate | Constant
+Reuse = Literal["loops", "statements", "none"]
+"""How far a result is kept for being used again: across the passes of a loop, for later statements, or not at all."""
 GROUP = 4
 UNSCHEDULED = Control(stall=0)
 _FIRST = Immediate(0xF0)
@@ -53,10 +56,9 @@ class _Scope:
 
 
 class Code:
-    def __init__(self, arch: str) -> None:
-        self.arch = arch
+    def __init__(self, arch: str, reuse: Reuse = "statements") -> None:
+        self.arch, self.reuse = arch, reuse
         self.span: Span = NOWHERE
-        self.hoisting = True
         self.widths: dict[int, int] = {}
         """Of each group of virtual registers, by its first number."""
         self.definitions: dict[Word, Instruction] = {}
@@ -68,6 +70,11 @@ class Code:
     def refusal(self, what: str, hint: str = "") -> InputError:
         message = f"{what} has no encoding for {self.arch} yet"
         return InputError(message, self.span, hint or "the kernel can still be emitted and run as PTX")
+
+    def begin_statement(self, span: Span) -> None:
+        self.span = span
+        for scope in self._scopes if self.reuse == "none" else ():
+            scope.computed.clear()
 
     def new_block(self) -> Block:
         return Block(next(self._labels))
@@ -82,7 +89,7 @@ class Code:
 
     @contextmanager
     def scope(self, before: Block | None = None) -> Iterator[None]:
-        self._scopes.append(_Scope(before if self.hoisting else None))
+        self._scopes.append(_Scope(before if self.reuse == "loops" else None))
         yield
         self._scopes.pop()
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 from certify.emit.sass.code import copied
 from certify.emit.sass.liveness import uses
@@ -14,11 +14,10 @@ from certify.spec.sass.model import INSTRUCTION_BYTES, PT, SCOREBOARDS, Cell, Co
 _LONGEST_WITHOUT_YIELD = 3
 
 
-@dataclass(frozen=True, slots=True, order=True)
-class _Flight:
+class _Flight(NamedTuple):
     """The operands that the instruction at an index may not have read yet, or the results it may not have written."""
 
-    index: int
+    at: int
     kind: Literal["read", "write"]
 
 
@@ -59,7 +58,7 @@ class _Scoreboards:
             }
             for index in reversed(range(len(self.code))):
                 waiter.update(
-                    (flight, index if index > flight.index else len(self.code) + index) for flight in needs[index]
+                    (flight, index if index > flight.at else len(self.code) + index) for flight in needs[index]
                 )
             if waiter.keys() <= self.boards.keys():
                 return [self._finished(index, needed) for index, needed in enumerate(needs)]
@@ -79,18 +78,16 @@ class _Scoreboards:
 
         def cost(flight: _Flight, board: int) -> tuple[int, int]:
             unlike = any(
-                (self.code[u.index].name, u.kind) != (self.code[flight.index].name, flight.kind) for u in users[board]
+                (self.code[u.at].name, u.kind) != (self.code[flight.at].name, flight.kind) for u in users[board]
             )
-            slow = any(
-                u.kind == "write" and self.code[u.index].name in ("LDG", "ATOMG") for u in (flight, *users[board])
-            )
+            slow = any(u.kind == "write" and self.code[u.at].name in ("LDG", "ATOMG") for u in (flight, *users[board]))
             return unlike + (unlike and slow), max(
                 (1 + abs(waiter[u] - waiter[flight]) for u in users[board]), default=0
             )
 
         for flight in sorted(waiter):
             for board, held in users.items():
-                users[board] = [user for user in held if waiter[user] > flight.index]
+                users[board] = [user for user in held if waiter[user] > flight.at]
             if flight not in self.boards:
                 self.boards[flight] = min(choices, key=lambda board: cost(flight, board))
             users[self.boards[flight]].append(flight)
@@ -123,7 +120,7 @@ class _Scoreboards:
         if not (needed or boards):
             return flights
         landed = needed | {flight for flight in flights if self.boards.get(flight) in boards}
-        return flights - landed - {_Flight(flight.index, "read") for flight in landed}
+        return flights - landed - {_Flight(flight.at, "read") for flight in landed}
 
     def _in_the_way(self, instruction: Instruction, flights: frozenset[_Flight]) -> Iterator[_Flight]:
         read, written = set(uses(instruction)), set(instruction.writes)
@@ -135,7 +132,7 @@ class _Scoreboards:
                     found.add(flight)
             elif not cells.isdisjoint(written if ours else written - self.named):
                 found.add(flight)
-        return (flight for flight in found if flight.kind == "write" or _Flight(flight.index, "write") not in found)
+        return (flight for flight in found if flight.kind == "write" or _Flight(flight.at, "write") not in found)
 
 
 def _with_stalls(code: Sequence[Instruction], following: list[list[int]], arch: str) -> list[Instruction]:

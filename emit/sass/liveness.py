@@ -72,6 +72,10 @@ class Liveness:
                 live.difference_update(self.kills(instruction))
                 live.update(uses(instruction))
 
+    def peak(self) -> int:
+        """The most registers, predicates among them, that are alive at once."""
+        return max(len(live) for block in self.after for _, live in self.backwards(block))
+
 
 def drop_dead_code(blocks: Sequence[Block], arch: str) -> None:
     """A load stays even if its result is not used, since it may be the access that a proof is about."""
