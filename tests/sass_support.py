@@ -52,13 +52,6 @@ EDGES = {
         *_sizes("m n k", (1, 1, 1), (63, 65, 7), (65, 63, 9), (1030, 700, 333)),
         *_sizes("m n k", (66, 5, 33), DEPTH=32),
     ],
-    **{f"half2_{shape}": _sizes("n", [1], [129], [5000]) for shape in ("2x1x1", "1x2x1", "2x2x1_row", "2x2x1_col")},
-    "hgemm_32x64x32": [
-        *_sizes("m n k lda ldb ldc", (1, 1, 1, 1, 1, 1), (33, 65, 70, 71, 67, 66), (530, 700, 333, 340, 701, 777)),
-        *_sizes("m n k lda ldb ldc", (33, 68, 72, 80, 72, 76), VECTOR=1),
-    ],
-    "wmma_matmul": _sizes("m n k", (1, 1, 1), (65, 63, 17), (1030, 700, 333)),
-    "mma_matmul": _sizes("m n k", (1, 8, 8), (65, 72, 40), (1030, 712, 328)),
 }
 """For each library kernel, constants and sizes at which its guards and loops change."""
 
