@@ -69,7 +69,7 @@ def slot(source: Source, options: LoadOptions, timeout: float) -> Slot | None:
         is_cuda = source.path.suffix.lower() in (".cu", ".cuh")
         tools = fingerprint.own_code(), fingerprint.libraries(), is_cuda and fingerprint.cuda_compiler()
         # The content is among the facts too. Here it lets the versions of a file on two branches both be kept.
-        subject = os.getcwd(), source, observe("content", str(source.path)), options, timeout
+        subject = os.getcwd(), source, observe("content", str(source.path)), options, float(timeout)
         key = sha256(ascii((tools, subject)).encode()).hexdigest()
         return Slot(folder() / "verdicts" / key[:2] / key, timeout)
     except (OSError, RuntimeError, InputError):

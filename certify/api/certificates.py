@@ -15,7 +15,7 @@ from typing import Any
 from certify import __version__, programs
 from certify.api import fingerprint
 from certify.api.batch import Task, read_source
-from certify.api.checking import failed, internal_error
+from certify.api.checking import check_kernel, failed, internal_error
 from certify.diagnostics.errors import InputError
 from certify.front.inputs import Inputs, digest
 from certify.prove.driver import prove
@@ -111,9 +111,10 @@ def derive(task: Task, kernel: Kernel, head: Manifest, direct: int | None = None
     many properties that second proof gets through. Left out, it is as many as fit in a share of the time.
     """
     plain, bare = Ledger(), Ledger(enough=direct)
-    result = prove(kernel, task.timeout, ledger=plain)
-    if result.verdict != "proved":
+    report = check_kernel(task.source, kernel, task.timeout)
+    if report.status or prove(kernel, task.timeout, ledger=plain).verdict != "proved":
         return None
+    result = report.entries[0].result
     if direct is None:
         trial = Ledger()
         prove(kernel, task.timeout * _SHARE_FOR_DIRECT, z3_only=True, ledger=trial)

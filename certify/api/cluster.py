@@ -53,7 +53,8 @@ def _connect(address: str) -> Any:
         from distributed import Client
     except ImportError:
         raise InputError("--scheduler needs Dask", hint="it comes with certify's `dask` extra") from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # What matters of it is in the report.
+    for log in ("distributed", "distributed.client"):
+        logging.getLogger(log).setLevel(logging.CRITICAL)  # What matters of it is in the report.
     try:
         return Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError, TypeError, ImportError) as error:

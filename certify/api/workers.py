@@ -5,6 +5,7 @@ from __future__ import annotations
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import time
 from collections import deque
@@ -49,15 +50,45 @@ def as_finished(
 
 
 def _start(work: Callable[[Any], Any], processes: dict[Any, Any]) -> Connection:
-    context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    ours, theirs = context.Pipe()
-    inherited = [ours, *processes] if sys.platform == "linux" else []
-    process = context.Process(target=_serve, args=(work, theirs, inherited), daemon=True)
-    process.start()
+    ours, theirs = multiprocessing.Pipe()
+    if can_fork():
+        process: Any = multiprocessing.get_context("fork").Process(target=_serve, args=(theirs, [ours, *processes]))
+        process.start()
+    elif os.name == "posix":
+        process = _Interpreter(theirs)
+    else:
+        process = multiprocessing.get_context("spawn").Process(target=_serve, args=(theirs, []))
+        process.start()
     theirs.close()
     processes[ours] = process
-    line: Connection = ours
-    return line
+    with suppress(OSError):
+        ours.send(work)
+    return ours
+
+
+def can_fork() -> bool:
+    """Another thread, such as PyTorch's or Dask's, may hold a lock that a fork would keep locked for ever."""
+    return os.path.isdir("/proc/self/task") and len(os.listdir("/proc/self/task")) == 1
+
+
+class _Interpreter(subprocess.Popen[bytes]):
+    """Unlike a spawned process, it does not run the caller's main script again."""
+
+    def __init__(self, line: Connection) -> None:
+        code = (
+            "import signal, sys; signal.signal(signal.SIGINT, lambda *_: None)\n"
+            f"sys.path[:] = {[*map(str, sys.path)]!a}\n"
+            f"from {__name__} import Connection, _serve; _serve(Connection({line.fileno()}), [])"
+        )
+        super().__init__([sys.executable, "-P", "-c", code], stdin=subprocess.DEVNULL, pass_fds=[line.fileno()])
+
+    @property
+    def exitcode(self) -> int | None:
+        return self.poll()
+
+    def join(self, timeout: float | None = None) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self.wait(timeout)
 
 
 def _receive(line: Any, processes: dict[Any, Any]) -> Any:
@@ -65,6 +96,7 @@ def _receive(line: Any, processes: dict[Any, Any]) -> Any:
         return line.recv()
     except (EOFError, OSError):
         process = processes.pop(line)
+        process.join(_SECONDS_TO_TIDY_UP)
         _stop({line: process})
         code = process.exitcode
         return Died(signal.strsignal(-code) or f"signal {-code}" if code < 0 else f"exit status {code}")
@@ -81,13 +113,14 @@ def _stop(processes: Mapping[Any, Any]) -> None:
         process.join()
 
 
-def _serve(work: Callable[[Any], Any], line: Connection, inherited: Iterable[Connection]) -> None:
+def _serve(line: Connection, inherited: Iterable[Connection]) -> None:
     for other in inherited:
         other.close()  # Otherwise no worker would notice that the parent is gone.
     signal.signal(signal.SIGINT, lambda *_: None)  # The parent answers Ctrl-C. SIG_IGN would pass on to nvcc.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwinding stops nvcc and removes its files.
     try:
         with suppress(EOFError, OSError):
+            work = line.recv()
             while True:
                 line.send(work(line.recv()))
         os._exit(0)

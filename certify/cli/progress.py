@@ -13,6 +13,8 @@ from certify.diagnostics.errors import InputError
 from certify.report.model import Report, counted
 
 if TYPE_CHECKING:
+    from click._termui_impl import ProgressBar
+
     from certify.api.batch import Finished
 
 INTERRUPTED = 130
@@ -25,7 +27,7 @@ def gather(finished: Finished, count: int) -> tuple[list[Report], bool]:
     """
     reports: dict[int, Report] = {}
     verdicts = Counter[str]()
-    bar = click.progressbar(
+    bar: ProgressBar[object] = click.progressbar(
         length=count,
         label="checking",
         hidden=count < 2 or not sys.stderr.isatty(),

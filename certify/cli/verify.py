@@ -49,7 +49,7 @@ def verify(folder: Path, timeout: float, jobs: int | None) -> None:
         statuses.add(_STATUS[result.outcome])
         asked = asked or result.manifest is not None
     if asked:
-        show("No solver checked the obligations settled by rewriting, nor\n" + "".join(f"  - {s}\n" for s in UNCHECKED))
+        show("No solver checked what is marked settled, nor\n" + "".join(f"  - {s}\n" for s in UNCHECKED))
     sys.exit(next((status for status in (2, 1, 3) if status in statuses), 0))
 
 
@@ -81,7 +81,7 @@ def _lines(place: Path, result: Verification) -> Iterator[str]:
     words = {"unsat": "confirmed by cvc5", "sat": "contradicted", "unknown": "undecided", None: "settled by rewriting"}
     for topic in (*(prop["name"] for prop in result.manifest["properties"]), "lemma"):
         steps = (step for step in result.manifest["steps"] if step["topic"] == topic)
-        counts = Counter(result.answers.get(step["script"]) for step in steps)
+        counts = Counter[str | None](result.answers.get(step["script"]) for step in steps)
         tally = ", ".join(f"{counts[answer]} {word}" for answer, word in words.items() if counts[answer])
         if tally or topic != "lemma":
-            yield f"  {topic:<12} {tally or 'no obligations'}"
+            yield f"  {topic:<12} {tally or 'settled by symbolic execution'}"

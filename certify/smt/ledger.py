@@ -86,4 +86,5 @@ def _script(failure: Bool) -> str:
     body = _SERIAL.sub(renumbered, "\n".join([script.linear, *exact]))
     variables = [atom for atom in script.atoms if atom.kind == "var"]
     legend = [f"; {names[f'a{atom.serial}']} is {str(atom.data)!a}" for atom in variables]
-    return "\n".join([*legend, "(set-logic ALL)", body, "(check-sat)", ""])
+    logic = "QF_UFLIA" if script.is_exact else "QF_UFNIA"
+    return "\n".join([*legend, f"(set-logic {logic})", body, "(check-sat)", ""])
