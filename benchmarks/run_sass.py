@@ -21,16 +21,20 @@ LAUNCHES, ROUNDS = 20, 21
 SIZES: dict[str, dict[str, int]] = {
     "cast": {"n": 1 << 25},
     "gather": {"tokens": 8192, "vocab": 8192, "width": 4096},
+    **{f"half2_{shape}": {"n": 1 << 23} for shape in ("1x2x1", "2x1x1", "2x2x1_col", "2x2x1_row")},
     "head_to_token": {},
     "head_to_token_any": {"positions": 65_536},
+    "hgemm_32x64x32": dict.fromkeys(("m", "n", "k", "lda", "ldb", "ldc"), 2048),
     "histogram": {"n": 1 << 25, "bins": 1024},
     "matmul": {"m": 2048, "n": 2048, "k": 2048},
+    "mma_matmul": {"m": 2048, "n": 2048, "k": 2048},
     "rms_norm": {"rows": 8192, "cols": 4096},
     "scale_rows": {"batches": 8, "rows": 2048, "cols": 2048},
     "scatter": {"tokens": 8192, "slots": 8192, "width": 4096},
     "softmax": {"rows": 8192, "cols": 4096},
     "token_to_head": {},
     "transpose": {"rows": 8192, "cols": 4096},
+    "wmma_matmul": {"m": 2048, "n": 2048, "k": 2048},
 }
 
 

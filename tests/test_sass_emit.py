@@ -7,7 +7,7 @@ import numpy as np
 import probes
 import pytest
 from click.testing import CliRunner
-from sass_support import DIVERGENT, EDGES, LIBRARY, MANUAL, encodable, from_text, nvdisasm
+from sass_support import DIVERGENT, EDGES, LIBRARY, MANUAL, encodable, from_text, nvdisasm, tangle
 
 from certify.api.machine_code import assembled
 from certify.cli import main
@@ -80,6 +80,11 @@ def test_the_bytes_of_a_library_kernel_compute_what_its_source_does(name):
 @pytest.mark.parametrize("name", DIVERGENT | MANUAL)
 def test_the_bytes_of_a_divergent_or_manual_kernel_compute_what_its_source_does(name, arch, tmp_path):
     assert_bytes_compute_the_same(from_text((DIVERGENT | MANUAL)[name], tmp_path, arch), {})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_bytes_of_tangled_control_flow_compute_what_its_source_does(seed, tmp_path):
+    assert_bytes_compute_the_same(from_text(tangle(seed), tmp_path, ARCHES[seed % 2]), {})
 
 
 @pytest.mark.parametrize("arch", ARCHES)

@@ -1,11 +1,13 @@
 """Runs our own machine code on a GPU: every operation against the simulator, and the library against its PTX."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import probes
 import pytest
-from sass_support import DIVERGENT, EDGES, LIBRARY, MANUAL, elementwise, encodable, from_text
+from sass_support import DIVERGENT, EDGES, LIBRARY, MANUAL, elementwise, encodable, from_text, tangle
 from test_hardware_operations import differences
 
 from certify.emit.sass.compiler import compile_kernel
@@ -71,3 +73,22 @@ def test_an_exact_sequence_agrees_with_ptx_on_four_million_operands(op):
     nan = np.isnan(ours.view(f"f{type_.size}")) & np.isnan(theirs.view(f"f{type_.size}")) & type_.is_float
     wrong = np.flatnonzero((ours != theirs) & ~nan)
     assert [tuple(hex(x[k]) for x in (a, b, ours, theirs)) for k in wrong[:3]] == []
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_tangled_control_flow_gives_the_answers_of_the_simulator(seed, tmp_path):
+    kernel = from_text(tangle(seed), tmp_path, gpu_arch())
+    arguments = random_arguments(kernel.contract, {}, {}, 0)
+    real, simulated = execute(as_machine_code(kernel), arguments, "gpu"), execute(kernel, arguments, "cpu")
+    np.testing.assert_array_equal(real["y"], simulated["y"])
+
+
+@pytest.mark.parametrize(("limit", "status"), [(64, 0), (37, 1)])
+def test_a_failed_assertion_stops_the_launch(limit, status, tmp_path):
+    """In a process of its own, since a trap ends the CUDA context."""
+    path = tmp_path / "k.sm86"
+    path.write_text(f"""(kernel k (out y (i32 64)) (grid 1) (block 64)
+        (program (Assert (< tid.x {limit})) (Store (at y tid.x) 1)))""")
+    command = [sys.executable, "-m", "certify", "run", path, "--via", "sass", "--device", "gpu", "--unchecked"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "the GPU stopped the kernel" in done.stdout) == (status, bool(status)), done.stderr
