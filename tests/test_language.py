@@ -43,7 +43,7 @@ def shape(kernel):
 
 @pytest.mark.parametrize("example", re.findall(r"```lisp\n(.*?)```", MANUAL, re.S))
 def test_the_examples_of_the_manual_load(read, example):
-    assert any(isinstance(s, ir.Store) for s in ir.walk(read(example).body))
+    assert any(isinstance(s, ir.Store | ir.FragmentStore) for s in ir.walk(read(example).body))
 
 
 def test_the_manual_names_every_instruction():
