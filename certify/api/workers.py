@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -123,6 +124,8 @@ def _serve(line: Connection, inherited: Iterable[Connection]) -> None:
             work = line.recv()
             while True:
                 line.send(work(line.recv()))
+                gc.collect()
+                gc.freeze()  # What is left is modules and tables, which the next collection need not visit.
         os._exit(0)
     except BaseException:
         os._exit(1)

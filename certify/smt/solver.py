@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from certify.smt import products
@@ -27,9 +28,13 @@ class OutOfTimeError(Exception):
 class Model(Rewriter):
     """Values for the atoms of a condition that make it hold. Any other variable is as near to 0 as it can be."""
 
-    def __init__(self, values: Mapping[Atom, int]) -> None:
+    def __init__(self, read: Callable[[], Mapping[Atom, int]] = dict) -> None:
         super().__init__()
-        self.values = values
+        self._read = read
+
+    @cached_property
+    def values(self) -> Mapping[Atom, int]:
+        return self._read()
 
     def __getitem__(self, p: Poly) -> int:
         return self(p).const
@@ -58,6 +63,10 @@ class Solver:
         """Set while a certificate is being made."""
         self._context: Any = None
         self._answers: dict[Bool, tuple[tuple[int, bool], Answer]] = {}
+
+    def close(self) -> None:
+        """Z3 holds megabytes that the garbage collector cannot see, and so is in no hurry to free."""
+        self._context = None
 
     def tick(self) -> None:
         if time.monotonic() > self.deadline:
@@ -111,9 +120,12 @@ class Solver:
         solver.from_string(text)
         status = solver.check()
         if status == z3.sat:
-            model = solver.model()
-            found = {decl.name(): decl for decl in model.decls()}
-            leaves = (atom for atom in script.atoms if atom.kind in ("var", "apply") and name(atom) in found)
-            return Answer("sat", Model({atom: model[found[name(atom)]].as_long() for atom in leaves}))
+            return Answer("sat", Model(partial(_values, solver.model(), script.atoms)))
         self.tick()
         return UNSAT if status == z3.unsat else Answer("unknown")
+
+
+def _values(model: Any, atoms: Sequence[Atom]) -> dict[Atom, int]:
+    found = {declaration.name(): declaration for declaration in model.decls()}
+    leaves = (atom for atom in atoms if atom.kind in ("var", "apply") and name(atom) in found)
+    return {atom: model[found[name(atom)]].as_long() for atom in leaves}
