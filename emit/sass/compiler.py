@@ -26,8 +26,6 @@ from certify.spec.sass.syntax import control_text, text
 from certify.spec.span import NOWHERE, Span
 from certify.spec.targets import TARGETS, WARP
 
-_MOST_WHEN_HOISTING = 128
-"""Registers. Past these, occupancy is worth more than keeping what a loop could compute again."""
 _REGISTER_GRAIN = 8
 _WARP_GRAIN = 4
 _PREFETCHED = 8
@@ -92,18 +90,20 @@ def compile_kernel(kernel: Kernel) -> Compiled:
 def _allocated(kernel: Kernel, placed: placement.Placement) -> tuple[list[Block], frozenset[Cell]]:
     """The first code that fits, from the fastest to the one that needs the fewest registers."""
     limit = _register_limit(kernel)
-    attempts: list[tuple[Reuse, int]] = [("statements", limit), ("none", limit)]
-    for reuse, most in attempts if kernel.manual else [("loops", min(limit, _MOST_WHEN_HOISTING)), *attempts]:
+    attempts: list[Reuse] = ["statements", "none"]
+    if not kernel.manual:
+        attempts.insert(0, "loops")
+    for reuse in attempts:
         code, named = select(kernel, placed, reuse)
         code.blocks = reachable(code.blocks)
         drop_dead_code(code.blocks, code.arch)
-        if Liveness(code.blocks).peak() > 2 * most:
+        if Liveness(code.blocks).peak() > 2 * limit:
             continue
         registers.coalesce(code)
-        orders = [code.blocks] if kernel.manual else [reordered(code.blocks, code.arch, most), code.blocks]
+        orders = [code.blocks] if kernel.manual else [reordered(code.blocks, code.arch, limit), code.blocks]
         for code.blocks in orders:
             with suppress(registers.TooFewRegistersError):
-                return registers.allocate(code, named, most - SPARE_REGISTERS), named
+                return registers.allocate(code, named, limit - SPARE_REGISTERS), named
     message = f"{kernel.name} needs more than the {limit} registers that each thread of its block can have"
     raise InputError(message, kernel.span, "machine code never spills: keep fewer values alive, or use a smaller block")
 

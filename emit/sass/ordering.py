@@ -19,7 +19,7 @@ _OCCUPANCY_STEPS = (32, 40, 48, 64, 80, 128, 168, 255)
 """The register counts past which fewer warps fit on a multiprocessor."""
 _HEADROOM = 4
 _PREDICATES = 5
-_LONGEST_RUN = 512
+_LONGEST_RUN = 1024
 
 
 def reordered(blocks: Sequence[Block], arch: str, limit: int) -> list[Block]:
