@@ -14,7 +14,7 @@ from certify.prove.setting import Setting
 from certify.smt.digits import div, field, mod
 from certify.smt.rewrite import pick, pick_condition, table
 from certify.smt.scope import Scope
-from certify.smt.terms import TABULAR, ZERO, Atom, Bool, Poly, mask, variable
+from certify.smt.terms import TABULAR, ZERO, Atom, Bool, Poly, const, mask, variable
 from certify.spec import ir
 
 
@@ -51,6 +51,11 @@ class Family:
         terms = [field(value.term, k * bits, bits) for value in values for k in range(units)]
         flaws = [value.undefined for value in values for _ in range(units)]
         return Value(pick(index, terms), pick_condition(index, flaws))
+
+    def digits_of(self, member: Access, unit: int) -> dict[Atom, Poly]:
+        slot = self.members.index(member)
+        values = {m[0]: const(slot // weight % (int(m[0].hi) + 1)) for m, weight in self.slot.terms.items()}
+        return values | ({self.part.atom: const(unit)} if self.part.atom else {})
 
     def axes(self, cell: Poly, scope: Scope) -> tuple[Poly, ...]:
         """A cell by the axes of a buffer, and then by its place in the element."""

@@ -106,6 +106,10 @@ class _Inversion:
             self.pending.insert(0, (left, right))
             return
         lowest, *others = order
+        if self.digits and any(a.kind != "var" and weights[a] in (weights[lowest], -weights[lowest]) for a in others):
+            self.assemble()  # What it has found so far may tell the digit that this one is tied with.
+            self.pending.append((left, right))
+            return
         sign = -1 if magnitude(weights[lowest]) < 0 else 1
         sizes = {atom: weight if magnitude(weight) > 0 else -weight for atom, weight in weights.items()}
         higher = [atom for atom in others if sizes[atom] is not sizes[lowest]]

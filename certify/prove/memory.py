@@ -6,7 +6,7 @@ All of this assumes that the kernel has no race, so that a load sees the last of
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement, product
 
 from certify.prove.events import Access, Trace, Value
@@ -43,6 +43,7 @@ class Memory:
                 accesses.setdefault(access.region, []).append(access)
         self.units = {region: unit_of(region, own) for region, own in accesses.items()}
         self.families = {r: list(families(r, own, self.units[r], setting)) for r, own in accesses.items()}
+        self.family = {access: f for own in self.families.values() for f in own for access in f.members}
         self._axes: dict[Family, tuple[Poly, ...]] = {}
         self._sources: dict[object, list[Writer] | None] = {}
         self._once: dict[Region, bool] = {}
@@ -168,26 +169,45 @@ class Memory:
             found.append(writer.writes)
         return some(found)
 
-    def sources(self, reader: Instance, region: Region, cell: Poly) -> list[Writer] | None:
-        """The reader sees the first of these that happens, or else the cell as it was at launch."""
+    def sources(self, reader: Instance, access: Access, unit: int) -> list[Writer] | None:
+        """A load sees, in one unit of it, the first of these that happens, or else the cell as it was at launch.
+
+        They are looked for once for the load's whole family, and then for the load alone.
+        """
+        family = self.family[access]
+        general = self._sources_of(self.own(family), family.region, family.cell)
+        if general is None:
+            return self._sources_of(reader, family.region, reader.put(cell_of(self, access, unit)))
+        put, scope = Substitution({**reader.values, **family.digits_of(access, unit)}), self.scope(reader)
+        found = []
+        for writer in general:
+            if (writes := scope.assuming(thorough=False)(put(writer.writes))) is not FALSE:
+                values = {v: put(value) for v, value in writer.instance.values.items()}
+                found.append(Writer(writer.family, Instance(self.setting, writer.family.point, values), writes))
+        return found
+
+    def _sources_of(self, reader: Instance, region: Region, cell: Poly) -> list[Writer] | None:
         key = reader.point, frozenset(reader.values.items()), cell
         if key not in self._sources:
             scope, writers = self.scope(reader), list[Writer]()
             for writer in self.writers(reader, region, cell, scope):
-                writers.append(writer)
-                if scope.proves(some(w.writes for w in writers), GLANCE):
-                    writers[-1] = Writer(writer.family, writer.instance, TRUE)
+                earlier = some(w.writes for w in writers)
+                if scope.proves(either(earlier, writer.writes), GLANCE):
+                    writers.append(Writer(writer.family, writer.instance, TRUE))
                     break
+                if not scope.proves(either(earlier, negate(writer.writes)), GLANCE):
+                    writers.append(replace(writer, writes=_essence(scope, writer.writes)))
             sure = writers and writers[-1].writes is TRUE and self.written_once(region)
             self._sources[key] = writers if sure or self._complete(reader, region, cell, writers) else None
         return self._sources[key]
 
-    def value(self, reader: Instance, region: Region, cell: Poly, unwritten: Poly) -> Value | None:
-        """What the reader finds in a cell. `unwritten` stands for undefined bits."""
-        if (writers := self.sources(reader, region, cell)) is None:
+    def value(self, reader: Instance, access: Access, unit: int, unwritten: Poly) -> Value | None:
+        """What a load finds in one of its units. `unwritten` stands for undefined bits."""
+        if access.region is None or (writers := self.sources(reader, access, unit)) is None:
             return None
-        scope, unit = self.scope(reader), self.units[region]
-        fallback = Value(region.initial(cell * unit, unit)) if region.cells else Value(unwritten, TRUE)
+        region, size = access.region, self.units[access.region]
+        scope, offset = self.scope(reader).assuming(thorough=False), reader.put(cell_of(self, access, unit)) * size
+        fallback = Value(region.initial(offset, size)) if region.cells else Value(unwritten, TRUE)
         term, undefined = fallback
         for writer in reversed(writers):
             if writer.family.kind != "store":
@@ -220,9 +240,19 @@ class Memory:
         return True
 
 
-def units_read(memory: Memory, access: Access, start: int, size: int) -> list[Poly]:
-    """The cells that `size` bytes of an access lie in."""
+def _essence(scope: Scope, condition: Bool) -> Bool:
+    """Without the conjuncts that always hold."""
+    parts = condition.conjuncts
+    return every(c for c in parts if len(parts) == 1 or not scope.proves(c, GLANCE))
+
+
+def cell_of(memory: Memory, access: Access, unit: int) -> Poly:
+    assert access.region
+    return access.offset.exactly(memory.units[access.region]) + unit
+
+
+def units_read(memory: Memory, access: Access, start: int, size: int) -> range:
+    """The units of an access that `size` bytes of it lie in."""
     assert access.region
     unit = memory.units[access.region]
-    first = (access.offset + start).exactly(unit)
-    return [first + k for k in range(size // unit)]
+    return range(start // unit, (start + size) // unit)

@@ -69,9 +69,9 @@ class Resolver(Rewriter):
             return None
         reader, bits = bound(memory.setting, read.point, atom.args), 8 * memory.units[access.region]
         parts = []
-        for k, cell in enumerate(units_read(memory, access, read.start, read.size)):
+        for k, unit in enumerate(units_read(memory, access, read.start, read.size)):
             unknown = field(atom.poly, bits * k, bits)
-            value = memory.value(reader, access.region, reader.put(cell), unknown)
+            value = memory.value(reader, access, unit, unknown)
             if value is None:
                 return None
             parts.append(wrap(value.term, bits, False) * (1 << bits * k))

@@ -110,8 +110,8 @@ class Scope(Rewriter):
 
     def example(self) -> Answer:
         """A case in which the hypothesis holds."""
-        if not self.hypothesis.marks & OPAQUE and Model({})(self.hypothesis) is TRUE:
-            return Answer("sat", Model({}))
+        if not self.hypothesis.marks & OPAQUE and Model()(self.hypothesis) is TRUE:
+            return Answer("sat", Model())
         return self.solver.check(self.hypothesis)
 
     def touches(self, term: Atom | Poly | Bool) -> bool:

@@ -9,7 +9,7 @@ from certify.prove.events import Access, Carry, Exchange, Read
 from certify.prove.families import Family
 from certify.prove.instances import Instance, bound
 from certify.prove.marks import UNSET
-from certify.prove.memory import units_read
+from certify.prove.memory import cell_of, units_read
 from certify.prove.obligations import Obligation
 from certify.prove.regions import Region
 from certify.prove.resolve import sender
@@ -43,7 +43,6 @@ class _Definedness:
         self.setting, self.memory = analysis.setting, analysis.memory
         self.sources = {f: source for f, source in analysis.trace.sources.items() if f.marks & UNSET}
         self.sound: set[Function | Region] = {*self.sources, *self.memory.families}
-        self._families = {access: f for own in self.memory.families.values() for f in own for access in f.members}
         self._written: dict[Family, bool] = {}
         self._start()
 
@@ -93,7 +92,7 @@ class _Definedness:
     def _is_written(self, access: Access) -> bool:
         if access.region is None or access.region not in self.sound:
             return False
-        family = self._families[access]
+        family = self.memory.family[access]
         if family not in self._written:
             own = self.memory.own(family)
             written = TRUE if family.region.cells else self.memory.written(own, family.region, family.cell)
@@ -132,10 +131,10 @@ class _Definedness:
         if region is None or region.cells:
             return TRUE if region is None else FALSE
         reader, flaws = bound(self.setting, access.point, atom.args), []
-        for cell in map(reader.put, units_read(memory, access, read.start, read.size)):
+        for unit in units_read(memory, access, read.start, read.size):
             if region in self.sound:
-                flaws.append(negate(memory.written(reader, region, cell)))
+                flaws.append(negate(memory.written(reader, region, reader.put(cell_of(memory, access, unit)))))
             else:
-                value = memory.value(reader, region, cell, ZERO)
+                value = memory.value(reader, access, unit, ZERO)
                 flaws.append(value.undefined if value else TRUE)
         return negate(implies(reader.runs, negate(some(flaws))))

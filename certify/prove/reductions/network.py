@@ -120,9 +120,9 @@ class Network:
         if len(read.accesses) > 1 or access.region is None or memory.units[access.region] != read.size:
             return None
         reader = bound(memory.setting, read.point, atom.args)
-        (cell,) = map(reader.put, units_read(memory, access, read.start, read.size))
+        (unit,) = units_read(memory, access, read.start, read.size)
         edges, left = list[Edge](), np.ones(self.threads.count, bool)
-        for writer in memory.sources(reader, access.region, cell) or ():
+        for writer in memory.sources(reader, access, unit) or ():
             rows = self._rows(memory.scope(reader), writer.writes)
             sources = self.threads.values(memory.setting.linear(writer.instance.thread))
             family, values = writer.family, writer.instance.values

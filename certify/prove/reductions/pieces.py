@@ -52,6 +52,7 @@ class Pieces:
         threads = Threads.of(self._setting)
         self.network = threads and Network(memory, threads)
         self._steps: dict[tuple[Accumulation, Monoid], list[Piece] | None] = {}
+        self._counters: dict[int, Poly] = {}
         self._earlier: dict[Atom, Atom] = {}
         self._heads: list[Poly] = []
 
@@ -154,16 +155,20 @@ class Pieces:
             if (members == np.diag(care)).all():
                 yield from (replace(x, guard=both(guard, x.guard)) for x in self._local(term, monoid, scope))
             elif members.any():
-                member, place, exists = _members(threads, members, care)
+                pieces = self._local(term, monoid, anyone)
+                nested = any(v.poly in self._counters.values() for piece in pieces for v in piece.bound)
+                member, place, exists = _members(threads, members, care, {} if nested else self._counters)
                 put = Substitution(self._setting.thread_at(place))
-                yield from (x.put(put, both(guard, exists), *member) for x in self._local(term, monoid, anyone))
+                yield from (x.put(put, both(guard, exists), *member) for x in pieces)
 
 
-def _members(threads: Threads, members: Array, care: Array) -> tuple[tuple[Atom, ...], Poly, Bool]:
+def _members(
+    threads: Threads, members: Array, care: Array, counters: dict[int, Poly]
+) -> tuple[tuple[Atom, ...], Poly, Bool]:
     """A variable that counts the threads in this thread's row, the thread that it stands for, and that there is one."""
     counts = members.sum(axis=1)
     most, used = int(counts.max()), counts > 0
-    member = variable("member", 0, most - 1).poly if most > 1 else ZERO
+    member = counters.setdefault(most, variable("member", 0, most - 1).poly) if most > 1 else ZERO
     places = np.argsort(~members, axis=1, kind="stable")[:, :most]
     gaps = places - places[:, :1]
     pattern = gaps[counts.argmax()]

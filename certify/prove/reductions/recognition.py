@@ -23,7 +23,7 @@ from certify.smt.rewrite import Substitution, Swap, atoms
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF, GLANCE
 from certify.smt.sums import wrap
-from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly, apply, variable
+from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly, apply, const, mask, variable
 from certify.spec.floats import infinity
 from certify.spec.types import Type
 
@@ -39,6 +39,7 @@ class Recogniser:
         self._resolver, self._pieces = Resolver(memory, floats=True), Pieces(memory, self.rewrite)
         self.models: Sequence[Reduction] = ()
         self._found: dict[tuple[Poly, Type | None, Scope], Poly] = {}
+        self._covered: dict[object, bool] = {}
         self._index, self._depth = variable("k", 0), 0
 
     def rewrite(self, p: Poly, type_: Type | None, scope: Scope) -> Poly:
@@ -123,6 +124,11 @@ class Recogniser:
             if not model.domain.free & self._setting.binders.free & ~model.index.free:
                 found, pieces = self._extract(pieces, model, monoid, scope)
                 terms += found
+        pieces = [
+            piece
+            for piece in pieces
+            if not (piece.guard is not TRUE and scope.assuming(piece.guard, piece.known).proves(FALSE, GLANCE))
+        ]
         if any(piece.bound for piece in pieces):
             return None
         if terms and monoid.kind == "maximum":
@@ -136,8 +142,12 @@ class Recogniser:
             c for c in piece.guard.conjuncts if c.marks & FLOAT or (c.marks & _DATA and not _is_limit(c, piece))
         )
         guard = scope(without(piece.guard, data.conjuncts))
-        inner = scope.assuming(guard, piece.known)
+        inner = scope.assuming(guard, piece.known, thorough=False)
         if guard is FALSE or inner.holds(FALSE):
+            return
+        if pinned := {v: const(int(lo)) for v in piece.bound for lo, hi in [inner.ranges.bounds(v)] if lo == hi}:
+            rest = tuple(v for v in piece.bound if v not in pinned)
+            yield from self._cases(replace(piece.put(Substitution(pinned), TRUE), bound=rest), monoid, scope, splits)
             return
         piece = replace(piece, guard=guard, term=monoid.normal(inner(ite(data, piece.term, monoid.identity))))
         if self._is_identity(piece.term, monoid):
@@ -147,13 +157,9 @@ class Recogniser:
         if choice is None or splits == 0:
             yield piece
             return
-        for condition in (choice, negate(choice)):
-            if not inner.proves(negate(condition), GLANCE):
-                needed = TRUE if inner.proves(condition, GLANCE) else condition
-                decided = Swap({choice: TRUE if condition is choice else FALSE})(piece.term)
-                yield from self._cases(
-                    replace(piece, term=decided, guard=both(guard, needed)), monoid, scope, splits - 1
-                )
+        for condition, outcome in ((choice, TRUE), (negate(choice), FALSE)):
+            decided = replace(piece, term=Swap({choice: outcome})(piece.term), guard=both(guard, condition))
+            yield from self._cases(decided, monoid, scope, splits - 1)
 
     def _is_identity(self, p: Poly, monoid: Monoid) -> bool:
         with suppress(UnsupportedError):
@@ -181,12 +187,24 @@ class Recogniser:
         # The maximum of nothing is no real number.
         sound = monoid.kind == "sum" or scope.proves(Substitution({index: ZERO})(domain), BRIEF)
         for term, members in groups:
-            if sound and covers(self._setting, scope, model, members, once=monoid.kind == "sum"):
+            if sound and self._covers(scope, model, members, monoid.kind == "sum"):
                 type_ = monoid.type if monoid.type.is_float else None
                 terms.append(self._setting.binders.bind(Reduction(monoid.kind, type_, index, domain, term)))
             else:
                 rest += [piece for _, piece in members]
         return terms, rest
+
+    def _covers(self, scope: Scope, model: Reduction, members: Sequence[tuple[Poly, Piece]], once: bool) -> bool:
+        """Most of what is known is about which output this is, and without that one proof serves them all."""
+        indices = tuple((at, replace(piece, term=ZERO)) for at, piece in members)
+        used = mask(t for at, piece in indices for t in (at, piece.guard)) | model.domain.free | self._setting.fixed
+        general = self._setting.threads.assuming(*(c for c in scope.known if not c.free & ~used))
+        for attempt in dict.fromkeys([general, scope]):
+            if (key := (attempt, model.index, model.domain, indices, once)) not in self._covered:
+                self._covered[key] = covers(self._setting, attempt, model, indices, once)
+            if self._covered[key]:
+                return True
+        return False
 
     def _are_alike(self, a: Poly, b: Poly, monoid: Monoid) -> bool:
         """The same value, and no risk that the first does not run too."""
