@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -52,7 +53,10 @@ def check_all(tasks: Sequence[Task], jobs: int | None = None, scheduler: str | N
 
         yield from on_cluster(left, jobs, scheduler)
     elif jobs == 0 or len(tasks) == 1:
-        yield from ((position, check_task(task)) for position, task in left.items())
+        for position, task in left.items():
+            yield position, check_task(task)
+            if jobs == 0:
+                free_last_proof()
     elif left:
         yield from _in_workers(left, jobs)
 
@@ -83,6 +87,11 @@ def prove_task(task: Task, kernels: Sequence[Kernel], seen: inputs.Inputs) -> Re
     if task.slot:
         task.slot.put(seen, report)
     return report
+
+
+def free_last_proof() -> None:
+    """Its garbage holds megabytes inside Z3, which the collector cannot see and so is in no hurry to free."""
+    gc.collect(1)
 
 
 def lost(source: Source, kernel: Kernel | None, how: str) -> Report:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from certify.api import fingerprint
-from certify.api.batch import Finished, Task, lost, read_task
+from certify.api.batch import Finished, Task, free_last_proof, lost, read_task
 from certify.api.checking import check_kernel, failed, undecided
 from certify.api.workers import Died, as_finished, cores
 from certify.diagnostics.errors import InputError
@@ -164,4 +164,5 @@ def _prove(kernels: bytes, code: str) -> bytes:
         raise _OtherCodeError(f"it has {_code()}, and this machine has {code}")
     source, unpacked, timeout = pickle.loads(kernels)
     with _one_proof_at_a_time:  # Waiting for a turn must not count against the time limit.
+        free_last_proof()
         return pickle.dumps(joined(check_kernel(source, kernel, timeout) for kernel in unpacked))

@@ -172,6 +172,7 @@ def load(
         return Kernel(kernels[0].name, None, caller)
     cached = task.slot.get(seen.facts) if task.slot and seen.complete else None
     report = Report(cached or batch.prove_task(task, kernels, seen))
+    batch.free_last_proof()
     if not report:
         raise _explained(report.errors[0]) if report.errors else NotProvedError(report)
     return Kernel(kernels[0].name, report, caller)

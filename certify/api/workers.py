@@ -118,7 +118,7 @@ def _serve(line: Connection, inherited: Iterable[Connection]) -> None:
     for other in inherited:
         other.close()  # Otherwise no worker would notice that the parent is gone.
     signal.signal(signal.SIGINT, lambda *_: None)  # The parent answers Ctrl-C. SIG_IGN would pass on to nvcc.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwinding stops nvcc and removes its files.
+    signal.signal(signal.SIGTERM, _unwind)
     try:
         with suppress(EOFError, OSError):
             work = line.recv()
@@ -129,3 +129,9 @@ def _serve(line: Connection, inherited: Iterable[Connection]) -> None:
         os._exit(0)
     except BaseException:
         os._exit(1)
+
+
+def _unwind(*_: object) -> None:
+    """Unwinding stops nvcc and removes its files. If a finaliser swallows this, the parent kills the worker."""
+    sys.unraisablehook = lambda _: None
+    raise SystemExit

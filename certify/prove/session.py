@@ -32,7 +32,6 @@ def session(work: Callable[[Solver], T], seconds: float, shortcuts: bool = True)
             except BaseException as error:
                 result.set_exception(error)
             finally:
-                solver.close()
                 restart()
                 gc.set_threshold(*thresholds)
                 sys.setrecursionlimit(frames)

@@ -64,10 +64,6 @@ class Solver:
         self._context: Any = None
         self._answers: dict[Bool, tuple[tuple[int, bool], Answer]] = {}
 
-    def close(self) -> None:
-        """Z3 holds megabytes that the garbage collector cannot see, and so is in no hurry to free."""
-        self._context = None
-
     def tick(self) -> None:
         if time.monotonic() > self.deadline:
             raise OutOfTimeError
