@@ -192,7 +192,7 @@ def test_pairs_go_round_a_loop_as_one_value():
 
 @pytest.mark.parametrize(
     ("word", "reason"),
-    [(0x23C, "the opcode 0x23c at 0x0070"), (0x7918 | 1 << 40, "a variant of NOP (opcode 0x918) at 0x0070")],
+    [(0x361, "the opcode 0x361 at 0x0070"), (0x7918 | 1 << 40, "a variant of NOP (opcode 0x918) at 0x0070")],
 )
 def test_an_unknown_instruction_leaves_everything_but_the_launch_unknown(word, reason):
     code = bytearray(cubin(START + "NOP; LDG R6 R2; STG R4 R6; EXIT"))
@@ -243,6 +243,12 @@ def test_lanes_must_be_together_again_before_they_meet(condition, before, after,
 def test_one_side_of_a_branch_must_not_change_a_uniform_register_of_the_other(register, verdict):
     sides = f"@P0 BRA on; UMOV {register} 9; STG R4 R6; EXIT; on: IADD3 R6 R6 UR6 RZ; STG R4 R6; EXIT"
     assert check(f"{START} LDG R6 R2; UMOV UR6 0; ISETP.LT.AND P0 R0 7; {sides}").verdict == verdict
+
+
+@pytest.mark.parametrize(("index", "verdict"), [("CTAID.Y", "proved"), ("TID.Y", "proved"), ("TID.X", "unknown")])
+def test_only_what_all_lanes_agree_on_goes_into_a_uniform_register(index, verdict):
+    code = f"{START} LDG R6 R2; S2R R7 SR_{index}; R2UR UR6 R7; IADD3 R6 R6 UR6 RZ; STG R4 R6; EXIT"
+    assert outcome(check(code), "bounds").verdict == verdict
 
 
 @pytest.mark.parametrize(("producer", "verdict"), [(b"ptxas", "proved"), (b"certify", "refuted")])

@@ -1,7 +1,14 @@
 """The rules of `hazard`, each on machine code that keeps it and a twin that breaks it."""
 
+import json
+
 import pytest
+from click.testing import CliRunner
 from cubin_support import COPY, START, check, outcome
+
+from certify.cli import main
+from certify.front.loader import load
+from certify.prove.driver import prove
 
 LOADED = "LDG R6 R2; "
 STORE = "STG R4 R6; EXIT"
@@ -32,7 +39,7 @@ RULES = {
     "a barrier frees the operands": (
         LOADED + "STG R4 R6 |B5 S4; {} |S6; MOV R6 RZ |S1; EXIT", "BAR.SYNC", "NOP", "overwrites R6",
     ),
-    "four cycles within a unit": (LOADED + "MOV R7 R6 |B5 {}; MOV R6 R7; " + STORE, "S4", "S3", "3 cycles after the MOV"),
+    "four cycles within a unit": (LOADED + "MOV R7 R6 |B5 {}; MOV R6 R7; " + STORE, "S4", "S3", "3 cycles after"),
     "five cycles to another unit": (LOADED + "MOV R7 R6 |B5 {}; IMAD R6 R7 1 RZ; " + STORE, "S5", "S4", "takes 5"),
     "stalls add up": (LOADED + "MOV R7 R6 |B5 S2; NOP |{}; MOV R6 R7; " + STORE, "S2", "S1", "3 cycles after"),
     "thirteen cycles to a guard": (
@@ -106,3 +113,59 @@ def test_what_ptxas_never_does_is_unknown_but_not_refuted(code):
 def test_nothing_but_the_launch_is_proved_of_code_with_a_hazard():
     result = check(START + "LDG R6 R2 |W0 S2; STG R4 R6 |S1; EXIT")
     assert [p.name for p in result.properties if p.verdict == "proved"] == ["launch"]
+
+
+MANUAL = """(kernel double (grid 1) (block 32) (schedule manual)
+  (in x (f32 32)) (in z (f32 32)) (out y (f32 32))
+  (ensures (y i) (* (+ (x i) (z i)) (z i)))
+  (program
+    (Prologue 5 31)
+    (Wide R10 R0 R4 x) (Wide R12 R0 R4 z) (Wide R14 R0 R4 y)
+    (Load R5 R10 (signal 0))
+    (Load R6 R12 (signal 3) (stall 2))
+    (FADD R8 R5 R6 (wait 0 3) (stall 4))
+    (FMUL R16 R8 R6)
+    (Store R14 R16)))
+"""
+
+
+def checked(folder, text, *options):
+    (folder / "k.sm86").write_text(text)
+    return CliRunner().invoke(main, ["check", str(folder / "k.sm86"), "--format", "json", *options])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "message"),
+    [
+        ("(wait 0 3)", "(wait 3)", 9, "reads R5 while the load"),
+        ("(wait 0 3)", "(wait loads)", 9, "while the load"),
+        ("(stall 2)", "(stall 1)", 9, "reads R6 while the LDG"),
+        ("(stall 4)", "(stall 3)", 10, "reads R8 3 cycles after the FADD"),
+    ],
+)
+def test_an_authors_scoreboards_and_stalls_are_checked(tmp_path, old, new, line, message):
+    assert checked(tmp_path, MANUAL).exit_code == 0
+    (kernel,) = json.loads(checked(tmp_path, MANUAL.replace(old, new)).stdout)["kernels"]
+    verdicts = {p["name"]: p["verdict"] for p in kernel["properties"]}
+    assert (verdicts["hazard"], verdicts["ensures"]) == ("refuted", "unknown")
+    (finding,) = next(p["findings"] for p in kernel["properties"] if p["name"] == "hazard")
+    assert (finding["line"], message in finding["message"]) == (line, True)
+
+
+def test_stalls_are_never_proved_without_machine_code(tmp_path):
+    assert checked(tmp_path, MANUAL, "--arch", "sm_80").exit_code == 3
+    assert outcome(prove(load(tmp_path / "k.sm86")[0]), "hazard").verdict == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("(schedule manual)", "", "needs `(schedule manual)`"),
+        ("(stall 4)", "(stall 16)", "a stall is 1 to 15 cycles"),
+        ("(signal 3)", "(signal 6)", "is no scoreboard"),
+        ("(stall 4)", "(signal 4)", "only a load, a store or an atomic"),
+    ],
+)
+def test_a_bad_control_is_an_error(tmp_path, old, new, message):
+    result = checked(tmp_path, MANUAL.replace(old, new))
+    assert (result.exit_code, message in result.stderr) == (2, True)

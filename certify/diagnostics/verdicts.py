@@ -15,7 +15,7 @@ PROPERTIES = (
     "launch", "bounds", "alignment", "bijection", "ensures", "race", "barrier", "init", "termination", "hazard",
     "assertion",
 )  # fmt: skip
-"""In the order of a report. The last two are reported only for manual schedules and for kernels that can trap."""
+"""In the order of a report. `hazard` is only for cubins and manual schedules, `assertion` for kernels that trap."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -139,10 +139,10 @@ PROPERTIES = {
     "hazard": Explanation(
         "Every result is waited for before its use, and no operand is overwritten while it is in flight.",
         (
-            "It is reported for kernels that bring their own schedule, such as those with `(schedule manual)`. A "
-            "witness is a path on which the simulator's model of the scoreboards fails.",
+            "It is reported for kernels that bring their own schedule: cubins, and `(schedule manual)`. A "
+            "witness is a path on which the simulator's model of the scoreboards and stalls fails.",
         ),
-        "add the wait that the finding names, or leave the waits to the scheduler.",
+        "add the wait or the cycles that the finding names, or leave them to the scheduler.",
     ),
     "assertion": Explanation(
         "No thread reaches a trap or a failed `assert`.",

@@ -61,6 +61,8 @@ def _uniforms(integers: tuple[Form, ...]) -> Iterator[Form]:
     yield Form("UMOV", 0x882, "uniform", (d, Slot("b", "unsigned", 32, 32)))
     yield Form("UMOV", 0xC82 | _UNIFORM, "uniform", (d, Slot("b", "UR", 32, 6)))
     yield Form("S2UR", 0x9C3, "slow", (d, Slot("b", "special", 72)))
+    yield Form("R2UR", 0x3C2 | 7 << 81, "slow", (d, A), arches=("sm_86",))
+    yield Form("R2UR", 0x2CA | 7 << 81, "alu", (d, A), arches=("sm_90",))
     logic = next(form for form in vector.FORMS if form.name == "PLOP3")
     slots = tuple(_uniform_predicate(slot) if slot.role == "c" else slot for slot in logic.slots)
     yield replace(logic, fixed=logic.fixed | 1 << 67, slots=slots)
@@ -79,6 +81,18 @@ def _shared() -> Iterator[Form]:
                 slots = (*form.slots, Slot("u", "UR", 32 if form.name == "LDS" else 64, 6))
                 fixed = form.fixed & ~0xF00 | 0x900 | _UNIFORM
                 yield replace(scaled, fixed=fixed, slots=slots, syntax=syntax.replace("{offset}", "+{u}{offset}"))
+
+
+def _counters() -> Iterator[Form]:
+    """Adds 1 for each lane, and gives nothing back."""
+    for form in _shared():
+        if form.name == "STS" and form.slots[-1].role == "u":
+            slots = tuple(slot for slot in form.slots if slot.role != "b")
+            syntax = "RZ, " + form.syntax.removesuffix(", {b}")
+            choices = spelt("POPC.INC.32"), form.choices[-1]
+            for arch in form.arches:
+                fixed = 0xF8C | RZ.number << 16 | (0x1A if arch == "sm_86" else 0x1B) << 87
+                yield Form("ATOMS", fixed, "memory", slots, choices, (arch,), syntax)
 
 
 def _one_source() -> Iterator[Form]:
@@ -127,4 +141,4 @@ def _others() -> Iterator[Form]:
 
 
 _INTEGERS = tuple(_integers())
-FORMS = (*_INTEGERS, *_uniforms(_INTEGERS), *_shared(), *_one_source(), *_halves(), *_others())
+FORMS = (*_INTEGERS, *_uniforms(_INTEGERS), *_shared(), *_counters(), *_one_source(), *_halves(), *_others())

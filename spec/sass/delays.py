@@ -48,7 +48,7 @@ def latency(producer: Instruction, consumer: Instruction, cell: Cell, arch: str)
         return 2 if producer.name in ("ULDC", "UMOV") else 4 if sink == "uniform" else 6, False
     if "double" in (source, sink):
         guards = cell in consumer.guard.cells
-        return min(usual(producer, consumer, cell, arch), timing.GUARD_LATENCY if guards else 7), False
+        return min(usual(producer, consumer, cell, arch), timing.GUARD_LATENCY if guards else 6), False
     if producer.name == "HFMA2.MMA" and consumer.name != "HFMA2.MMA":
         return (8, True) if producer.reads else (5, False)
     if consumer.name == "HFMA2.MMA" and cell[0] == "R":

@@ -7,6 +7,7 @@ to be together, and all the lanes of a warp share its uniform registers.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from certify.front.cubin.lifting import unmodelled
@@ -15,8 +16,9 @@ from certify.front.cubin.surroundings import Surroundings, place
 from certify.front.cubin.thread import Effect
 from certify.front.cubin.values import Value
 from certify.spec import ir
+from certify.spec.evaluate import evaluate
 from certify.spec.sass.model import PT, Cell, Immediate, Instruction
-from certify.spec.targets import FULL_MASK
+from certify.spec.targets import FULL_MASK, WARP
 
 _Sides = frozenset[tuple[Run, bool]]
 """The sides of branches that lanes here may have taken, where other lanes may have taken the other."""
@@ -32,15 +34,23 @@ def check_convergence(runs: list[Run], world: Surroundings) -> None:
     """Puts what is not modelled in place of whatever may find the warp apart."""
     uniform = any(cell[0] in ("UR", "UP") for run in runs[2:] for i in run.instructions for cell in i.writes)
     names = {instruction.name for run in runs for instruction in run.instructions}
-    if not (uniform or "BSYNC" in names or any(effect.warp for run in runs for effect in run.effects)):
+    if not (uniform or names & {"BSYNC", "R2UR"} or any(effect.warp for run in runs for effect in run.effects)):
         return
     world.assumptions[_TOGETHER] = None
-    sides, unset = _sides(runs)
+    sides, unset = _sides(runs, _lane_indices(world))
     for run in runs:
         run.effects = [new for effect in run.effects for new in _checked(effect, sides, world)]
     for run, instruction, what in (*unset, *_clashes(runs, sides)):
         gap = Gap(f"{instruction.name} at {place(instruction.span)}, {what},", instruction.span)
         run.effects.insert(0, unmodelled(gap))
+
+
+def _lane_indices(world: Surroundings) -> tuple[str, ...]:
+    """The special registers that differ within a warp. Where rows are whole warps, only x does."""
+    with suppress(KeyError, ZeroDivisionError):
+        if evaluate(world.contract.block[0], {}) % WARP == 0:
+            return "tid.x", "laneid"
+    return "tid", "laneid"
 
 
 def _is_split(sides: _Sides) -> bool:
@@ -60,8 +70,8 @@ def _checked(effect: Effect, sides: dict[int, _Sides], world: Surroundings) -> I
     yield effect
 
 
-def _sides(runs: list[Run]) -> tuple[dict[int, _Sides], list[tuple[Run, Instruction, str]]]:
-    """The sides at each instruction, by its line, and each BSYNC whose barrier may not be set."""
+def _sides(runs: list[Run], indices: tuple[str, ...]) -> tuple[dict[int, _Sides], list[tuple[Run, Instruction, str]]]:
+    """The sides at each instruction, by its line, and the instructions whose needs may not be met."""
     parting: set[Run] = set()
     while True:
         at: dict[int, _Sides] = {}
@@ -81,10 +91,11 @@ def _sides(runs: list[Run]) -> tuple[dict[int, _Sides], list[tuple[Run, Instruct
                 edges[run, successor] = _meet([new, old or new])
                 pending |= {successor} if edges[run, successor] != old else set()
         mixed = {run for run in runs if _mixes(run, edges)}
-        varying = _varying(runs, mixed)
+        varying = _varying(runs, mixed, indices)
         found = {run for run in runs if len(run.successors) > 1 and run.condition in varying}
         if found <= parting:
-            return at, list(unset.values())
+            unlike = [(run, step) for run in runs for step, value in run.agreed if value in varying]
+            return at, [*unset.values(), *((*where, "whose operand may differ between lanes") for where in unlike)]
         parting |= found
 
 
@@ -114,9 +125,10 @@ def _mixes(run: Run, edges: dict[tuple[Run, Run], _State]) -> bool:
     )
 
 
-def _varying(runs: list[Run], mixed: set[Run]) -> set[Value]:
-    """The values behind the branches that can differ between the lanes of a warp."""
+def _varying(runs: list[Run], mixed: set[Run], indices: tuple[str, ...]) -> set[Value]:
+    """The values behind branches and uniform registers that can differ between the lanes of a warp."""
     users: dict[Value, list[Value]] = {run.condition: [] for run in runs if run.condition}
+    users |= {value: [] for run in runs for _, value in run.agreed}
     pending, seeds = list(users), []
     while pending:
         value = pending.pop()
@@ -132,7 +144,7 @@ def _varying(runs: list[Run], mixed: set[Run]) -> set[Value]:
                 inputs.remove(effect.args[0])
             seeds += [value] * (isinstance(made, ir.Atomic) or (isinstance(made, ir.Shuffle) and value.bits == 1))
         elif isinstance(value.data, ir.Special):
-            seeds += [value] * value.data.name.startswith(("tid", "laneid"))
+            seeds += [value] * value.data.name.startswith(indices)
         elif value.kind == "phi" and value.data in mixed:
             seeds.append(value)
         for arg in inputs:

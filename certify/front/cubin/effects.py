@@ -51,13 +51,14 @@ def _store(t: Thread) -> None:
 
 def _atomic(t: Thread) -> None:
     (space, address, offset), type_ = _address(t), _ATOMIC_TYPES[t.among(" ".join(_ATOMIC_TYPES))]
-    kind: Any = t.among("ADD MIN MAX INC DEC AND OR XOR EXCH CAS").lower()
+    kind: Any = t.among("ADD MIN MAX INC DEC AND OR XOR EXCH CAS").lower() or "add"
+    operands = [t.bits(role) for role in "bc" if role in t.ins.operands] or [t.v.const(1)]
     scope: Any = "block" if t.has("STRONG.SM") else "device"
     if kind in ("inc", "dec") and type_ != U32:
         raise NotModelled(f"{t.ins.name}.{kind.upper()} on {type_}")
     effect = t.effect(
         lambda dsts, args: ir.Atomic(dsts[0] if dsts else None, kind, args[1:], type_, space, args[0], offset, scope),
-        [address, *(t.bits(role) for role in "bc" if role in t.ins.operands)],
+        [address, *operands],
         [type_.bits] * t.wants("d"),
     )
     t.deliver(effect, "d" * t.wants("d"))
@@ -71,15 +72,14 @@ def _fence(t: Thread) -> None:
 def _barrier(t: Thread) -> None:
     if t.ins.number("barrier"):
         raise NotModelled("a barrier other than 0")
-    need: Any = "needed" if t.has("DEFER_BLOCKING") else ""  # ptxas uses the other form where lanes may have parted.
     if not t.has("RED"):
-        t.effect(lambda *_: ir.Barrier()).warp = need
+        t.effect(lambda *_: ir.Barrier()).warp = "needed"
         t.reduced = None
         return
     how: Any = t.among("POPC AND OR").lower()
     bits = 32 if how == "popc" else 1
     effect = t.effect(lambda dsts, args: ir.Barrier(how, dsts[0], args[0]), [t.predicate("x")], [bits])
-    effect.warp, (t.reduced,) = need, effect.results
+    effect.warp, (t.reduced,) = "needed", effect.results
 
 
 def _barrier_result(t: Thread) -> None:
@@ -133,6 +133,11 @@ def _vote(t: Thread) -> None:
         t.deliver(effect, role)
 
 
+def _make_uniform(t: Thread) -> None:
+    t.agreed.append((t.ins, t.word("a")))
+    t.write("d", t.word("a"))
+
+
 def _no_operation(t: Thread) -> None:
     """ptxas leaves one for a warp barrier where it knows that the lanes are together."""
     if t.world.from_ptxas:
@@ -153,6 +158,7 @@ MEANINGS: dict[str, Meaning] = {
     "WARPSYNC": _warp_barrier,
     "SHFL": _shuffle,
     "VOTE": _vote,
+    "R2UR": _make_uniform,
     "YIELD": lambda t: None,
     "NOP": _no_operation,
     "BPT": _trap,

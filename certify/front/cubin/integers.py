@@ -28,15 +28,17 @@ def _addend(t: Thread, role: str) -> tuple[int, Value]:
 def _sum(t: Thread, terms: _Terms) -> None:
     """Adds the carries in, and gives those out: a subtraction carries unless it borrows."""
     v = t.v
-    terms = terms + [(1, v.flag(t.predicate(role))) for role in "xy" if t.has("X") and role in t.ins.operands]
+    carried = [v.flag(t.predicate(role)) for role in "xy" if t.has("X") and role in t.ins.operands]
+    greatest = sum((1 << 32) - (sign > 0) for sign, term in terms if term.known != 0 or sign < 0)
+    most = greatest + sum(carry.known != 0 for carry in carried) >> 32
+    terms = terms + [(1, carry) for carry in carried]
     t.write("d", v.total(terms))
     if not (t.wants("p") or t.wants("q")):
         return
     minus = sum(sign < 0 for sign, _ in terms)
     carries = v.add(v.excess(terms), v.const(minus))
-    most = sum(term.known != 0 or sign < 0 for sign, term in terms[:3]) - 1
     if minus > 1 or (t.wants("q") and not t.wants("p")) or (most > 1 and not t.wants("q")):
-        for role in "pq":
+        for role in filter(t.wants, "pq"):
             t.write(role, t.opaque(1, *(term for _, term in terms), what=f"this carry of {t.ins.name}"))
     elif t.wants("q"):
         # Which of the two holds a lone carry is not known, so only their sum has a meaning.

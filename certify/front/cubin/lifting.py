@@ -24,7 +24,7 @@ MEANINGS: dict[str, Meaning] = {
 def lift(runs: list[Run], world: Surroundings) -> None:
     """Fills in the runs."""
     v = world.v
-    sequences = Sequences(world, any(step.name == "MUFU" for run in runs for step in run.instructions))
+    sequences = Sequences(world, any(step.name in ("MUFU", "F2F") for run in runs for step in run.instructions))
     for run in runs:
         thread = Thread(v, world, _entry(v, run))
         _follow(run, thread, sequences)

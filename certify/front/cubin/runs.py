@@ -41,6 +41,7 @@ class Run:
     registers: Registers = field(default_factory=dict)
     """At its end."""
     effects: list[Effect] = field(default_factory=list)
+    agreed: list[tuple[Instruction, Value]] = field(default_factory=list)
 
     @property
     def successors(self) -> list[Run]:

@@ -90,7 +90,7 @@ def _pattern(instruction: Instruction, role: str, held: dict[Cell, _Step | int])
 
 class Sequences:
     def __init__(self, world: Surroundings, active: bool) -> None:
-        """Every sequence holds a MUFU, so there is no need to be `active` in code without one."""
+        """Every sequence holds a MUFU or an F2F, so there is no need to be `active` in code without one."""
         self.world, self._active = world, active
         self._quotients = quotients.Quotients(world.v)
         self._made: dict[Value, dict[Hashable, dict[tuple[Value, ...], None]]] = {}

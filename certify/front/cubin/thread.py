@@ -45,6 +45,8 @@ class Thread:
     world: Surroundings
     registers: Registers
     effects: list[Effect] = field(default_factory=list)
+    agreed: list[tuple[Instruction, Value]] = field(default_factory=list)
+    """Values that were taken to be the same in every lane of a warp."""
     mask: Value | None = None
     mask_guard: Value | None = None
     """Those of the last WARPSYNC."""
