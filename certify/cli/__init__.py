@@ -10,6 +10,7 @@ import click
 from certify import __version__
 from certify.cli.check import check
 from certify.cli.emit import emit
+from certify.cli.equiv import equiv
 from certify.cli.explain import explain
 from certify.cli.init import init
 from certify.cli.library import list_library
@@ -44,7 +45,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[check, verify, init, emit, run, list_library, explain],
+    commands=[check, equiv, verify, init, emit, run, list_library, explain],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="certify", message="%(prog)s %(version)s")

@@ -1,0 +1,80 @@
+"""`certify equiv`."""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+from certify.api.sources import find_file
+from certify.cli import options
+from certify.cli.output import require_writable, say, show
+from certify.diagnostics.errors import InputError
+from certify.report.excerpts import draw_error
+from certify.report.model import Report
+
+_FILE = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@click.option("--contract-a", type=_FILE, metavar="FILE", help="The contract of A.  [default: its name with .toml]")
+@click.option("--contract-b", type=_FILE, metavar="FILE", help="The contract of B.  [default: its name with .toml]")
+@click.option("--contract", type=_FILE, metavar="FILE", help="The contract of both.")
+@click.option("--kernel-a", metavar="NAME", help="Take this kernel of A.")
+@click.option("--kernel-b", metavar="NAME", help="Take this kernel of B.")
+@click.option("--exact", is_flag=True, help="Accept only equality bit for bit, so that rounding refutes.")
+@options.includes
+@options.defines
+@options.settings
+@options.arch
+@options.timeout
+@click.option("--format", "form", type=click.Choice(["text", "json", "markdown"]), default="text", show_default=True)
+@options.output
+def equiv(
+    a: str,
+    b: str,
+    contract_a: Path | None,
+    contract_b: Path | None,
+    contract: Path | None,
+    kernel_a: str | None,
+    kernel_b: str | None,
+    exact: bool,
+    includes: tuple[Path, ...],
+    defines: tuple[str, ...],
+    settings: dict[str, str],
+    arch: str | None,
+    timeout: float,
+    form: str,
+    output: Path | None,
+) -> None:
+    """Prove that two kernels compute the same outputs.
+
+    A and B are kernel files of any kind, or names from `certify list`. The report says whether they agree bit for bit
+    or over the reals, and for which sizes.
+    """
+    from certify.api.equivalence import equivalence
+    from certify.front.loader import LoadOptions
+
+    values, build = options.integers(settings), options.build(includes, defines)
+    sides = [
+        LoadOptions(own or contract, name, values, arch, build)
+        for own, name in ((contract_a, kernel_a), (contract_b, kernel_b))
+    ]
+    contracts = [side.contract for side in sides if side.contract]
+    require_writable(output, [*contracts, *(p for name in (a, b) for p in _files(name))])
+    try:
+        report = equivalence([find_file(a), find_file(b)], sides, timeout, exact)
+    except InputError as error:
+        say(draw_error(error))
+        report = Report(errors=(error,))
+    show(import_module(f"certify.report.{form}").render(report), output)
+    sys.exit(report.status)
+
+
+def _files(name: str) -> list[Path]:
+    path = Path(name)
+    return [path, path.parent / f"{path.stem}.toml"]

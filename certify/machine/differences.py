@@ -1,0 +1,114 @@
+"""Runs two kernels on the same inputs, and looks for a cell that they leave different."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from certify.diagnostics.verdicts import Finding, Note
+from certify.machine import rounding, seeds
+from certify.machine.arrays import Array, spread
+from certify.machine.engine import execute
+from certify.machine.floats import decode, is_nan
+from certify.machine.launch import Launch
+from certify.machine.memory import Region
+from certify.machine.replay import prepare
+from certify.machine.scenario import Scenario
+from certify.machine.values import NONE, Tag, Value
+from certify.machine.wording import show_bits, who
+from certify.spec.floats import from_bits
+from certify.spec.ir import Kernel
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    buffer: str
+    finding: Finding
+    real: bool
+    """The inputs are finite, and rounding does not explain it."""
+
+
+def differences(kernels: Sequence[Kernel], scenarios: Sequence[Scenario]) -> list[Difference]:
+    """One at most for each buffer. The kernels have the same names, and the scenarios differ only in their blocks."""
+    # The made-up inputs depend on the formulas, so both get the same.
+    formulas = tuple(formula for kernel in kernels for formula in kernel.contract.ensures)
+    launches = []
+    with np.errstate(all="ignore"):
+        for kernel, scenario in zip(kernels, scenarios, strict=True):
+            try:
+                launch = prepare(replace(kernel, contract=replace(kernel.contract, ensures=formulas)), scenario)
+            except (seeds.Disallowed, ZeroDivisionError):
+                return []
+            launch.errors = True
+            execute(launch)
+            doubtful = launch.doubts or launch.suspicion or launch.unmodelled or launch.skipped
+            if launch.faults or doubtful or not launch.finished:
+                return []
+            launches.append(launch)
+        finite = all(_are_finite(kernels[0], scenarios[0]))
+        outputs = [name for name, buffer in kernels[0].contract.buffers.items() if buffer.direction != "in"]
+        return [found for name in outputs if (found := _difference(launches, name, finite))]
+
+
+def _are_finite(kernel: Kernel, scenario: Scenario) -> Iterator[bool]:
+    for name, bits in scenario.scalars.items():
+        yield from_bits(bits, kernel.contract.scalars[name].type) is not None
+    for name, cells in scenario.cells.items():
+        if (type_ := kernel.contract.buffers[name].type).is_float:
+            yield all(from_bits(bits, type_) is not None for bits in set(cells.values()))
+
+
+def _final(launches: Sequence[Launch], regions: Sequence[Region]) -> Array:
+    """The offsets of the cells that either wrote, and that no block which was left out will write."""
+    written = [launch.storage[region].written() for launch, region in zip(launches, regions, strict=True)]
+    if all(launch.whole for launch in launches):
+        return reduce(np.union1d, written)
+    once = all(r.buffer and r.direction == "out" and not r.buffer.rewrite for r in regions)
+    return reduce(np.intersect1d, written) if once else written[0][:0]
+
+
+def _difference(launches: Sequence[Launch], name: str, finite: bool) -> Difference | None:
+    regions = [next(region for region in launch.regions if region.name == name) for launch in launches]
+    offsets, type_ = _final(launches, regions), regions[0].type
+    if not offsets.size:
+        return None
+    stores = [launch.storage[region] for launch, region in zip(launches, regions, strict=True)]
+    slots = [storage.cell_slots(offsets) for storage in stores]
+    a, b = (storage.read(own) for storage, own in zip(stores, slots, strict=True))
+    unlike = (a.bits != b.bits) & (_either(a, b, "undefined") == 0) & (_either(a, b, "doubt") == 0)
+    slack = a.tags.get("error", NONE) + b.tags.get("error", NONE)
+    if type_.is_float:
+        unlike &= ~(is_nan(a.bits, type_) & is_nan(b.bits, type_))
+        x, y = decode(a.bits, type_), decode(b.bits, type_)
+        far = np.isfinite(x - y) & (np.abs(x - y) > 2 * rounding.MARGIN * slack)
+    else:
+        far = spread(slack == 0, offsets.size)
+    far = far & unlike & finite
+    certain = far if far.any() else unlike & (_either(a, b, "inexact") == 0)
+    if not certain.any():
+        return None
+    at = int(certain.argmax())
+    byte, values = int(offsets[at]) * type_.size, [show_bits(int(v.bits[at]), type_) for v in (a, b)]
+    inputs, notes, threads = {}, [], []
+    for label, launch, storage, own, value in zip("AB", launches, stores, slots, (a, b), strict=True):
+        inputs |= launch.input_at(value.tag("source", at))
+        if writer := int(storage.column("writer")[own[at, 0]]):
+            thread, store = launch.access(writer)
+            threads.append(thread)
+            notes.append(Note(f"in {label}, {who(thread)} writes it", store.span))
+        else:
+            notes.append(Note(f"{label} leaves it as it was"))
+    first = launches[0]
+    inputs |= {n: show_bits(bits, first.kernel.contract.scalars[n].type) for n, bits in first.scalars.items()}
+    witness = replace(first.witness(threads, regions[0], byte), computed=values[1], expected=values[0])
+    witness = replace(witness, inputs={**inputs, **witness.inputs})
+    message = f"{regions[0].cell(byte)} is {values[0]} after A, but {values[1]} after B"
+    return Difference(name, Finding(message, regions[0].span, witness, tuple(notes)), bool(far.any()))
+
+
+def _either(a: Value, b: Value, tag: Tag) -> Array:
+    result: Array = np.maximum(a.tags.get(tag, NONE), b.tags.get(tag, NONE))
+    return result

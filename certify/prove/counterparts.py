@@ -1,0 +1,170 @@
+"""Compares what two kernels leave in a buffer, store by store, in terms of the same sizes and input cells.
+
+Both kernels are safe, so each writes just the `written` part of an `out` buffer, and a cell keeps its last store.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from certify.diagnostics.verdicts import Finding
+from certify.prove.analysis import Analysis
+from certify.prove.families import Family
+from certify.prove.floats import Floats
+from certify.prove.instances import Instance
+from certify.prove.marks import CARRIED
+from certify.prove.resolve import Resolver
+from certify.prove.setting import Setting
+from certify.prove.values import Comparison
+from certify.smt.logic import both, eq, negate, some
+from certify.smt.rewrite import Substitution
+from certify.smt.scope import Scope
+from certify.smt.solver import FAIR, GLANCE, UNSAT, Model
+from certify.smt.terms import FALSE, Bool, Poly, const
+from certify.spec.ops import INEXACT, Op
+from certify.spec.span import Span
+
+_FORMULA = "give either contract an `ensures` for it, which is then tried on both kernels"
+
+
+class _SecondFloats(Floats):
+    """An operation is the first kernel's only if IEEE 754 fixes its result."""
+
+    def __init__(self, first: Floats) -> None:
+        super().__init__()
+        self._first = first
+
+    def apply(self, op: Op, args: Sequence[Poly], site: object = None) -> Poly:
+        return super().apply(op, args, site) if op.flags & INEXACT else self._first.apply(op, args, site)
+
+    def compare(self, op: Op, a: Poly, b: Poly) -> Bool:
+        return self._first.compare(op, a, b)
+
+
+def share_inputs(first: Setting, second: Setting) -> None:
+    """Gives the second, before it is executed, the float arguments and input cells of the first."""
+    second.floats = _SecondFloats(first.floats)
+    second.names.update(first.names)
+    first.fixed = second.fixed = first.fixed | second.fixed
+    for name in first.regions.keys() & second.regions.keys():
+        second.regions[name].cells = first.regions[name].cells
+
+
+@dataclass(frozen=True, slots=True)
+class Obstacle:
+    finding: Finding
+    failure: Bool = FALSE
+    model: Model | None = None
+    """A case of the failure, which may lead to a difference."""
+    instances: tuple[Instance, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class _Store:
+    """One element of one store, by an arbitrary thread."""
+
+    instance: Instance
+    scope: Scope
+    offset: Poly
+    value: Poly
+
+
+class Stores:
+    """Those of one kernel, set against the other kernel's."""
+
+    def __init__(self, analysis: Analysis, label: str) -> None:
+        self.analysis, self.memory, self.label = analysis, analysis.memory, label
+        self._resolver, self._comparison = Resolver(self.memory, floats=True), Comparison(analysis)
+
+    def writes(self, name: str) -> list[Family]:
+        return self.memory.writes(self.analysis.setting.regions[name])
+
+    def obstacle(self, other: Stores, name: str, real: bool) -> Obstacle | None:
+        """None if each cell that this kernel writes ends the same in the other, which changes no further cell."""
+        region = other.analysis.setting.regions[name]
+        for family in (*self.writes(name), *other.writes(name)):
+            if family.kind != "store" or family.unit != region.element.size:
+                what = "an atomic operation" if family.kind != "store" else "a store of part of an element"
+                return Obstacle(Finding(f"{what} on `{name}` is not compared", family.point.span, hint=_FORMULA))
+        if not other.memory.written_once(region):
+            message = f"could not show that {other.label} writes each cell of `{name}` only once"
+            return Obstacle(Finding(message, other.writes(name)[-1].point.span, hint=_FORMULA))
+        for store in self._stores(other, name):
+            if found := self._unmatched(store, other, name, real):
+                return found
+        for store in other._stores(self, name) if region.cells else ():
+            scope = store.scope.assuming(negate(some(when for _, _, when in self._writers(name, store))))
+            if not scope.proves(FALSE, FAIR):
+                goal = other._comparison.agreement(scope, region.element, real, store.value, region.cell(store.offset))
+                claim = f"{self.label} also writes each cell of `{name}` that this store of {other.label} changes"
+                if found := _open(scope, goal, claim, store.instance.point.span, (store.instance,)):
+                    return found
+        return None
+
+    def _elements(self, family: Family) -> Iterator[tuple[int, int, Family, Poly, Poly]]:
+        """For each member and each element of it: their numbers, the member alone, the offset and the value."""
+        for slot, member in enumerate(family.members):
+            single = self.memory.alone(member)
+            for k in range(member.width // single.unit):
+                part = Substitution({digit: const(k) for digit in single.digits})
+                yield slot, k, single, part(single.cell), part(single.value.term)
+
+    def _stores(self, other: Stores, name: str) -> Iterator[_Store]:
+        """Each under the condition that no later store is known to replace it."""
+        memory, region = self.memory, self.analysis.setting.regions[name]
+        for family in self.writes(name):
+            for _, _, single, offset, value in self._elements(family):
+                own = memory.own(single)
+                scope = memory.scope(own)
+                if not memory.written_once(region):
+                    later = memory.writers(own, region, offset, scope, later=True)
+                    scope = scope.assuming(negate(some(writer.writes for writer in later)))
+                guard = self._resolver.refill()(single.point.guard)
+                yield _Store(own, scope.assuming(guard, other.analysis.setting.launches.hypothesis), offset, value)
+
+    def _writers(self, name: str, store: _Store) -> Iterator[tuple[Family, Instance, Bool]]:
+        """Executions of this kernel, each with a condition under which it writes the cell of the other's store."""
+        setting, scope, found = self.analysis.setting, store.scope, []
+        theirs = store.instance
+        alike = zip((*setting.thread, *setting.block), (*theirs.thread, *theirs.block), strict=True)
+        same_thread = {own.atom: value for own, value in alike if own.atom}
+        for given in ({}, same_thread):
+            for family in self.writes(name):
+                writer = self.memory.guess(family, family.axes(store.offset, scope), scope, given)
+                guard = self._resolver.refill()(family.point.guard)
+                runs = Instance(setting, replace(family.point, guard=guard), writer.values).runs
+                if (when := scope(both(runs, eq(writer.put(family.cell), store.offset)))) is not FALSE:
+                    found.append(when)
+                    yield family, writer, when
+            if scope.proves(some(found), FAIR):
+                return
+
+    def _unmatched(self, store: _Store, other: Stores, name: str, real: bool) -> Obstacle | None:
+        element, span = self.analysis.setting.regions[name].element, store.instance.point.span
+        writers = list(other._writers(name, store))
+        claim = f"{other.label} also writes each cell of `{name}` that this store of {self.label} writes"
+        if found := _open(store.scope, some(when for _, _, when in writers), claim, span, (store.instance,)):
+            return found
+        for family, writer, when in writers:
+            for slot, k, single, _, value in other._elements(family):
+                this = store.scope(both(eq(writer.put(family.slot), slot), eq(writer.put(family.part), k)))
+                scope = store.scope.assuming(when, this)
+                if this is FALSE or scope.proves(FALSE, GLANCE):
+                    continue
+                theirs = writer.put(other.memory.scope(other.memory.own(single))(other._resolver.refill()(value)))
+                goal = self._comparison.agreement(scope, element, real, store.value, theirs)
+                claim = f"this store of {self.label} leaves in `{name}` what {other.label} does"
+                hint = f"a loop carries the value: {_FORMULA}" if (store.value.marks | theirs.marks) & CARRIED else ""
+                if found := _open(scope, goal, claim, span, (store.instance, writer), hint):
+                    return found
+        return None
+
+
+def _open(
+    scope: Scope, goal: Bool, claim: str, span: Span, instances: tuple[Instance, ...], hint: str = ""
+) -> Obstacle | None:
+    if (answer := scope.refute(goal)) is UNSAT:
+        return None
+    finding = Finding(f"could not show that {claim}", span, hint=hint or f"fix the sizes with --set, or {_FORMULA}")
+    return Obstacle(finding, both(scope.hypothesis, negate(goal)), answer.model, instances)

@@ -1,0 +1,281 @@
+"""Decides whether two kernels leave the same outputs: by a formula that both meet, or else store by store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice, product
+
+from certify.diagnostics.errors import InputError
+from certify.diagnostics.verdicts import Finding, Note, PropertyResult, Triple
+from certify.machine.differences import Difference, differences
+from certify.machine.scenario import Scenario
+from certify.prove.analysis import Analysis, analyse
+from certify.prove.assumptions import show
+from certify.prove.counterparts import Obstacle, Stores, share_inputs
+from certify.prove.decide import decide
+from certify.prove.expressions import ReductionError, Translator
+from certify.prove.marks import CELL
+from certify.prove.pairing import MATCHING, Pair, Side, names_in
+from certify.prove.properties import ensures
+from certify.prove.properties.bijection import is_wanted
+from certify.prove.session import session
+from certify.prove.setting import Setting
+from certify.prove.sizes import cases, smallest, symbolic_sizes
+from certify.prove.trials import threads, trials
+from certify.smt.logic import both, choose, eq, every, negate, some
+from certify.smt.solver import UNSAT, Model, OutOfTimeError, Solver
+from certify.smt.terms import TRUE, Bool, Poly, variable
+from certify.spec.contract import Formula
+from certify.spec.expr import Call, Reduce, walk
+from certify.spec.tensor.expand import expand
+
+NAME, EXACT, REAL = "equivalence", "bit for bit", "over the reals"
+_WHOLE_GRID_THREADS, _STEPS, _FIRST_TRIALS = 1 << 19, 20_000, 3
+_CONVENTIONS = {
+    EXACT: "bit for bit, any NaN matches any NaN",
+    REAL: "over the reals, inputs are finite, rounding is ignored, and every quotient, root and logarithm is defined",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Conclusion:
+    result: PropertyResult
+    assumptions: tuple[str, ...] = ()
+    warnings: tuple[Finding, ...] = ()
+
+
+def admit(pair: Pair, timeout: float) -> tuple[list[Finding], list[Finding]]:
+    """What may not agree in the two layouts, and the sizes that only one contract allows.
+
+    Raises InputError if a layout differs, or no sizes meet both contracts.
+    """
+
+    def work(solver: Solver) -> tuple[list[Finding], list[Finding]]:
+        if not (found := list(_settings(pair, solver))):
+            hint = "; ".join(f"{s.label} needs {' and '.join(map(show, s.demands)) or 'nothing'}" for s in pair.sides)
+            raise InputError("no sizes satisfy both contracts", pair.sides[1].kernel.contract.span, hint)
+        doubts = [doubt for first, second in found for doubt in _layouts(first, second)]
+        return doubts, [*_surplus(*pair.sides, solver), *_surplus(*pair.sides[::-1], solver)]
+
+    try:
+        return session(work, timeout)
+    except OutOfTimeError:
+        return [_late(timeout)], []
+
+
+def compare(pair: Pair, timeout: float, exact: bool, obstacles: Sequence[Finding] = ()) -> Conclusion:
+    """Without `obstacles`, the pair was admitted and both kernels are safe. With them, it can only be refuted."""
+
+    def work(solver: Solver) -> list[_Case]:
+        found = [_Case(pair, settings, exact) for settings in _settings(pair, solver)]
+        if not any(case.search(_FIRST_TRIALS) for case in found):
+            for case in found:
+                if obstacles or not case.prove():
+                    with suppress(OutOfTimeError):
+                        case.search()
+                    return [case]
+        return found
+
+    try:
+        found = session(work, timeout)
+    except OutOfTimeError:
+        return Conclusion(PropertyResult(NAME, "unknown", "", (*obstacles, _late(timeout))))
+    seen = [difference for case in found for difference in case.seen.values()]
+    if fault := next((d for d in seen if d.real or exact), None):
+        return Conclusion(PropertyResult(NAME, "refuted", "simulator", (fault.finding,), "" if fault.real else EXACT))
+    slight = tuple(replace(d.finding, message=f"they are not equal bit for bit: {d.finding.message}") for d in seen[:1])
+    if open_ := (*obstacles, *(obstacle.finding for case in found for obstacle in case.obstacles)):
+        return Conclusion(PropertyResult(NAME, "unknown", "", tuple(dict.fromkeys(open_))), warnings=slight)
+    qualifier = REAL if any(case.real for case in found) else EXACT
+    method = ", ".join(dict.fromkeys(method for case in found for method in case.methods))
+    used = (text for case in found for analysis in case.analyses for text in analysis.assumptions)
+    return Conclusion(PropertyResult(NAME, "proved", method, (), qualifier), (_CONVENTIONS[qualifier], *used), slight)
+
+
+def _late(timeout: float) -> Finding:
+    return Finding(f"the time ran out after {timeout:g} s", hint="allow more with --timeout, or fix a size with --set")
+
+
+def _settings(pair: Pair, solver: Solver) -> Iterator[tuple[Setting, Setting]]:
+    """Both kernels over the same sizes and inputs, for each of the finite choices that the contracts leave."""
+    a, b = (expand(side.kernel) for side in pair.sides)
+    x, y, z = (Call("*", axes) for axes in zip(a.contract.block, b.contract.block, strict=True))
+    for case in cases(replace(a.contract, block=(x, y, z))):
+        if sizes := symbolic_sizes(case, solver):
+            first, second = (
+                Setting(replace(k, contract=replace(k.contract, requires=case.requires)), sizes, solver) for k in (a, b)
+            )
+            if first.launches.example() is not UNSAT:
+                share_inputs(first, second)
+                yield first, second
+
+
+def _sizes_at(setting: Setting, failure: Bool, model: Model) -> str:
+    values = setting.sizes.values(smallest(setting.solver, failure, model, setting.sizes.variables))
+    return ", ".join(f"{name}={value}" for name, value in values.items())
+
+
+def _any_index(setting: Setting, name: str) -> tuple[Poly, ...]:
+    return tuple(variable("index", 0).poly for _ in setting.regions[name].shape)
+
+
+def _layouts(first: Setting, second: Setting) -> Iterator[Finding]:
+    if first.launches.example().model is None:
+        yield Finding("could not find any sizes that satisfy both contracts", second.contract.span)
+    for name, buffer in first.contract.buffers.items():
+        a, b, index = first.regions[name], second.regions[name], _any_index(first, name)
+        try:
+            parts = is_wanted(first, a, index), is_wanted(second, b, index)
+        except ReductionError:
+            yield Finding(f"a reduction says which part of `{name}` is written", b.span)
+            continue
+        claims = {
+            "condition for being null": (TRUE, choose(a.present, b.present, negate(b.present))),
+            "shape": (a.present, every(map(eq, a.shape, b.shape))),
+            "strides": (a.has(index), eq(a.offset(index), b.offset(index))),
+            "`written` part": (a.has(index), choose(parts[0], parts[1], negate(parts[1]))),
+        }
+        for what, (given, goal) in claims.items():
+            scope = first.launches.assuming(given)
+            if (answer := scope.refute(goal)) is UNSAT:
+                continue
+            if answer.model is None:
+                yield Finding(f"could not show that A and B agree on the {what} of `{name}`", b.span)
+                continue
+            shapes = (", ".join(map(show, own.shape)) for own in (buffer, second.contract.buffers[name]))
+            detail = ": [{}] and [{}]".format(*shapes) if what == "shape" else ""
+            at = _sizes_at(first, both(scope.hypothesis, negate(goal)), answer.model)
+            message = f"A and B disagree on the {what} of `{name}`{detail}{at and f', at {at}'}"
+            raise InputError(message, b.span, f"{MATCHING}; --set fixes a size in both")
+
+
+def _surplus(own: Side, other: Side, solver: Solver) -> Iterator[Finding]:
+    if (sizes := symbolic_sizes(replace(own.kernel.contract, requires=own.demands), solver)) is None:
+        return
+    known = {*own.sizes, *(name for demand in own.demands for name in names_in(demand))}
+    for demand in (demand for demand in other.demands if names_in(demand) <= known):
+        failure = both(sizes.allowed, negate(Translator(sizes.terms).condition(demand)))
+        if model := solver.check(failure).model:
+            values = sizes.values(smallest(solver, failure, model, sizes.variables))
+            at = ", ".join(f"{name}={values[name]}" for name in own.sizes)
+            message = f"{own.label} allows sizes that {other.label} does not, such as {at}; those are not compared"
+            yield Finding(message, demand.span)
+            return
+
+
+@dataclass(eq=False)
+class _Case:
+    pair: Pair
+    settings: tuple[Setting, Setting]
+    exact: bool
+    """Only a proof bit for bit will do."""
+    real: bool = False
+    """Some buffer was proved only over the reals."""
+    methods: list[str] = field(default_factory=list)
+    obstacles: list[Obstacle] = field(default_factory=list)
+    seen: dict[str, Difference] = field(default_factory=dict)
+    analyses: list[Analysis] = field(default_factory=list)
+    _suspects: list[Obstacle] = field(default_factory=list)
+
+    def prove(self) -> bool:
+        self.analyses = [analyse(setting) for setting in self.settings]
+        a, b = (Stores(analysis, side.label) for analysis, side in zip(self.analyses, self.pair.sides, strict=True))
+        outputs = [name for name, buffer in self.settings[0].contract.buffers.items() if buffer.direction != "in"]
+        return all(self._buffer(name, a, b) for name in outputs)
+
+    def _buffer(self, name: str, a: Stores, b: Stores) -> bool:
+        stated = list(dict.fromkeys(filter(None, (self._formulas(side, name) for side in self.pair.sides))))
+        reduces = any(isinstance(node, Reduce) for own in stated for f in own for node in walk(f.value))
+        failed: list[Obstacle] = []
+        for real in (False, True):
+            if (real and self.exact) or (not real and name in self.seen):
+                continue
+            for formulas in (own for own in stated if any(formula.real for formula in own) == real):
+                if (obstacle := self._unmet(formulas)) is None:
+                    self.real, self.methods = self.real or real, [*self.methods, "formula"]
+                    return True
+                failed.append(obstacle)
+            if reduces and not real and not self.exact:
+                continue  # Long sums in the same order are rare, and costly to look for.
+            for own, other in ((a, b), (b, a)):
+                if (obstacle := own.obstacle(other, name, real)) is None:
+                    self.real, self.methods = self.real or real, [*self.methods, "stores"]
+                    return True
+                self._suspects.append(obstacle)
+        self.obstacles = failed[:1] or [max(self._suspects[-2:], key=lambda obstacle: len(obstacle.instances))]
+        return False
+
+    def _formulas(self, side: Side, name: str) -> tuple[Formula, ...]:
+        """Its formulas for a buffer, if they leave no cell open."""
+        setting, index = self.settings[0], _any_index(self.settings[0], name)
+        formulas, region = tuple(f for f in side.kernel.contract.ensures if f.buffer == name), setting.regions[name]
+
+        def applies(formula: Formula) -> Bool:
+            names = setting.names | dict(zip(formula.names, index, strict=True))
+            return (
+                Translator(names, setting.floats, setting.regions).condition(formula.where) if formula.where else TRUE
+            )
+
+        with suppress(ReductionError):
+            scope = setting.launches.assuming(region.has(index), is_wanted(setting, region, index))
+            if formulas and scope.proves(some(map(applies, formulas))):
+                return formulas
+        return ()
+
+    def _unmet(self, formulas: tuple[Formula, ...]) -> Obstacle | None:
+        for analysis, side in zip(self.analyses, self.pair.sides, strict=True):
+            analysis.setting.contract = replace(analysis.setting.contract, ensures=formulas)
+            if (result := decide("ensures", ensures.obligations(analysis), None)).verdict != "proved":
+                finding, note = result.findings[0], Note("the formula is here", formulas[0].span)
+                return Obstacle(replace(finding, message=f"in {side.label}, {finding.message}", notes=(note,), hint=""))
+        return None
+
+    @cached_property
+    def _trials(self) -> Iterator[tuple[Scenario, Model]]:
+        return trials(self.settings[0], _WHOLE_GRID_THREADS)
+
+    def search(self, most: int | None = None) -> bool:
+        """Whether a run refutes the claim: at small sizes, or where the solver's cases lead."""
+        small = (self._run(scenario, model) for scenario, model in islice(self._trials, most))
+        return any(map(self._pursue, self._suspects[::-1])) or any(small)
+
+    def _pursue(self, obstacle: Obstacle) -> bool:
+        if obstacle.model is None:
+            return False
+        setting = self.settings[0]
+        model = smallest(setting.solver, obstacle.failure, obstacle.model, setting.sizes.variables)
+        cells: dict[str, dict[int, int]] = {}
+        for atom, value in model.values.items():
+            if atom.kind == "apply" and atom.data.marks & CELL and atom.data.meaning.buffer:
+                cells.setdefault(atom.data.meaning.name, {})[model[atom.args[0]]] = value
+        floats = {name: model[setting.names[name]] for name, s in setting.contract.scalars.items() if s.type.is_float}
+        plain = Scenario(setting.sizes.values(model))
+        integers = {name: own for name, own in cells.items() if setting.regions[name].element.is_integer}
+        scenarios = replace(plain, cells=integers), replace(plain, cells=cells, scalars=floats)
+        return any(self._run(scenario, model, obstacle) for scenario in scenarios)
+
+    def _run(self, scenario: Scenario, model: Model, obstacle: Obstacle | None = None) -> bool:
+        solver = self.settings[0].solver
+        scenario = replace(scenario, steps=_STEPS, deadline=solver.deadline)
+        scenarios = [replace(scenario, blocks=_blocks(setting, model, obstacle)) for setting in self.settings]
+        for found in differences([setting.kernel for setting in self.settings], scenarios):
+            if found.real or found.buffer not in self.seen:
+                self.seen[found.buffer] = found
+        if any(found.real or self.exact for found in self.seen.values()):
+            return True
+        solver.tick()
+        return False
+
+
+def _blocks(setting: Setting, model: Model, obstacle: Obstacle | None) -> tuple[Triple, ...] | None:
+    """The whole grid if it is small, or else its corners and the blocks under suspicion."""
+    if threads(setting, model) <= _WHOLE_GRID_THREADS:
+        return None
+    corners = sorted(product(*({0, model[extent] - 1} for extent in setting.grid)))
+    named = [
+        [model[axis] for axis in i.block] for i in (obstacle.instances if obstacle else ()) if i.setting is setting
+    ]
+    return tuple((x, y, z) for x, y, z in (*named, *corners))
