@@ -17,9 +17,11 @@ _SPACES |= {"ATOMS": "shared", "SHFL": "warp", "VOTE": "warp", "B2R": "warp"}
 _SPACES |= dict.fromkeys(("LDSM", "LDGSTS", "LDGDEPBAR"), "shared")
 _OCCUPANCY_STEPS = (32, 40, 48, 64, 80, 128, 168, 255)
 """The register counts past which fewer warps fit on a multiprocessor."""
-_HEADROOM = 4
+_HEADROOM = 8
 _PREDICATES = 5
 _LONGEST_RUN = 1024
+_Version = tuple[Cell, int]
+"""A value: its cell, and the index of the instruction that wrote it."""
 
 
 def reordered(blocks: Sequence[Block], arch: str, limit: int) -> list[Block]:
@@ -77,6 +79,20 @@ def _delay(producer: Instruction, consumer: Instruction, cell: Cell, arch: str) 
     return timing.latency(producer, consumer, cell, arch)
 
 
+def _versions(
+    run: Sequence[Instruction], before: set[Cell], after: set[Cell]
+) -> tuple[list[set[_Version]], list[set[_Version]], set[_Version]]:
+    """What each instruction reads, what it writes, and what outlives the run. A guarded write reads the old value."""
+    current = dict.fromkeys(before, -1)
+    reads, writes = [], []
+    for k, instruction in enumerate(run):
+        cells = uses(instruction) + (instruction.writes if instruction.guard.cells else ())
+        reads.append({(cell, current[cell]) for cell in cells if cell in current})
+        writes.append({(cell, k) for cell in instruction.writes})
+        current.update(writes[-1])
+    return reads, writes, {(cell, current[cell]) for cell in after if cell in current}
+
+
 def _ordered(
     run: Sequence[Instruction], before: set[Cell], after: set[Cell], arch: str, budget: Mapping[File, int]
 ) -> list[Instruction]:
@@ -86,27 +102,28 @@ def _ordered(
         own = _USUAL_DELAYS.get(run[k].name, 0) if run[k].writes else 0
         height[k] = max([own, *(delay + height[j] for j, delay in later[k].items())])
     waiting = Counter(j for edges in later for j in edges)
-    unread = Counter(cell for instruction in run for cell in set(uses(instruction)))
-    live, ready = set(before), {k: 0 for k in range(len(run)) if not waiting[k]}
+    reads, writes, kept = _versions(run, before, after)
+    unread = Counter(version for versions in reads for version in versions) + Counter(kept)
+    counts, ready = Counter(cell[0] for cell in before), {k: 0 for k in range(len(run)) if not waiting[k]}
     cycle, order, earliest = 0, [], [0] * len(run)
 
-    def freed(instruction: Instruction) -> set[Cell]:
-        return {cell for cell in uses(instruction) if unread[cell] == 1 and cell not in after}
+    def growth(k: int) -> Counter[File]:
+        change = Counter(cell[0] for cell, writer in writes[k] if unread[cell, writer])
+        change.subtract(cell[0] for cell, writer in reads[k] if unread[cell, writer] == 1)
+        return change
 
-    def fits(instruction: Instruction, counts: Mapping[File, int]) -> bool:
-        growth = Counter(cell[0] for cell in instruction.writes if cell not in live)
-        growth.subtract(cell[0] for cell in freed(instruction))
-        return all(growth[file] <= 0 or counts[file] + growth[file] <= most for file, most in budget.items())
+    def fits(k: int, file: File) -> bool:
+        return (more := growth(k)[file]) <= 0 or counts[file] + more <= budget[file]
 
     while ready:
-        counts, first = Counter(cell[0] for cell in live), min(ready)
-        ranked = sorted(ready, key=lambda k: (max(ready[k], cycle), -height[k], k))
-        k = next(k for k in ranked if k == first or fits(run[k], counts))
+        first, ranked = min(ready), sorted(ready, key=lambda k: (max(ready[k], cycle), -height[k], k))
+        # With predicates short, guarded loads go on in the author's order without waiting for each other.
+        soon = min((k for k in ready if ready[k] <= cycle + _OTHER_DELAY), default=first)
+        k = next(k for k in ranked if k == first or (fits(k, "R") and (k == soon or fits(k, "P"))))
         cycle = max(ready.pop(k), cycle)
         order.append(run[k])
-        live -= freed(run[k])
-        unread.subtract(set(uses(run[k])))
-        live.update(cell for cell in run[k].writes if unread[cell] or cell in after)
+        counts.update(growth(k))
+        unread.subtract(reads[k])
         for j, delay in later[k].items():
             earliest[j] = max(earliest[j], cycle + delay)
             waiting[j] -= 1
