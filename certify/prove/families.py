@@ -12,6 +12,7 @@ from certify.prove.regions import Region
 from certify.prove.rolling import roll
 from certify.prove.setting import Setting
 from certify.smt.digits import div, field, mod
+from certify.smt.logic import ite
 from certify.smt.rewrite import pick, pick_condition, table
 from certify.smt.scope import Scope
 from certify.smt.terms import TABULAR, ZERO, Atom, Bool, Poly, const, mask, variable
@@ -48,7 +49,7 @@ class Family:
         bits, units = 8 * self.unit, self.statement.type.size // self.unit
         values = [value for member in self.members for value in member.values]
         index = self.slot * (self.members[0].width // self.unit) + self.part
-        terms = [field(value.term, k * bits, bits) for value in values for k in range(units)]
+        terms = [_piece(value.term, k * bits, bits) for value in values for k in range(units)]
         flaws = [value.undefined for value in values for _ in range(units)]
         return Value(pick(index, terms), pick_condition(index, flaws))
 
@@ -63,6 +64,13 @@ class Family:
             return (cell,)
         units = self.region.element.size // self.unit
         return (*self.region.index(div(cell, units), scope), mod(cell, units))
+
+
+def _piece(p: Poly, start: int, bits: int) -> Poly:
+    """Some bits of a word. Those of a guarded load are a guarded load too."""
+    if p.atom and p.atom.kind == "ite" and any(side.value is not None for side in p.atom.args):
+        return ite(p.atom.data, *(_piece(side, start, bits) for side in p.atom.args))
+    return field(p, start, bits)
 
 
 def unit_of(region: Region, accesses: Sequence[Access]) -> int:

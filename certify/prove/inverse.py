@@ -27,7 +27,7 @@ def invert(equations: Sequence[Equation], unknowns: Sequence[Atom], guard: Bool,
     for part in guard.conjuncts:
         for atom in (m[0] for m in part.poly.terms if len(m) == 1 and m[0].free & solver.open):
             lo, hi = ranges.bounds(atom)
-            if lo == hi:
+            if lo == hi and atom.kind in ("var", "div", "mod"):
                 solver.learn(atom, const(int(lo)))
     solver.pending += [*equations, *((c.poly, ZERO) for c in guard.conjuncts if c.kind == "eq")]
     solver.run()

@@ -7,10 +7,13 @@ from math import prod
 import numpy as np
 
 from certify.prove.setting import Setting
+from certify.smt.bits import runs
 from certify.smt.digits import field
+from certify.smt.logic import eq, every, le
 from certify.smt.rewrite import table
+from certify.smt.scope import Scope
 from certify.smt.tables import Array, Grid, TooLargeError
-from certify.smt.terms import OPAQUE, Bool, Poly, const, mask
+from certify.smt.terms import FALSE, OPAQUE, TRUE, Bool, Poly, const, mask
 
 
 class Threads:
@@ -35,9 +38,24 @@ class Threads:
         except TooLargeError:
             return None
 
+    def rows(self, scope: Scope) -> Array:
+        """At least the threads in which a scope's hypothesis can hold."""
+        known = [rows for part in scope.known if (rows := self.values(part)) is not None]
+        return np.asarray(np.all([np.ones(self.count, bool), *known], axis=0))
+
     def describe(self, values: Array, care: Array | None = None) -> Poly:
         """A term that has these values in the threads that matter."""
         return describe(values, self.linear, care)
+
+    def condition(self, rows: Array, care: Array) -> Bool:
+        """One that holds in these threads and in no other that matters: on some fields of the index, if it can be."""
+        if (rows | ~care).all() or not rows.any():
+            return TRUE if rows.any() else FALSE
+        places, first = np.arange(self.count), int(rows.argmax())
+        steady = ~int(np.bitwise_or.reduce(places[rows] ^ first)) & (1 << (self.count - 1).bit_length()) - 1
+        if (((places ^ first) & steady == 0) != rows)[care].any():
+            return le(1, self.describe(rows.astype(int), care))
+        return every(eq(field(self.linear, at, bits), first >> at & (1 << bits) - 1) for at, bits in runs(steady))
 
 
 def describe(values: Array, index: Poly, care: Array | None = None) -> Poly:

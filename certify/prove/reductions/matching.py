@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations_with_replacement
 
 from certify.prove.binders import Reduction
@@ -12,13 +13,14 @@ from certify.prove.marks import CELL
 from certify.prove.reductions.pieces import Piece
 from certify.prove.rolling import roll
 from certify.prove.setting import Setting
+from certify.prove.threads import Threads
 from certify.smt.digits import multiples
 from certify.smt.logic import both, either, eq, every, le, negate, some, within
-from certify.smt.rewrite import Replacement, Substitution, atoms
+from certify.smt.rewrite import Replacement, Substitution, Swap, atoms
 from certify.smt.scope import Scope
 from certify.smt.solver import FAIR
 from certify.smt.sums import expand, tidy
-from certify.smt.terms import FALSE, ZERO, Atom, Bool, Function, Poly, apply, mask, variable
+from certify.smt.terms import FALSE, ZERO, Atom, Bool, Function, Poly, apply, const, mask, variable
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +36,9 @@ def _cells(p: Poly) -> list[Atom]:
     return [atom for atom in atoms([p]) if atom.kind == "apply" and atom.data.marks & CELL]
 
 
-def generalise(setting: Setting, piece: Piece, model: Reduction, index: Atom) -> tuple[Poly, Poly] | None:
+def generalise(
+    setting: Setting, threads: Threads | None, scope: Scope, piece: Piece, model: Reduction, index: Atom
+) -> tuple[Poly, Poly] | None:
     """A guess at the index that a term belongs to, and the term for any index, which at that one is the term itself.
 
     The formula's reduction only suggests where to look.
@@ -46,11 +50,28 @@ def generalise(setting: Setting, piece: Piece, model: Reduction, index: Atom) ->
             walks.append(_Walk(cell.data, start, stride))
     cells, indices, bound = _cells(piece.term), setting.binders.free, mask(piece.bound)
 
+    inner = scope.assuming(piece.guard, piece.known, thorough=False)
+    rows = threads.rows(inner) if threads else None
+
+    @cache
+    def pinned(p: Poly) -> Poly:
+        """With the digits that the piece's guard fixes written as numbers."""
+        fixed = {}
+        for atom in dict.fromkeys(atom for monomial in tidy(p).terms for atom in monomial):
+            lo, hi = inner.ranges.bounds(atom)
+            if threads and rows is not None and rows.any() and (values := threads.values(atom.poly)) is not None:
+                lo, hi = int(values[rows].min()), int(values[rows].max())
+            if lo == hi:
+                fixed[atom] = const(int(lo))
+        return Swap(fixed)(tidy(p))
+
     def hits(cell: Atom, at: Poly) -> list[_Walk]:
-        return [w for w in walks if w.cells is cell.data and expand(cell.args[0] - w.start - w.stride * at) is ZERO]
+        return [
+            w for w in walks if w.cells is cell.data and expand(pinned(cell.args[0] - w.start - w.stride * at)) is ZERO
+        ]
 
     pairs = ((cell, walk) for walk in walks for cell in cells if cell.data is walk.cells)
-    splits = (multiples(expand(cell.args[0] - walk.start), walk.stride) for cell, walk in pairs)
+    splits = (multiples(expand(pinned(cell.args[0] - walk.start)), walk.stride) for cell, walk in pairs)
     guesses = dict.fromkeys(tidy(at) for at, rest in splits if rest is ZERO and not at.free & indices)
     if not guesses:
         return None

@@ -45,7 +45,7 @@ class Monoid:
     def parts(self, p: Poly) -> list[Part] | None:
         """What a term combines, if it is a step of this monoid."""
         if not self.type.is_float:
-            if p.atom:
+            if list(p.terms.values()) == [1]:
                 return None
             return [Part(poly({m: 1}), self, _scale(c)) for m, c in p.terms.items()] if p.value is None else None
         if self.kind == "maximum" and (larger := _larger(p, self.type)):

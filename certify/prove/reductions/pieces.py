@@ -39,6 +39,10 @@ class Piece:
     """Holds wherever the guard does."""
 
     def put(self, put: Substitution, guard: Bool, *bound: Atom) -> Piece:
+        if taken := {v: variable("inner", v.lo, v.hi) for v in self.bound if v in bound}:
+            rename = Substitution({v: new.poly for v, new in taken.items()})
+            apart = tuple(taken.get(v, v) for v in self.bound)
+            return Piece(rename(self.term), rename(self.guard), apart, rename(self.known)).put(put, guard, *bound)
         return Piece(put(self.term), both(guard, put(self.guard)), (*bound, *self.bound), put(self.known))
 
 
@@ -49,8 +53,8 @@ Rewrite = Callable[[Poly, Type | None, Scope], Poly]
 class Pieces:
     def __init__(self, memory: Memory, rewrite: Rewrite) -> None:
         self._memory, self._setting, self._rewrite = memory, memory.setting, rewrite
-        threads = Threads.of(self._setting)
-        self.network = threads and Network(memory, threads)
+        self.threads = Threads.of(self._setting)
+        self.network = self.threads and Network(memory, self.threads)
         self._steps: dict[tuple[Accumulation, Monoid], list[Piece] | None] = {}
         self._counters: dict[int, Poly] = {}
         self._earlier: dict[Atom, Atom] = {}
@@ -99,7 +103,8 @@ class Pieces:
         at = 0 if args[0].marks & CARRIED else 1
         if args[1 - at].marks & CARRIED or (at and op.name == "div"):
             return None
-        pieces = self._local(args[at], monoid, scope)
+        # The factor is applied even where there is no term, so a zero stands in to keep its risks.
+        pieces = [*self._local(args[at], monoid, scope), Piece(ZERO)]
         return [
             replace(x, term=monoid.floats.apply(op, (args[0], x.term) if at else (x.term, args[1]))) for x in pieces
         ]
@@ -142,9 +147,7 @@ class Pieces:
     def _shared(self, spread: Spread, monoid: Monoid, scope: Scope) -> Iterator[Piece]:
         assert self.network
         threads = self.network.threads
-        care = np.ones(threads.count, bool)
-        for part in scope.known:
-            care &= True if (rows := threads.values(part)) is None else rows
+        care = threads.rows(scope)
         if not spread.known[care].all():
             raise UnsupportedError
         anyone = self._setting.threads.assuming(*(c for c in scope.known if not c.free & threads.free))
@@ -176,7 +179,11 @@ def _members(
         place = threads.describe(places[:, 0], used) + describe(pattern, member)
     else:
         place = table(places.ravel().tolist(), threads.linear * most + member)
-    return (member.atom,) if member.atom else (), place, lt(member, threads.describe(counts, care))
+    return (
+        (member.atom,) if member.atom else (),
+        place,
+        both(threads.condition(used, care), lt(member, threads.describe(counts, used))),
+    )
 
 
 def _unconverted(p: Poly) -> Poly:

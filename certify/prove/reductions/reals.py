@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from certify.prove.binders import Reduction, reduction
@@ -12,8 +12,10 @@ from certify.prove.floats import as_choice, operation
 from certify.prove.marks import CELL, FLOAT, REDUCED
 from certify.prove.reductions.ratios import Ratio, UnsupportedError, common_factor, divided, ratio
 from certify.prove.setting import Setting
-from certify.smt.logic import both, negate
-from certify.smt.rewrite import Replacement
+from certify.smt.logic import both, negate, without
+from certify.smt.rewrite import Replacement, Substitution
+from certify.smt.scope import Scope
+from certify.smt.solver import BRIEF
 from certify.smt.sums import expand
 from certify.smt.terms import ONE, TRUE, ZERO, Atom, Bool, Function, Poly, apply, const, poly, variable, variables
 from certify.spec.floats import from_bits, infinity, to_bits
@@ -30,6 +32,8 @@ class Risk:
     kind: str
     argument: Ratio
     path: Bool
+    bound: int = 0
+    """The indices of the reductions around it: it is run for each of their values that meets the path."""
 
 
 @dataclass(slots=True)
@@ -44,6 +48,7 @@ class Reals:
     _values: dict[tuple[Poly, Type | None], tuple[Ratio, list[Risk]]] = field(default_factory=dict)
     _tests: dict[Poly, Function] = field(default_factory=dict)
     _risks: list[Risk] = field(default_factory=list)
+    _members: dict[Bool, Atom] = field(default_factory=dict)
 
     def evaluate(self, p: Poly, type_: Type | None) -> tuple[Ratio, list[Risk]]:
         """The value of a float's bits, or without a type of an integer, where none of the risks is run."""
@@ -70,15 +75,22 @@ class Reals:
 
         return _Outermost(FLOAT, name)(condition), risks
 
-    def is_excused(self, risk: Risk, allowed: Sequence[Risk]) -> bool:
+    def is_excused(self, risk: Risk, allowed: Sequence[Risk], scope: Scope | None = None) -> bool:
         """A kernel may divide, or take a root or a logarithm, only where that is safe or the formula does too."""
         core = self._core(risk.argument)
         if all(self._is_positive(p) or (risk.kind == "div" and self._is_positive(-p)) for p in (core.top, core.bottom)):
             return True
+
+        def follows(path: Bool) -> bool:
+            if (rest := without(path, risk.path.conjuncts)) is TRUE:
+                return True
+            plain = not (rest.marks | risk.path.marks) & REDUCED
+            return scope is not None and plain and scope.assuming(risk.path).proves(rest, BRIEF)
+
         return any(
             other.kind == risk.kind
-            and set(other.path.conjuncts) <= set(risk.path.conjuncts)
             and (core.equals(theirs := self._core(other.argument)) or (risk.kind == "div" and core.equals(-theirs)))
+            and follows(other.path)
             for other in allowed
         )
 
@@ -116,7 +128,7 @@ class Reals:
 
     def _value(self, p: Poly, type_: Type | None, path: Bool = TRUE) -> Ratio:
         value, risks = self.evaluate(p, type_)
-        self._risks += risks if path is TRUE else (Risk(r.kind, r.argument, both(path, r.path)) for r in risks)
+        self._risks += risks if path is TRUE else (replace(r, path=both(path, r.path)) for r in risks)
         return value
 
     def _inverse(self, a: Ratio) -> Ratio:
@@ -144,7 +156,8 @@ class Reals:
             if p.marks & (FLOAT | REDUCED):
                 raise UnsupportedError
             key = (p.atom.data, *map(expand, p.atom.args)) if p.atom.kind == "apply" else p
-            return self._symbol(key, inputs=p.free, positive=p.lo > 0)
+            # The bits of a float, read as an integer, are not its value.
+            return self._symbol(("integer", key), inputs=p.free, positive=p.lo > 0)
         result = Ratio(ZERO)
         for monomial, coefficient in p.terms.items():
             result += math.prod((self._value(atom.poly, None) for atom in monomial), start=Ratio(const(coefficient)))
@@ -224,9 +237,22 @@ class Reals:
             result *= factor if c > 0 else Ratio(ONE, factor.top)
         return result
 
+    def _within(self, r: Reduction, risk: Risk) -> Risk:
+        """A risk of the body is run only at the indices of the domain, and so not at all if there is none."""
+        own = r.index.free
+        if (self._depends(risk.argument) | risk.path.free) & own & ~risk.bound:
+            return replace(risk, path=both(r.domain, risk.path), bound=risk.bound | own)
+        limits = (c for c in r.domain.conjuncts if c.free & own)
+        if all(c.kind == "ge" and not (c.poly + r.index.poly).free & own for c in limits):
+            member = ZERO
+        else:
+            member = self._members.setdefault(r.domain, variable("member", 0)).poly
+        return replace(risk, path=both(Substitution({r.index: member})(r.domain), risk.path))
+
     def _reduction(self, r: Reduction) -> Ratio:
         """A sum is linear, so it is written in the sums of the products that depend on its index."""
-        body, own = self._value(r.body, r.type), r.index.free
+        (body, risks), own = self.evaluate(r.body, r.type), r.index.free
+        self._risks += (self._within(r, risk) for risk in risks)
         key = r.kind, r.index, r.domain
         if r.kind == "maximum":
             return self._symbol(key, body, inputs=r.domain.free, bound=own)

@@ -16,7 +16,7 @@ from certify.prove.reductions.matching import covers, generalise
 from certify.prove.reductions.monoids import Monoid
 from certify.prove.reductions.pieces import Piece, Pieces
 from certify.prove.reductions.ratios import UnsupportedError
-from certify.prove.reductions.reals import Reals
+from certify.prove.reductions.reals import Reals, Risk
 from certify.prove.resolve import Resolver
 from certify.smt.logic import both, every, flag, ite, le, negate, without
 from certify.smt.rewrite import Substitution, Swap, atoms
@@ -25,6 +25,7 @@ from certify.smt.solver import BRIEF, GLANCE
 from certify.smt.sums import wrap
 from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly, apply, const, mask, variable
 from certify.spec.floats import infinity
+from certify.spec.ops import Op
 from certify.spec.types import Type
 
 _DATA = CELL | FLOAT | REDUCED
@@ -150,8 +151,11 @@ class Recogniser:
             yield from self._cases(replace(piece.put(Substitution(pinned), TRUE), bound=rest), monoid, scope, splits)
             return
         piece = replace(piece, guard=guard, term=monoid.normal(inner(ite(data, piece.term, monoid.identity))))
-        if self._is_identity(piece.term, monoid):
-            return
+        if (risks := self._risks_of_identity(piece.term, monoid)) is not None:
+            if all(self._reals.is_excused(risk, ()) for risk in risks):
+                return
+            if piece.bound and not piece.term.free & mask(piece.bound):
+                piece = Piece(piece.term)  # It is kept only for its risks, which are the same every time.
         found = atoms([piece.term], lambda atom: not (atom.kind == "apply" and atom.data.marks & REDUCED))
         choice = next((atom.data for atom in found if atom.kind == "ite" and not atom.data.marks & _DATA), None)
         if choice is None or splits == 0:
@@ -161,13 +165,16 @@ class Recogniser:
             decided = replace(piece, term=Swap({choice: outcome})(piece.term), guard=both(guard, condition))
             yield from self._cases(decided, monoid, scope, splits - 1)
 
-    def _is_identity(self, p: Poly, monoid: Monoid) -> bool:
+    def _risks_of_identity(self, p: Poly, monoid: Monoid) -> list[Risk] | None:
+        """None unless the term adds nothing wherever it runs no risk."""
         with suppress(UnsupportedError):
             if monoid.kind == "maximum":
-                return self._reals.is_minus_infinity(p, monoid.type)
+                if not self._reals.is_minus_infinity(p, monoid.type):
+                    return None
+                p = monoid.floats.apply(Op("ex2", monoid.type), [p])
             value, risks = self._reals.evaluate(p, monoid.type if monoid.type.is_float else None)
-            return value.top is ZERO and all(self._reals.is_excused(risk, ()) for risk in risks)
-        return False
+            return risks if value.top is ZERO else None
+        return None
 
     def _extract(
         self, pieces: Sequence[Piece], model: Reduction, monoid: Monoid, scope: Scope
@@ -176,7 +183,7 @@ class Recogniser:
         index, rest = self._index, []
         groups: list[tuple[Poly, list[tuple[Poly, Piece]]]] = []
         for piece in pieces:
-            if (found := generalise(self._setting, piece, model, index)) is None:
+            if (found := generalise(self._setting, self._pieces.threads, scope, piece, model, index)) is None:
                 rest.append(piece)
                 continue
             group = next((members for term, members in groups if self._are_alike(term, found[1], monoid)), None)
