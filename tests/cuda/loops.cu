@@ -10,6 +10,12 @@ template <bool BAD> __global__ void unrolled_with_remainder(const int* x, int* y
     for (; c < cols; c++) y[c] = x[c];
 }
 
+// BAD breaks bijection: the count stops above zero.
+template <bool BAD> __global__ void counts_down(const int* x, int* y, int n) {
+#pragma unroll 4
+    for (int i = n - 1 - threadIdx.x; BAD ? i > 0 : i >= 0; i -= 128) y[i] = x[i];
+}
+
 // BAD breaks bounds: the pointer may equal the end.
 template <bool BAD> __global__ void walks_a_pointer(const int* x, int* y, int n) {
     const int* end = x + n;
