@@ -76,7 +76,7 @@ class Comparison:
         with suppress(UnsupportedError):
             plain = [wrap(p, element.bits, False) if type_ else reduced(p, element.bits) for p in (computed, expected)]
             (value, risks), (wanted, excuses) = (reals.evaluate(p, type_) for p in plain)
-            if value.equals(wanted) and all(reals.is_excused(risk, allowed + excuses) for risk in risks):
+            if value.equals(wanted) and all(reals.is_excused(risk, allowed + excuses, scope) for risk in risks):
                 return True
         choice = next((c for p in (expected, computed) if (c := _first_choice(p)) is not None), None)
         if choice is None or self._cases > _MOST_CASES:
@@ -84,7 +84,7 @@ class Comparison:
         named, risks = reals.named_tests(choice)
         if _first_choice(expected) is choice:
             allowed = allowed + risks
-        if named.marks & REDUCED or not all(reals.is_excused(risk, allowed) for risk in risks):
+        if named.marks & REDUCED or not all(reals.is_excused(risk, allowed, scope) for risk in risks):
             return False
         for condition, outcome in ((named, TRUE), (negate(named), FALSE)):
             inner, decide = scope.assuming(condition), Swap({choice: outcome})
