@@ -58,6 +58,12 @@ def cache_folder(cache_outside_the_home_folder, monkeypatch):
     return folder
 
 
+@pytest.fixture
+def without_nvcc(monkeypatch):
+    """Leaves CUDA to NVRTC, which is much quicker."""
+    monkeypatch.setattr("certify.front.compilers.nvcc_path", lambda: None)
+
+
 def pytest_runtest_setup(item):
     for mark, (need, missing) in MARKS.items():
         if item.get_closest_marker(mark) and missing():

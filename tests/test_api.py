@@ -101,7 +101,7 @@ def test_triton_gives_the_block_and_each_candidate_its_own_verdict():
 
 
 @pytest.mark.nvrtc
-def test_a_raw_kernel_is_compiled_with_its_options():
+def test_a_raw_kernel_is_compiled_with_its_options(without_nvcc):
     assert "-ftz=true" in str(report := certify.check(raw_kernel(options=("-DEXTRA=0",)), contract=SCALE_CONTRACT))
     assert report
     wrong = certify.check(raw_kernel(options=("-DEXTRA=1",)), contract=SCALE_CONTRACT)

@@ -69,9 +69,9 @@ def test_an_include_that_appears_or_changes_is_seen():
 @pytest.mark.parametrize(
     "compiler", [pytest.param("nvcc", marks=pytest.mark.nvcc), pytest.param("nvrtc", marks=pytest.mark.nvrtc)]
 )
-def test_a_nested_header_that_changes_or_is_shadowed_is_seen(compiler, monkeypatch):
+def test_a_nested_header_that_changes_or_is_shadowed_is_seen(compiler, request):
     if compiler == "nvrtc":
-        monkeypatch.setattr("certify.front.compilers.nvcc_path", lambda: None)
+        request.getfixturevalue("without_nvcc")
     write({"scale.cu": '#include "outer.h"\n' + SCALE_CUDA, "outer.h": "#include <extra.h>\n", "near/other.h": ""})
     write({"far/extra.h": "#define EXTRA 0\n"})
     line = "scale.cu -I near -I far"
@@ -83,7 +83,7 @@ def test_a_nested_header_that_changes_or_is_shadowed_is_seen(compiler, monkeypat
 
 
 @pytest.mark.nvrtc
-def test_a_header_named_by_a_macro_is_not_cached(cache_folder):
+def test_a_header_named_by_a_macro_is_not_cached(cache_folder, without_nvcc):
     write({"scale.cu": '#define NAME "extra.h"\n#include NAME\n' + SCALE_CUDA, "extra.h": "#define EXTRA 0\n"})
     assert (check("scale.cu -I ."), entries(cache_folder)) == (PROVED, [])
 

@@ -69,7 +69,7 @@ def test_options_are_kept_and_only_proved_kernels_are_written():
 
 
 @pytest.mark.nvrtc
-def test_a_header_of_a_cuda_file_is_covered():
+def test_a_header_of_a_cuda_file_is_covered(without_nvcc):
     write({"scale.cu": "#include <e.h>\n" + SCALE_CUDA, "scale.toml": SCALE_TOML, "inc/e.h": "#define EXTRA ZERO\n"})
     assert run("check scale.cu -I inc -DZERO=0 --certificate other").exit_code == 0
     assert run("verify other").exit_code == 0
@@ -113,7 +113,7 @@ def test_cvc5_catches_a_wrong_answer_from_z3(monkeypatch):
     from certify.smt.solver import UNSAT, Answer, Model, Solver
 
     monkeypatch.setattr(Solver, "_solve", lambda *_: UNSAT)
-    monkeypatch.setattr("certify.smt.scope.Scope.example", lambda _: Answer("sat", Model({})))
+    monkeypatch.setattr("certify.smt.scope.Scope.example", lambda _: Answer("sat", Model()))
     write({"overrun.sm86": OVERRUN})
     assert run("check overrun.sm86 --certificate other").exit_code == 0
     result = run("verify other")
