@@ -83,14 +83,20 @@ def test_a_branch_that_rounding_decides_refutes_nothing(equiv):
 
 
 def test_an_approximation_is_never_the_same_bit_for_bit(equiv):
-    a = each("(MUFU.EX2 u u)")
+    a = each("(EX2 u u)")
     assert equiv(a, a)["outcome"] == "proved over the reals"
     assert equiv(a, a, "--exact")["outcome"] == "unknown"
-    assert equiv(a, each("(MUFU.EX2 u v)"))["outcome"] == "refuted"
+    assert equiv(a, each("(EX2 u v)"))["outcome"] == "refuted"
 
 
 def in_place(work):
     return kernel(f"(If (< i n) (Load u (at y i)) {work})", IN_PLACE)
+
+
+def test_a_store_that_rounding_skips_refutes_nothing(equiv):
+    never = in_place("(FADD v u 1e9) (FSUB v v 1e9) (If (== v u) (Store (at y i) 7.0))")
+    assert equiv(never, in_place("(Store (at y i) 7.0)"))["verdict"] != "refuted"
+    assert equiv(never, in_place("(Store (at y i) 7.0)"), "--exact")["outcome"] == "refuted bit for bit"
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -110,7 +116,7 @@ def test_only_the_last_store_to_a_cell_counts(equiv):
 
 def row_sums(cell, formula=""):
     params = f"(in x (f32 n m)) (out y (f32 n)) (scalar i32 n m) (requires (<= 1 n 1000) (<= 1 m 1000)) {formula}"
-    loop = f"(For (j 0 m 1) (Load v (at x i {cell})) (FADD u u v))"
+    loop = f"(For (j 0 m 1) (Load v (at x (+ (* i m) {cell}))) (FADD u u v))"
     return kernel(f"(If (< i n) (MOV u 0.0) {loop} (Store (at y i) u))", params)
 
 

@@ -33,7 +33,7 @@ def equivalence(sources: Sequence[Source], options: Sequence[LoadOptions], timeo
     else:
         conclusion = compare(both, timeout, exact, faults)
     assumed = dict.fromkeys([*_assumptions(both, sources, kernels, safety), *conclusion.assumptions])
-    warnings = dict.fromkeys([*(w for result in safety for w in result.warnings), *surplus, *conclusion.warnings])
+    warnings = [*dict.fromkeys(w for result in safety for w in result.warnings), *surplus, *conclusion.warnings]
     result = KernelResult(
         " and ".join(kernel.name for kernel in kernels),
         " and ".join(source.name for source in sources),

@@ -145,6 +145,7 @@ class Batch:
         tags = value.tags
         if "error" in tags:
             self.fuzzy[lanes[spread(tags["error"] != 0, lanes.size)] // self.width] = True
+            self.launch.fuzzy = self.launch.fuzzy or some(self.fuzzy)
         if not ("undefined" in tags or "doubt" in tags or "inexact" in tags):
             return None
         self.require_defined(step, lanes, value, role)

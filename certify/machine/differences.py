@@ -66,8 +66,11 @@ def _final(launches: Sequence[Launch], regions: Sequence[Region]) -> Array:
     written = [launch.storage[region].written() for launch, region in zip(launches, regions, strict=True)]
     if all(launch.whole for launch in launches):
         return reduce(np.union1d, written)
-    once = all(r.buffer and r.direction == "out" and not r.buffer.rewrite for r in regions)
-    return reduce(np.intersect1d, written) if once else written[0][:0]
+    return reduce(np.intersect1d, written) if _written_once(regions) else written[0][:0]
+
+
+def _written_once(regions: Sequence[Region]) -> bool:
+    return all(r.buffer and r.direction == "out" and not r.buffer.rewrite for r in regions)
 
 
 def _difference(launches: Sequence[Launch], name: str, finite: bool) -> Difference | None:
@@ -86,7 +89,8 @@ def _difference(launches: Sequence[Launch], name: str, finite: bool) -> Differen
         far = np.isfinite(x - y) & (np.abs(x - y) > 2 * rounding.MARGIN * slack)
     else:
         far = spread(slack == 0, offsets.size)
-    far = far & unlike & finite
+    # A store that rounding caused to be skipped leaves no tag behind.
+    far = far & unlike & finite & (_written_once(regions) or not any(launch.fuzzy for launch in launches))
     certain = far if far.any() else unlike & (_either(a, b, "inexact") == 0)
     if not certain.any():
         return None

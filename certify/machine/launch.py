@@ -80,6 +80,8 @@ class Launch:
         """Passes of a loop were skipped, so what is in writable memory or in flight is no longer known."""
         self.suspicion = 0
         """A doubt on which the path of some thread rested."""
+        self.fuzzy = False
+        """Rounding may have decided the path of some thread, or an address."""
         self.unmodelled = 0
         """The first step executed whose meaning is not known."""
         self.observer: Callable[[Region, bool, Array, Array, int], None] | None = None

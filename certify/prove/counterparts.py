@@ -113,15 +113,20 @@ class Stores:
     def _stores(self, other: Stores, name: str) -> Iterator[_Store]:
         """Each under the condition that no later store is known to replace it."""
         memory, region = self.memory, self.analysis.setting.regions[name]
-        for family in self.writes(name):
-            for _, _, single, offset, value in self._elements(family):
-                own = memory.own(single)
-                scope = memory.scope(own)
-                if not memory.written_once(region):
-                    later = memory.writers(own, region, offset, scope, later=True)
-                    scope = scope.assuming(negate(some(writer.writes for writer in later)))
-                guard = self._resolver.refill()(single.point.guard)
-                yield _Store(own, scope.assuming(guard, other.analysis.setting.launches.hypothesis), offset, value)
+        elements = [element[2:] for family in self.writes(name) for element in self._elements(family)]
+        for single, offset, value in elements:
+            own, point = memory.own(single), single.point
+            scope = memory.scope(own)
+            if not memory.written_once(region):
+                later = [writer.writes for writer in memory.writers(own, region, offset, scope, later=True)]
+                later += (
+                    both(rival.point.guard, eq(at, offset))
+                    for rival, at, _ in elements
+                    if rival.point.counters == point.counters and rival.point.position.const > point.position.const
+                )
+                scope = scope.assuming(negate(some(later)))
+            guard = self._resolver.refill()(point.guard)
+            yield _Store(own, scope.assuming(guard, other.analysis.setting.launches.hypothesis), offset, value)
 
     def _writers(self, name: str, store: _Store) -> Iterator[tuple[Family, Instance, Bool]]:
         """Executions of this kernel, each with a condition under which it writes the cell of the other's store."""

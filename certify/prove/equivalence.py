@@ -88,7 +88,7 @@ def compare(pair: Pair, timeout: float, exact: bool, obstacles: Sequence[Finding
         return Conclusion(PropertyResult(NAME, "refuted", "simulator", (fault.finding,), "" if fault.real else EXACT))
     slight = tuple(replace(d.finding, message=f"they are not equal bit for bit: {d.finding.message}") for d in seen[:1])
     if open_ := (*obstacles, *(obstacle.finding for case in found for obstacle in case.obstacles)):
-        return Conclusion(PropertyResult(NAME, "unknown", "", tuple(dict.fromkeys(open_))), warnings=slight)
+        return Conclusion(PropertyResult(NAME, "unknown", "", open_), warnings=slight)
     qualifier = REAL if any(case.real for case in found) else EXACT
     method = ", ".join(dict.fromkeys(method for case in found for method in case.methods))
     used = (text for case in found for analysis in case.analyses for text in analysis.assumptions)
