@@ -60,5 +60,6 @@ class Binders:
             self._indices.append(variable(f"k{height}", 0))
         meaning, rename = (r.kind, r.type, self._indices[height]), Substitution({r.index: self._indices[height].poly})
         lo, hi = (0, r.type.greatest) if r.type else (-inf, inf)
-        function = self._functions.setdefault(meaning, Function(r.kind, lo, hi, REDUCED, meaning))
+        new = Function(r.kind, lo, hi, REDUCED, meaning, binds=self._indices[height].free)
+        function = self._functions.setdefault(meaning, new)
         return apply(function, flag(rename(r.domain)), rename(r.body))

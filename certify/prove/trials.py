@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from fractions import Fraction
 from itertools import product
 from math import prod
 
@@ -13,7 +14,7 @@ from certify.prove.setting import Setting
 from certify.prove.sizes import example
 from certify.smt.solver import Model
 from certify.spec.evaluate import evaluate
-from certify.spec.floats import FRACTION_BITS, infinity
+from certify.spec.floats import FRACTION_BITS, infinity, to_bits
 
 _SIZES = (0, 2, 5, 37, 300, 1100)
 _AWKWARD_AT, _AWKWARD_CELLS = 37, 512
@@ -49,7 +50,7 @@ def _awkward(setting: Setting, region: Region, scenario: Scenario, pattern: int,
         sign, normal, endless = 1 << type_.bits - 1, 1 << FRACTION_BITS[type_.name], infinity(type_)
         values = [endless | normal >> 1, 0, sign, endless, sign | endless, 1, sign | normal - 1, normal, endless - 1]
         if any(formula.real for formula in setting.contract.ensures):
-            values = [0, sign]
+            values = [0, sign, to_bits(Fraction(-1), type_)]
     else:
         lo, hi = (
             (evaluate(end, scenario.sizes) for end in buffer.values)

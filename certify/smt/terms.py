@@ -40,6 +40,8 @@ class Function:
     """Holds of every application."""
     relation: Callable[[Atom, Atom], Bool] | None = None
     """Holds of every ordered pair of applications."""
+    binds: int = 0
+    """The variables that it binds. What is known of them outside an application says nothing about its arguments."""
 
 
 class Atom:
