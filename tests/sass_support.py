@@ -230,5 +230,5 @@ def _random_operand(slot, words, rng):
         case "target":
             return Immediate(16 * rng.randrange(1 << 13))
         case "offset":
-            return Immediate(rng.choice([0, rng.randrange(-(1 << 23), 1 << 23)]))
+            return Immediate(rng.choice([0, rng.randrange(-(1 << bits - 1), 1 << bits - 1)]))
     return Immediate(rng.choice([rng.getrandbits(bits), rng.getrandbits(bits), 1 << rng.randrange(bits), 0]))

@@ -26,7 +26,8 @@ def text(instruction: Instruction, arch: str) -> str:
     operands = {slot.role: _operand(slot, instruction) for slot in form.slots}
     shown = [slot.role for slot in form.slots if not (slot.hidden and instruction.operands[slot.role] == slot.default)]
     listed = form.syntax.format(**operands) if form.syntax else ", ".join(operands[role] for role in shown)
-    listed = listed.removesuffix(", PT") if form.name == "LDGSTS" else listed
+    if form.name in ("LDGSTS", "LDSM"):
+        listed = listed.removesuffix(", PT").replace("[RZ+", "[")
     if "offset" in operands and instruction.operands["a"] == RZ:
         listed = re.sub(r"\[RZ\.X\d+(?![+\d]U|\d)", "[RZ", listed).replace("[RZ+UR", "[UR")
     if "[RZ+" in listed:

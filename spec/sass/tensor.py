@@ -25,12 +25,16 @@ def _products() -> Iterator[Form]:
 
 
 def _copy(arch: str) -> Form:
-    """b is the shared address. Where x fails, nothing is read and zeros are written."""
+    """b plus `start` is the shared address. Where x fails, nothing is read and zeros are written."""
     descriptor = Slot("desc", "UR", 64, 6, words=2)
     slots = (Slot("b", "R", 16), Slot("a", "R", 24, words=2), descriptor, predicate("x", 87, hidden=True))
+    offsets = ("offset", 32, 12), ("start", 44, 20)
+    places = (Slot(role, "offset", bit, bits, default=Immediate(0)) for role, bit, bits in offsets)
     choices = (spelt("E"), choice(81, "BYPASS -"), choice(73, "? ? ? ? - 64 128"))
-    syntax = "[{b}], " + "desc[{desc}]" * (arch == "sm_90") + "[{a}.64], {x}"
-    return Form("LDGSTS", 0xFAE | 1 << 70 | 1 << 76 | 1 << 84 | 1 << 91, "memory", slots, choices, (arch,), syntax)
+    syntax = "[{b}{start}], " + "desc[{desc}]" * (arch == "sm_90") + "[{a}.64{offset}], {x}"
+    return Form(
+        "LDGSTS", 0xFAE | 1 << 70 | 1 << 76 | 1 << 84 | 1 << 91, "memory", (*slots, *places), choices, (arch,), syntax
+    )
 
 
 _MATRICES = (

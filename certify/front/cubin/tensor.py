@@ -40,7 +40,8 @@ def _copy(t: Thread) -> None:
         raise NotModelled(f"LDGSTS.BYPASS of {size} bytes")
     taken = t.v.select(t.predicate("x"), t.v.const(size), t.v.const(0))
     operands = [taken, t.world.shared_address(t.word("b")), t.bits("a")]
-    t.effect(lambda _, args: ir.Copy(size, args[0], args[1], 0, args[2], 0), operands)
+    start, offset = t.ins.number("start"), t.ins.number("offset")
+    t.effect(lambda _, args: ir.Copy(size, args[0], args[1], start, args[2], offset), operands)
 
 
 def _commit(t: Thread) -> None:
