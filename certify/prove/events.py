@@ -50,6 +50,8 @@ class Access:
     width: int
     values: tuple[Value, ...] = ()
     """What a store writes, each of the statement's type."""
+    operands: tuple[Poly, ...] = ()
+    """Those of an atomic operation."""
 
     @property
     def kind(self) -> Literal["load", "store", "atomic"]:

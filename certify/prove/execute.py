@@ -256,7 +256,20 @@ class Executor:
         for case, region, offset in locate(self.setting, self.scope(point.guard), word, statement.space):
             at = point if case is TRUE else self.point(state, both(point.guard, case), point.span)
             at.position = point.position
-            cases.append((case, Access(at, statement, region, offset, pieces * type_.size, stored)))
+            cases.append(
+                (
+                    case,
+                    Access(
+                        at,
+                        statement,
+                        region,
+                        offset,
+                        pieces * type_.size,
+                        stored,
+                        tuple(v.term for v in operands if not stored),
+                    ),
+                )
+            )
             if not stored or region is None or region.space == "global":
                 place = "an atomic operation" if isinstance(statement, ir.Atomic) else "global memory"
                 self._use(state, at.guard, some(value.undefined for value in operands), point.span, place)

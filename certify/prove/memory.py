@@ -6,6 +6,7 @@ All of this assumes that the kernel has no race, so that a load sees the last of
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement, product
 
@@ -47,6 +48,12 @@ class Memory:
         self._axes: dict[Family, tuple[Poly, ...]] = {}
         self._sources: dict[object, list[Writer] | None] = {}
         self._once: dict[Region, bool] = {}
+
+    def without_atomics(self) -> Memory:
+        plain = copy(self)
+        plain.families = {region: [f for f in own if f.kind != "atomic"] for region, own in self.families.items()}
+        plain._sources, plain._once = {}, {}
+        return plain
 
     def alone(self, access: Access) -> Family:
         assert access.region

@@ -12,10 +12,11 @@ from certify.prove.floats import operation
 from certify.prove.marks import CELL, FLOAT, REDUCED
 from certify.prove.reductions.ratios import UnsupportedError
 from certify.prove.reductions.reals import Reals, Risk
+from certify.prove.regions import Region
 from certify.prove.resolve import Resolver
 from certify.prove.words import reduced
-from certify.smt.logic import eq, every, implies, negate
-from certify.smt.rewrite import Replacement, Swap, atoms
+from certify.smt.logic import eq, every, implies, le, negate
+from certify.smt.rewrite import Replacement, Substitution, Swap, atoms
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF, GLANCE
 from certify.smt.sums import expand, wrap
@@ -52,11 +53,20 @@ class Comparison:
                 computed = self.recogniser.integer_sum(computed, element, scope)
         else:
             computed = self._resolver.refill()(computed)
+        return self._compared(scope, element, real, computed, expected)
+
+    def accumulation(self, scope: Scope, region: Region, offset: Poly, real: bool, expected: Poly) -> Bool:
+        """The same for an element that only atomic additions write, in an order that no one knows."""
+        self.recogniser.aim(reductions_in(expected := scope(expected)))
+        computed = self.recogniser.accumulated(region, offset, scope) if real or region.element.is_integer else None
+        return FALSE if computed is None else self._compared(scope, region.element, real, computed, expected)
+
+    def _compared(self, scope: Scope, element: Type, real: bool, computed: Poly, expected: Poly) -> Bool:
         if not element.is_float and expand(wrap(computed - expected, element.bits, True)) is ZERO:
             return TRUE
         cells, bound = _Cells(scope), (computed.marks | expected.marks) & REDUCED
         computed, expected = (cells.merge(scope(wrap(p, element.bits, element.signed))) for p in (computed, expected))
-        if (real and element.is_float) or bound:
+        if (real and element.is_float) or (bound and (real or not _may_round(computed, expected))):
             with suppress(UnsupportedError):
                 self._cases = 0
                 if self._equal(scope, element, computed, expected, []):
@@ -89,11 +99,25 @@ class Comparison:
         for condition, outcome in ((named, TRUE), (negate(named), FALSE)):
             inner, decide = scope.assuming(condition), Swap({choice: outcome})
             if not inner.proves(FALSE, GLANCE):
-                cells = _Cells(inner)
-                own, theirs = (cells.merge(inner(decide(p))) for p in (computed, expected))
+                cells, known = _Cells(inner), _equalities(choice if outcome is TRUE else negate(choice))
+                own, theirs = (cells.merge(inner(known(decide(p)))) for p in (computed, expected))
                 if not self._equal(inner, element, own, theirs, allowed):
                     return False
         return True
+
+
+def _equalities(condition: Bool) -> Substitution:
+    """Puts a number for a float parameter that is neither below nor above it."""
+    tests = [found for c in condition.conjuncts if (found := operation(c.poly + 1)) and c is le(1, c.poly + 1)]
+    pairs = [args for op, args in tests if op.mode == "le" and not op.flags]
+    equal = ((a.atom, b) for a, b in pairs if (b, a) in pairs and b.value is not None)
+    return Substitution({atom: number for atom, number in equal if atom and atom.kind == "var"})
+
+
+def _may_round(*terms: Poly) -> bool:
+    """Whether floats are used otherwise than by comparing two, so that being equal over the reals is not enough."""
+    found = filter(None, (operation(atom.poly) for atom in atoms(terms)))
+    return any(op.name != "cmp" or bool(op.flags) or args[0] is args[1] for op, args in found)
 
 
 def _first_choice(p: Poly) -> Bool | None:

@@ -87,6 +87,11 @@ def _formula(analysis: Analysis, formula: Formula, region: Region, comparison: C
     if region.cells:
         yield from separateness(region, cell)
         scope = scope.assuming(expected.applies)
+        if (writes := memory.writes(region)) and all(family.kind == "atomic" for family in writes):
+            goal = comparison.accumulation(scope, region, cell.offset, formula.real, expected.value)
+            claim = f"the atomic operations leave in `{region.name}` what the formula says"
+            yield Obligation(claim, writes[0].point.span, scope, goal, cell=(region, cell.offset), hint=_SUMS)
+            return
         goal = covered(analysis, region, cell, scope)
         if not scope.proves(goal, FAIR):
             goal = either(goal, _agreement(analysis, formula, comparison, scope, cell.index, region.cell(cell.offset)))

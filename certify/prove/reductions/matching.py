@@ -10,7 +10,7 @@ from itertools import combinations_with_replacement
 from certify.prove.binders import Reduction
 from certify.prove.inverse import invert
 from certify.prove.marks import CELL
-from certify.prove.reductions.pieces import Piece
+from certify.prove.reductions.monoids import Piece
 from certify.prove.rolling import roll
 from certify.prove.setting import Setting
 from certify.prove.threads import Threads

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from certify.prove.binders import Kind
 from certify.prove.floats import Floats, as_choice, operation
 from certify.prove.words import reduced
-from certify.smt.logic import le, negate
+from certify.smt.logic import both, le, negate
+from certify.smt.rewrite import Substitution
 from certify.smt.sums import wrap
-from certify.smt.terms import ZERO, Poly, const, poly
+from certify.smt.terms import TRUE, ZERO, Atom, Bool, Poly, const, poly, variable
 from certify.spec.floats import infinity
 from certify.spec.ops import Op
 from certify.spec.types import Type
@@ -78,6 +79,24 @@ class Part:
     monoid: Monoid
     lift: Callable[[Poly], Poly] | None = None
     """What is done to it first, which can be done to each of its own parts instead."""
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """`term`, for each value of the `bound` variables that meets the guard."""
+
+    term: Poly
+    guard: Bool = TRUE
+    bound: tuple[Atom, ...] = ()
+    known: Bool = TRUE
+    """Holds wherever the guard does."""
+
+    def put(self, put: Substitution, guard: Bool, *bound: Atom) -> Piece:
+        if taken := {v: variable("inner", v.lo, v.hi) for v in self.bound if v in bound}:
+            rename = Substitution({v: new.poly for v, new in taken.items()})
+            apart = tuple(taken.get(v, v) for v in self.bound)
+            return Piece(rename(self.term), rename(self.guard), apart, rename(self.known)).put(put, guard, *bound)
+        return Piece(put(self.term), both(guard, put(self.guard)), (*bound, *self.bound), put(self.known))
 
 
 def _scale(factor: int) -> Callable[[Poly], Poly] | None:

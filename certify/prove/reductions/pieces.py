@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from certify.prove.events import Accumulation
+from certify.prove.events import Accumulation, Read
 from certify.prove.floats import as_choice, operation
-from certify.prove.marks import CARRIED
+from certify.prove.marks import CARRIED, READ
 from certify.prove.memory import Memory
-from certify.prove.reductions.monoids import Monoid
+from certify.prove.reductions import atomics
+from certify.prove.reductions.monoids import Monoid, Piece
 from certify.prove.reductions.network import Network, Spread
 from certify.prove.reductions.ratios import UnsupportedError
 from certify.prove.threads import Threads, describe
@@ -26,24 +27,6 @@ from certify.spec.ops import Op
 from certify.spec.types import Type
 
 _MOST_PIECES = 2000
-
-
-@dataclass(frozen=True, slots=True)
-class Piece:
-    """`term`, for each value of the `bound` variables that meets the guard."""
-
-    term: Poly
-    guard: Bool = TRUE
-    bound: tuple[Atom, ...] = ()
-    known: Bool = TRUE
-    """Holds wherever the guard does."""
-
-    def put(self, put: Substitution, guard: Bool, *bound: Atom) -> Piece:
-        if taken := {v: variable("inner", v.lo, v.hi) for v in self.bound if v in bound}:
-            rename = Substitution({v: new.poly for v, new in taken.items()})
-            apart = tuple(taken.get(v, v) for v in self.bound)
-            return Piece(rename(self.term), rename(self.guard), apart, rename(self.known)).put(put, guard, *bound)
-        return Piece(put(self.term), both(guard, put(self.guard)), (*bound, *self.bound), put(self.known))
 
 
 Rewrite = Callable[[Poly, Type | None, Scope], Poly]
@@ -82,6 +65,11 @@ class Pieces:
         source = self._memory.trace.sources.get(p.atom.data) if p.atom and monoid.is_whole(p, CARRIED) else None
         if p.atom and isinstance(source, Accumulation) and (opened := self._accumulated(p.atom, source, monoid, scope)):
             return opened
+        read = self._memory.trace.sources.get(p.atom.data) if p.atom and monoid.is_whole(p, READ) else None
+        if p.atom and isinstance(read, Read):
+            counted = atomics.loaded(self._memory, p.atom, read, monoid, scope, self.of)
+            if counted is not None:
+                return counted
         term = self._rewrite(p, monoid.type if monoid.type.is_float else None, scope)
         return self._scaled(term, monoid, scope) or [Piece(term)]
 

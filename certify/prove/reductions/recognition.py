@@ -12,11 +12,13 @@ from certify.prove.events import Accumulation
 from certify.prove.floats import as_choice, operation
 from certify.prove.marks import CARRIED, CELL, FLOAT, READ, REDUCED, SHUFFLED
 from certify.prove.memory import Memory
+from certify.prove.reductions import atomics
 from certify.prove.reductions.matching import covers, generalise
-from certify.prove.reductions.monoids import Monoid
-from certify.prove.reductions.pieces import Piece, Pieces
+from certify.prove.reductions.monoids import Monoid, Piece
+from certify.prove.reductions.pieces import Pieces
 from certify.prove.reductions.ratios import UnsupportedError
 from certify.prove.reductions.reals import Reals, Risk
+from certify.prove.regions import Region
 from certify.prove.resolve import Resolver
 from certify.smt.logic import both, every, flag, ite, le, negate, without
 from certify.smt.rewrite import Substitution, Swap, atoms
@@ -64,6 +66,14 @@ class Recogniser:
     def integer_sum(self, p: Poly, type_: Type, scope: Scope) -> Poly:
         """A term with the same low bits."""
         return self._recognised(p, Monoid("sum", type_, self._setting.floats), scope) or self.rewrite(p, None, scope)
+
+    def accumulated(self, region: Region, offset: Poly, scope: Scope) -> Poly | None:
+        """What is left in an element that only atomic additions write."""
+        monoid = Monoid("sum", region.element, self._setting.floats)
+        with suppress(UnsupportedError):
+            added = atomics.added(self._memory, region, offset, monoid, scope, self._pieces.of)
+            return self.combined([Piece(region.cell(offset)), *added], monoid, scope)
+        return None
 
     def _integer(self, p: Poly, scope: Scope) -> Poly:
         tests = {a: self._operands(a, scope) for a in atoms([p], lambda a: not operation(a.poly)) if operation(a.poly)}
@@ -130,10 +140,10 @@ class Recogniser:
             for piece in pieces
             if not (piece.guard is not TRUE and scope.assuming(piece.guard, piece.known).proves(FALSE, GLANCE))
         ]
-        if any(piece.bound for piece in pieces):
-            return None
         if terms and monoid.kind == "maximum":
             pieces = [piece for piece in pieces if not _is_no_more_than_any_cell(piece.term, terms, monoid.type)]
+        if any(piece.bound for piece in pieces):
+            return None
         terms += [ite(piece.guard, piece.term, monoid.identity) for piece in pieces]
         return reduce(monoid.combine, terms) if terms else monoid.identity
 
@@ -155,7 +165,8 @@ class Recogniser:
             if all(self._reals.is_excused(risk, ()) for risk in risks):
                 return
             if piece.bound and not piece.term.free & mask(piece.bound):
-                piece = Piece(piece.term)  # It is kept only for its risks, which are the same every time.
+                yield Piece(piece.term)  # It is kept only for its risks, which are the same every time.
+                return
         found = atoms([piece.term], lambda atom: not (atom.kind == "apply" and atom.data.marks & REDUCED))
         choice = next((atom.data for atom in found if atom.kind == "ite" and not atom.data.marks & _DATA), None)
         if choice is None or splits == 0:
