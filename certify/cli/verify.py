@@ -84,4 +84,5 @@ def _lines(place: Path, result: Verification) -> Iterator[str]:
         counts = Counter[str | None](result.answers.get(step["script"]) for step in steps)
         tally = ", ".join(f"{counts[answer]} {word}" for answer, word in words.items() if counts[answer])
         if tally or topic != "lemma":
-            yield f"  {topic:<12} {tally or 'settled by symbolic execution and the lemmas'}"
+            means = "data flow" if topic == "hazard" else "symbolic execution and the lemmas"
+            yield f"  {topic:<12} {tally or f'settled by {means}'}"
