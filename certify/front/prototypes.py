@@ -135,6 +135,7 @@ def uses(entry: Function) -> dict[str, Use]:
     instructions = list(entry.body.instructions()) if entry.body else []
     for instruction in instructions * 2:  # The second pass follows pointers round loops.
         opcode, *modifiers = instruction.opcode.split(".")
+        opcode = {"load": "ld", "store": "st"}.get(modifiers[0], opcode) if opcode == "wmma" and modifiers else opcode
         terms = [term if isinstance(term, str) else "" for term in instruction.operands]
 
         def sources(terms: list[str]) -> set[str]:

@@ -14,6 +14,7 @@ from certify.front.prototypes import Use
 from certify.spec import ir
 from certify.spec.contract import Buffer, Contract, Scalar
 from certify.spec.expr import Number
+from certify.spec.tensor.expand import expand
 from certify.spec.types import U8, integer
 
 _ONE = (Number(1),) * 3
@@ -42,7 +43,7 @@ def _stand_ins(param: Parameter) -> list[Buffer | Scalar]:
 
 def _follow(kernel: ir.Kernel, uses: dict[str, Use]) -> None:
     origins: dict[ir.Operand, set[str]] = defaultdict(set, {ir.Param(name, 64): {name} for name in uses})
-    for statement in list(ir.walk(kernel.body)) * 2:  # The second pass follows pointers round loops.
+    for statement in list(ir.walk(expand(kernel).body)) * 2:  # The second pass follows pointers round loops.
         if isinstance(statement, ir.Assign) and statement.op.name in ("mov", "add", "sub", "select", "or"):
             origins[statement.dst].update(*(origins[arg] for arg in statement.args))
         elif isinstance(statement, ir.Access):
