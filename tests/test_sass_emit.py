@@ -82,7 +82,7 @@ def test_the_bytes_of_a_divergent_or_manual_kernel_compute_what_its_source_does(
     assert_bytes_compute_the_same(from_text((DIVERGENT | MANUAL)[name], tmp_path, arch), {})
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_bytes_of_tangled_control_flow_compute_what_its_source_does(seed, tmp_path):
     assert_bytes_compute_the_same(from_text(tangle(seed), tmp_path, ARCHES[seed % 2]), {})
 

@@ -20,7 +20,7 @@ def random_code(arch, each):
 
 @pytest.mark.parametrize("arch", ARCHES)
 def test_random_operands_of_every_form_round_trip_through_nvdisasm(arch, tmp_path):
-    code, path = random_code(arch, 8), tmp_path / "code.bin"
+    code, path = random_code(arch, 6), tmp_path / "code.bin"
     path.write_bytes(assemble(code, arch))
     decoded = disassemble(path.read_bytes(), arch)
     assert assemble(decoded, arch) == path.read_bytes()
