@@ -127,8 +127,14 @@ def test_one_formula_serves_both_kernels(equiv):
     assert equiv(row_sums("0"), forwards)["outcome"] == "refuted"
 
 
-def test_a_loop_without_a_formula_is_unknown_and_says_what_to_do(equiv):
+def test_a_sum_along_an_axis_needs_no_formula(equiv):
     found = equiv(row_sums("j"), row_sums("(- (- m 1) j)"))
+    assert (found["outcome"], found["method"]) == ("proved over the reals", "stores")
+    assert equiv(row_sums("j"), row_sums("(min j 20)"))["outcome"] == "refuted"
+
+
+def test_a_loop_that_is_no_sum_is_unknown_and_says_what_to_do(equiv):
+    found = equiv(*[row_sums("j").replace("(FADD u u v)", "(FFMA u u 0.5 v)").replace("1000", "50")] * 2)
     assert found["outcome"] == "unknown"
     assert "`ensures`" in found["hint"]
 

@@ -7,24 +7,29 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice, product
 
 from certify.diagnostics.verdicts import Finding
 from certify.prove.analysis import Analysis
+from certify.prove.binders import Reduction
 from certify.prove.families import Family
 from certify.prove.floats import Floats
 from certify.prove.instances import Instance
-from certify.prove.marks import CARRIED
+from certify.prove.marks import CARRIED, FLOAT, READ, SHUFFLED
+from certify.prove.regions import Region
 from certify.prove.resolve import Resolver
 from certify.prove.setting import Setting
 from certify.prove.values import Comparison
-from certify.smt.logic import both, eq, negate, some
+from certify.smt.logic import both, eq, lt, negate, some
 from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
 from certify.smt.solver import FAIR, GLANCE, UNSAT, Model
-from certify.smt.terms import FALSE, Bool, Poly, const
+from certify.smt.terms import FALSE, Bool, Poly, const, total, variable
 from certify.spec.ops import INEXACT, Op
 from certify.spec.span import Span
 
+_UNFOLLOWED = CARRIED | READ | SHUFFLED
+_MOST_WALKS = 4
 _FORMULA = "give either contract an `ensures` for it, which is then tried on both kernels"
 
 
@@ -44,7 +49,7 @@ class _SecondFloats(Floats):
 
 def share_inputs(first: Setting, second: Setting) -> None:
     """Gives the second, before it is executed, the float arguments and input cells of the first."""
-    second.floats = _SecondFloats(first.floats)
+    second.floats, second.binders = _SecondFloats(first.floats), first.binders
     second.names.update(first.names)
     first.fixed = second.fixed = first.fixed | second.fixed
     for name in first.regions.keys() & second.regions.keys():
@@ -110,6 +115,17 @@ class Stores:
                 part = Substitution({digit: const(k) for digit in single.digits})
                 yield slot, k, single, part(single.cell), part(single.value.term)
 
+    def _in_inputs(self, single: Family, offset: Poly, value: Poly, real: bool) -> Poly:
+        """A stored value in terms of input cells, as far as it can be followed."""
+        scope, element = self.memory.scope(self.memory.own(single)), single.region.element
+        plain = scope(self._resolver.refill()(value))
+        if not plain.marks & _UNFOLLOWED or (element.is_float and not real):
+            return plain
+        recogniser = self._comparison.recogniser
+        recogniser.aim(_likely_reductions(self.analysis.setting, single.region, single.region.index(offset, scope)))
+        found = (recogniser.rewrite if element.is_float else recogniser.integer_sum)(value, element, scope)
+        return found if real or not found.marks & FLOAT else plain
+
     def _stores(self, other: Stores, name: str) -> Iterator[_Store]:
         """Each under the condition that no later store is known to replace it."""
         memory, region = self.memory, self.analysis.setting.regions[name]
@@ -152,18 +168,30 @@ class Stores:
         if found := _open(store.scope, some(when for _, _, when in writers), claim, span, (store.instance,)):
             return found
         for family, writer, when in writers:
-            for slot, k, single, _, value in other._elements(family):
+            for slot, k, single, offset, value in other._elements(family):
                 this = store.scope(both(eq(writer.put(family.slot), slot), eq(writer.put(family.part), k)))
                 scope = store.scope.assuming(when, this)
                 if this is FALSE or scope.proves(FALSE, GLANCE):
                     continue
-                theirs = writer.put(other.memory.scope(other.memory.own(single))(other._resolver.refill()(value)))
+                theirs = writer.put(other._in_inputs(single, offset, value, real))
                 goal = self._comparison.agreement(scope, element, real, store.value, theirs)
                 claim = f"this store of {self.label} leaves in `{name}` what {other.label} does"
                 hint = f"a loop carries the value: {_FORMULA}" if (store.value.marks | theirs.marks) & CARRIED else ""
                 if found := _open(scope, goal, claim, span, (store.instance, writer), hint):
                     return found
         return None
+
+
+def _likely_reductions(setting: Setting, output: Region, index: Sequence[Poly]) -> list[Reduction]:
+    """Where to look, in place of a formula: along one axis of an input whose other extents are those of the output."""
+    k, walks = variable("k", 0), dict[Poly, list[Poly]]()
+    for region in setting.regions.values():
+        for axis, length in enumerate(region.shape if region.buffer and region.cells else ()):
+            options = [[i for i, own in zip(index, output.shape, strict=True) if own is e] for e in region.shape]
+            options[axis] = [k.poly]
+            for chosen in islice(product(*options), _MOST_WALKS):
+                walks.setdefault(length, []).append(region.cell(region.offset(chosen)))
+    return [Reduction("sum", None, k, lt(k.poly, length), total(cells)) for length, cells in walks.items()]
 
 
 def _open(

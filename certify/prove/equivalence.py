@@ -33,7 +33,7 @@ from certify.spec.expr import Call, Reduce, walk
 from certify.spec.tensor.expand import expand
 
 NAME, EXACT, REAL = "equivalence", "bit for bit", "over the reals"
-_WHOLE_GRID_THREADS, _STEPS, _FIRST_TRIALS = 1 << 19, 20_000, 3
+_WHOLE_GRID_THREADS, _STEPS, _FIRST_TRIALS, _SEEDS = 1 << 19, 20_000, 3, 4
 _CONVENTIONS = {
     EXACT: "bit for bit, any NaN matches any NaN",
     REAL: "over the reals, inputs are finite, rounding is ignored, and every quotient, root and logarithm is defined",
@@ -178,6 +178,7 @@ class _Case:
     obstacles: list[Obstacle] = field(default_factory=list)
     seen: dict[str, Difference] = field(default_factory=dict)
     analyses: list[Analysis] = field(default_factory=list)
+    _tried: set[str] = field(default_factory=set)
     _suspects: list[Obstacle] = field(default_factory=list)
 
     def prove(self) -> bool:
@@ -189,6 +190,7 @@ class _Case:
     def _buffer(self, name: str, a: Stores, b: Stores) -> bool:
         stated = list(dict.fromkeys(filter(None, (self._formulas(side, name) for side in self.pair.sides))))
         reduces = any(isinstance(node, Reduce) for own in stated for f in own for node in walk(f.value))
+        floats = self.settings[0].regions[name].element.is_float
         failed: list[Obstacle] = []
         for real in (False, True):
             if (real and self.exact) or (not real and name in self.seen):
@@ -198,7 +200,7 @@ class _Case:
                     self.real, self.methods = self.real or real, [*self.methods, "formula"]
                     return True
                 failed.append(obstacle)
-            if reduces and not real and not self.exact:
+            if reduces and floats and not real and not self.exact:
                 continue  # Long sums in the same order are rare, and costly to look for.
             for own, other in ((a, b), (b, a)):
                 if (obstacle := own.obstacle(other, name, real)) is None:
@@ -254,13 +256,17 @@ class _Case:
         floats = {name: model[setting.names[name]] for name, s in setting.contract.scalars.items() if s.type.is_float}
         plain = Scenario(setting.sizes.values(model))
         integers = {name: own for name, own in cells.items() if setting.regions[name].element.is_integer}
-        scenarios = replace(plain, cells=integers), replace(plain, cells=cells, scalars=floats)
-        return any(self._run(scenario, model, obstacle) for scenario in scenarios)
+        # The model knows nothing of what a float operation gives, so its floats are only the last to try.
+        scenarios = [replace(plain, cells=integers, seed=seed) for seed in range(_SEEDS)]
+        return any(self._run(s, model, obstacle) for s in (*scenarios, replace(plain, cells=cells, scalars=floats)))
 
     def _run(self, scenario: Scenario, model: Model, obstacle: Obstacle | None = None) -> bool:
         solver = self.settings[0].solver
         scenario = replace(scenario, steps=_STEPS, deadline=solver.deadline)
         scenarios = [replace(scenario, blocks=_blocks(setting, model, obstacle)) for setting in self.settings]
+        if repr(scenarios) in self._tried:
+            return False
+        self._tried.add(repr(scenarios))
         for found in differences([setting.kernel for setting in self.settings], scenarios):
             if found.real or found.buffer not in self.seen:
                 self.seen[found.buffer] = found
