@@ -14,6 +14,7 @@ from certify.smt.solver import BRIEF, UNSAT, Answer
 _MOST_PURSUITS, _MOST_FINDINGS = 4, 3
 _NO_ANSWER = "the solver found neither a proof nor a counterexample; try fixing a size with --set"
 _NO_REPLAY = "the solver's counterexample showed no fault on the simulator; the contract may need to say more"
+_FOLLOWS = "this may only follow from a fault that was found; mend that first"
 
 
 def decide(
@@ -23,7 +24,8 @@ def decide(
     open_: dict[Finding, None] = {}
     solved = False
     # Once the kernel is refuted, one try at each further property is enough.
-    pursuits = 0 if witnesses is None else 1 if witnesses.faults else _MOST_PURSUITS
+    refuted = bool(witnesses and witnesses.faults)
+    pursuits = 0 if witnesses is None else 1 if refuted else _MOST_PURSUITS
     for obligation in obligations:
         calls = obligation.scope.solver.calls
         scope, answer = _answer(name, obligation, witnesses, known=bool(open_))
@@ -32,7 +34,7 @@ def decide(
             if ledger := scope.solver.ledger:
                 ledger.obligation(name, obligation.claim, obligation.span, scope.hypothesis, obligation.goal)
             continue
-        hint = obligation.hint or (_NO_REPLAY if answer.model else _NO_ANSWER)
+        hint = _FOLLOWS if refuted else obligation.hint or (_NO_REPLAY if answer.model else _NO_ANSWER)
         open_[Finding(f"could not show that {obligation.claim}", obligation.span, hint=hint)] = None
         if witnesses and answer.model and pursuits > 0 and not witnesses.is_least(name):
             witnesses.pursue(name, obligation, both(scope.hypothesis, negate(obligation.goal)), answer.model)

@@ -2,71 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from certify.diagnostics.verdicts import Finding, PropertyResult
+from certify.diagnostics.verdicts import PROPERTIES, Finding, PropertyResult
 from certify.prove.analysis import Analysis
 from certify.prove.marks import CELL, READ, SHUFFLED, VOTED
 from certify.spec import ir
 
+_DATA = CELL | READ | SHUFFLED | VOTED
 
-def _relies_on(analysis: Analysis, name: str) -> set[str]:
+
+def _relies_on(analysis: Analysis, name: str) -> Iterator[str]:
     trace, steered = analysis.trace, analysis.steered
     if name in ("launch", "hazard"):
-        return set()
-    needs = set[str]()
+        return
+    if trace.issues or steered & CELL:
+        yield "hazard"  # An instruction means what it does only if its operands have arrived.
+    if _is_self_contained(analysis, name):
+        return
     if steered & (CELL | READ):
-        needs |= {"bounds", "alignment"}
+        yield from ("bounds", "alignment")  # A load that steers the thread gives a whole cell of its buffer,
     if steered & READ:
-        needs |= {"race", "barrier"}
-    if steered & (SHUFFLED | VOTED) or any(isinstance(m.statement, ir.Converge) for m in trace.meetings):
-        needs.add("barrier")
-    reads = any(a.kind != "store" and (a.region is None or a.region.writable) for a in trace.accesses)
+        yield "race"  # which holds what the last store before it left.
+    if steered & (READ | SHUFFLED | VOTED) or any(isinstance(m.statement, ir.Converge) for m in trace.meetings):
+        yield "barrier"  # Threads meet where the events say that they do.
+    kinds = {access.kind for access in trace.accesses if access.region is None or access.region.writable}
     match name:
-        case "alignment" if not steered & (READ | SHUFFLED) and not trace.rules:
-            if all(a.region and (a.region.address + a.offset).content() % a.width == 0 for a in trace.accesses):
-                return set()
-        case "termination" if not trace.exit_marks & (CELL | READ | SHUFFLED | VOTED) or not trace.last:
-            return set()
-        case "barrier" if not trace.meetings:
-            return set()
         case "barrier":
-            needs |= {"termination"}
+            yield "termination"  # A thread is taken to get past each loop.
         case "race":
-            needs |= {"bounds", "barrier"} | (
-                {"alignment"} if any(a.kind == "atomic" for a in trace.accesses) else set()
-            )
+            yield from ("bounds", "barrier")  # Accesses to different buffers are taken not to meet.
+            if any(access.kind == "atomic" for access in trace.accesses):
+                yield "alignment"  # Atomics of one width that overlap are taken to have one address.
         case "init":
-            needs |= {"barrier"} | ({"bounds", "race"} if reads else set())
+            yield from ("barrier", "bounds", "race") if kinds - {"store"} else ("barrier",)
         case "bijection":
-            needs |= {"bounds", "termination", "assertion", "barrier"}
+            yield from ("bounds", "barrier", "termination", "assertion")  # Each thread gets to its stores.
         case "ensures":
-            needs |= {
-                "bounds",
-                "alignment",
-                "bijection",
-                "race",
-                "barrier",
-                "init",
-                "termination",
-                "hazard",
-                "assertion",
-            }
-    return needs - {name}
+            yield from (other for other in PROPERTIES if other != "launch")
+
+
+def _is_self_contained(analysis: Analysis, name: str) -> bool:
+    """Whether the argument for a property holds whatever values are loaded or exchanged."""
+    trace = analysis.trace
+    match name:
+        case "alignment":
+            plain = not analysis.steered & (READ | SHUFFLED) and not trace.rules
+            addresses = ((a.region.address + a.offset if a.region else None, a.width) for a in trace.accesses)
+            return plain and all(address and address.content() % width == 0 for address, width in addresses)
+        case "termination":
+            return not trace.exit_marks & _DATA or not trace.last
+        case "barrier":
+            return not trace.meetings
+    return False
 
 
 def withdraw(analysis: Analysis, results: Mapping[str, PropertyResult]) -> dict[str, PropertyResult]:
     final = dict(results)
+    needs = {name: set(_relies_on(analysis, name)) - {name} for name in results}
     causes = {name: name for name, result in results.items() if result.verdict != "proved"}
-    while True:
-        for name, result in final.items():
-            needs = _relies_on(analysis, name) | (
-                {"hazard"} if name != "launch" and (analysis.steered & CELL or analysis.trace.issues) else set()
-            )
-            if result.verdict == "proved" and (cause := next((causes[n] for n in causes if n in needs), None)):
-                state = "refuted" if results[cause].verdict == "refuted" else "not proved"
-                finding = Finding(f"it holds if `{cause}` does, which is {state}")
-                final[name], causes[name] = PropertyResult(name, "unknown", "", (finding,)), cause
-                break
-        else:
-            return final
+    while name := next((name for name in results if name not in causes and needs[name] & causes.keys()), None):
+        causes[name] = cause = next(causes[other] for other in causes if other in needs[name])
+        state = "refuted" if results[cause].verdict == "refuted" else "not proved"
+        final[name] = PropertyResult(name, "unknown", "", (Finding(f"it holds if `{cause}` does, which is {state}"),))
+    return final

@@ -110,6 +110,8 @@ def _case(kernel: ir.Kernel, solver: Solver, timeout: float) -> _Case | None:
             doubt = Finding("could not find any sizes that satisfy the contract", kernel.contract.span)
             return _Case({name: replace(result, findings=(doubt,)) for name, result in results.items()})
         results["launch"] = launch.check(setting)
+        if results["launch"].verdict == "refuted":
+            solver.most_effort = BRIEF
         analysis = analyse(setting)
         witnesses = Witnesses(analysis)
         for name, obligations in _OBLIGATIONS.items():
@@ -126,7 +128,7 @@ def _case(kernel: ir.Kernel, solver: Solver, timeout: float) -> _Case | None:
             return _Case(results)
     assert analysis and witnesses
     solver.most_effort = NORMAL
-    _allow_for_unmodelled(analysis, results, witnesses)
+    _allow_for_unmodelled(analysis, results)
     for name, (fault, _) in witnesses.faults.items():
         finding = fault.finding
         if fault.wrapped and name == "bounds" and (limit := safe_limit(kernel, solver, finding)):
@@ -137,7 +139,7 @@ def _case(kernel: ir.Kernel, solver: Solver, timeout: float) -> _Case | None:
     return _Case(withdraw(analysis, results), analysis.assumptions, [*analysis.warnings, *rejected])
 
 
-def _allow_for_unmodelled(analysis: Analysis, results: dict[str, PropertyResult], witnesses: Witnesses) -> None:
+def _allow_for_unmodelled(analysis: Analysis, results: dict[str, PropertyResult]) -> None:
     """A pure instruction's results were arbitrary to the proofs. Any other may do anything."""
     for statement in reversed(dict.fromkeys(analysis.trace.unmodelled)):
         finding = Finding(f"{statement.what} is not modelled", statement.span)

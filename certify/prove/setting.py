@@ -12,7 +12,7 @@ from certify.prove.marks import CELL
 from certify.prove.regions import Region
 from certify.prove.sizes import Sizes, smallest
 from certify.smt.digits import div, mod
-from certify.smt.logic import below, both, choose, eq, every, implies, le, lt, maximum, minimum, ne
+from certify.smt.logic import below, both, choose, eq, every, implies, le, lt, maximum, minimum, ne, negate
 from certify.smt.scope import Scope
 from certify.smt.solver import GLANCE, Solver
 from certify.smt.terms import TRUE, ZERO, Atom, Function, Poly, const, mask, variable, variables
@@ -152,7 +152,7 @@ class Setting:
     def _check(self, translator: Translator) -> None:
         for need, fault, span in translator.needs:
             if model := self.launches.refute(need).model:
-                failure = both(self.launches.hypothesis, choose(need, lt(0, 0), TRUE))
+                failure = both(self.launches.hypothesis, negate(need))
                 values = self.sizes.values(smallest(self.solver, failure, model, self.sizes.variables))
                 at = ", ".join(f"{name}={value}" for name, value in values.items())
                 raise InputError(f"the contract {fault} at {at}", span, "rule that out in `requires`")

@@ -11,7 +11,6 @@ from certify.prove.families import Family
 from certify.prove.obligations import Obligation
 from certify.prove.regions import Region
 from certify.prove.setting import Setting
-from certify.smt.digits import div
 from certify.smt.logic import both, eq, every, some
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF
@@ -108,7 +107,7 @@ def _fills(analysis: Analysis, family: Family, cell: AnyCell, scope: Scope) -> b
         bounded = [label for p in limits if (label := extent - 1 - p).free & ~fixed and not label.free & fixed]
         inside = total(m[0].args[0] * c for m, c in tangled.terms.items() if len(m) == 1 and m[0].kind == "apply")
         related = [label for label in bounded if not label.free & ~mask([axis])]
-        labels.append(axis if tangled is ZERO else related[0] if related else axis - tangled + div(inside, 1))
+        labels.append(axis if tangled is ZERO else related[0] if related else axis - tangled + inside)
     if tuple(labels) == axes:
         return False
     target = (*cell.index, cell.part)

@@ -79,7 +79,7 @@ def _limits(setting: Setting) -> Iterator[_Limit]:
     for array in sorted(shared, key=lambda array: array.size is None):
         static = -(-static // array.align) * array.align + (array.size or 0)
     large = setting.contract.large_shared
-    hint = "" if large else f"with `large_shared` in the contract, and the host opting in, it is {target.large_shared}"
+    hint = "" if large else f"it is {target.large_shared} if the host opts in: say `large_shared` or `(large-shared)`"
     yield _Limit("the static shared memory in bytes", const(static), 0, target.shared, target.name)
     yield _Limit("the dynamic shared memory in bytes", setting.shared, 0, target.large_shared, target.name)
     most = target.large_shared if large else target.shared

@@ -152,7 +152,7 @@ class Recogniser:
         data = every(
             c for c in piece.guard.conjuncts if c.marks & FLOAT or (c.marks & _DATA and not _is_limit(c, piece))
         )
-        guard = scope(without(piece.guard, data.conjuncts))
+        guard = scope.assuming(thorough=False)(without(piece.guard, data.conjuncts))
         inner = scope.assuming(guard, piece.known, thorough=False)
         if guard is FALSE or inner.holds(FALSE):
             return
