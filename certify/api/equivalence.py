@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -57,7 +58,8 @@ def _load(sources: Sequence[Source], options: Sequence[LoadOptions]) -> list[Ker
                 break
             except InputError as error:
                 if not (name := next((n for n in values if error.message.startswith(f"cannot set `{n}`")), None)):
-                    raise
+                    hint = re.sub("--kernel|--contract", rf"\g<0>-{flag}", error.hint)
+                    raise InputError(error.message, error.span, hint) from None
                 refused[name] = error
         if others:
             hint = f"choose one with --kernel-{flag}: {', '.join(k.name for k in found)}"

@@ -96,7 +96,7 @@ def _difference(launches: Sequence[Launch], name: str, finite: bool) -> Differen
         return None
     at = int(certain.argmax())
     byte, values = int(offsets[at]) * type_.size, [show_bits(int(v.bits[at]), type_) for v in (a, b)]
-    inputs, notes, threads = {}, [], []
+    inputs, notes, threads = dict[str, str](), [], []
     for label, launch, storage, own, value in zip("AB", launches, stores, slots, (a, b), strict=True):
         inputs |= launch.input_at(value.tag("source", at))
         if writer := int(storage.column("writer")[own[at, 0]]):
