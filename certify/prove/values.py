@@ -15,12 +15,12 @@ from certify.prove.reductions.reals import Reals, Risk
 from certify.prove.regions import Region
 from certify.prove.resolve import Resolver
 from certify.prove.words import reduced
-from certify.smt.logic import eq, every, implies, le, negate
+from certify.smt.logic import eq, every, implies, ite, le, negate
 from certify.smt.rewrite import Replacement, Substitution, Swap, atoms
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF, GLANCE
 from certify.smt.sums import expand, wrap
-from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly
+from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly, const
 from certify.spec.types import Type
 
 if TYPE_CHECKING:
@@ -43,22 +43,30 @@ class Comparison:
 
         return Recogniser(self._analysis.memory, self._reals)
 
+    @cached_property
+    def _exact_recogniser(self) -> Recogniser:
+        from certify.prove.reductions.recognition import Recogniser
+
+        return Recogniser(self._analysis.memory, self._reals, exact=True)
+
     def agreement(self, scope: Scope, element: Type, real: bool, computed: Poly, expected: Poly) -> Bool:
         """A condition under which the two are the same element. Integers are compared in the element's width."""
         if expected.marks & REDUCED:
-            self.recogniser.aim(reductions_in(expected := scope(expected)))
+            recogniser = self.recogniser if real else self._exact_recogniser
+            recogniser.aim(reductions_in(expected := scope(expected)))
             if element.is_float:
-                computed = self.recogniser.rewrite(computed, element, scope)
+                computed = recogniser.rewrite(computed, element, scope)
             else:
-                computed = self.recogniser.integer_sum(computed, element, scope)
+                computed = recogniser.integer_sum(computed, element, scope)
         else:
             computed = self._resolver.refill()(computed)
         return self._compared(scope, element, real, computed, expected)
 
     def accumulation(self, scope: Scope, region: Region, offset: Poly, real: bool, expected: Poly) -> Bool:
         """The same for an element that only atomic additions write, in an order that no one knows."""
-        self.recogniser.aim(reductions_in(expected := scope(expected)))
-        computed = self.recogniser.accumulated(region, offset, scope) if real or region.element.is_integer else None
+        recogniser = self.recogniser if real else self._exact_recogniser
+        recogniser.aim(reductions_in(expected := scope(expected)))
+        computed = recogniser.accumulated(region, offset, scope) if real or region.element.is_integer else None
         return FALSE if computed is None else self._compared(scope, region.element, real, computed, expected)
 
     def _compared(self, scope: Scope, element: Type, real: bool, computed: Poly, expected: Poly) -> Bool:
@@ -109,9 +117,13 @@ class Comparison:
 def _equalities(condition: Bool) -> Substitution:
     """Puts a number for a float parameter that is neither below nor above it."""
     tests = [found for c in condition.conjuncts if (found := operation(c.poly + 1)) and c is le(1, c.poly + 1)]
-    pairs = [args for op, args in tests if op.mode == "le" and not op.flags]
-    equal = ((a.atom, b) for a, b in pairs if (b, a) in pairs and b.value is not None)
-    return Substitution({atom: number for atom, number in equal if atom and atom.kind == "var"})
+    pairs = {args: op.type for op, args in tests if op.mode == "le" and not op.flags}
+    values = {}
+    for (a, b), type_ in pairs.items():
+        if (b, a) in pairs and b.value is not None and a.atom and a.atom.kind == "var":
+            sign = 1 << type_.bits - 1
+            values[a.atom] = b if b.value % sign else ite(eq(a, 0), ZERO, const(sign))  # Zero has two patterns.
+    return Substitution(values)
 
 
 def _may_round(*terms: Poly) -> bool:

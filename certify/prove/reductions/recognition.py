@@ -35,9 +35,13 @@ _MOST_SPLITS, _MOST_DEPTH = 8, 400
 
 
 class Recogniser:
-    """Results are equal to what they stand for over the reals, wherever the scope holds."""
+    """Results are equal to what they stand for over the reals, wherever the scope holds.
 
-    def __init__(self, memory: Memory, reals: Reals) -> None:
+    An `exact` one leaves every float operation as it is, and recognises only sums of integers.
+    """
+
+    def __init__(self, memory: Memory, reals: Reals, exact: bool = False) -> None:
+        self._exact = exact
         self._memory, self._setting, self._reals = memory, memory.setting, reals
         self._resolver, self._pieces = Resolver(memory, floats=True), Pieces(memory, self.rewrite)
         self.models: Sequence[Reduction] = ()
@@ -85,7 +89,7 @@ class Recogniser:
         return apply(atom.data, *(self.rewrite(arg, source if source.is_float else None, scope) for arg in atom.args))
 
     def _float(self, p: Poly, type_: Type, scope: Scope) -> Poly:
-        for kind in dict.fromkeys(self._kinds(p, type_, set())):
+        for kind in dict.fromkeys(() if self._exact else self._kinds(p, type_, set())):
             if found := self._recognised(p, Monoid(kind, type_, self._setting.floats), scope):
                 return found
         if choice := as_choice(p):
@@ -226,8 +230,8 @@ class Recogniser:
 
     def _are_alike(self, a: Poly, b: Poly, monoid: Monoid) -> bool:
         """The same value, and no risk that the first does not run too."""
-        if a is b:
-            return True
+        if a is b or (self._exact and (a.marks | b.marks) & FLOAT):
+            return a is b
         type_ = monoid.type if monoid.type.is_float else None
         (first, allowed), (second, risks) = (self._reals.evaluate(monoid.normal(term), type_) for term in (a, b))
         return first.equals(second) and all(self._reals.is_excused(risk, allowed) for risk in risks)
