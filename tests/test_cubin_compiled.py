@@ -100,7 +100,7 @@ def from_cuda(path):
 
 @pytest.mark.nvcc
 @pytest.mark.parametrize("arch", ARCHES)
-@pytest.mark.parametrize(("path", "name", "fault"), TWINS if LONG else TWINS[5::24])
+@pytest.mark.parametrize(("path", "name", "fault"), TWINS if LONG else TWINS[5:30:24])
 def test_a_cubin_of_ptxas_never_gets_a_wrong_verdict(path, name, fault, arch, tmp_path):
     correct, faulty = (from_cuda(path)[f"{name}<{bad}>"] for bad in ("false", "true"))
     data = through_ptxas(correct.native.text, arch, tmp_path)

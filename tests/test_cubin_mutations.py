@@ -127,7 +127,7 @@ def test_a_stall_that_is_cut_below_its_latency_is_refuted(name, arch):
     assert [stalls for stalls in mutants if hazard_with(name, arch, stalls).verdict != "refuted"] == []
 
 
-@pytest.mark.parametrize("arch", ARCHES)
+@pytest.mark.parametrize("arch", ARCHES if LONG else ARCHES[:1])
 def test_a_flipped_bit_is_proved_only_if_every_thread_still_does_the_same(arch):
     compiled = built("head_to_token", arch)[1]
     code = assemble(compiled.instructions, arch)

@@ -39,6 +39,10 @@ RULES = {
     "a barrier frees the operands": (
         LOADED + "STG R4 R6 |B5 S4; {} |S6; MOV R6 RZ |S1; EXIT", "BAR.SYNC", "NOP", "overwrites R6",
     ),
+    "a barrier that is skipped frees nothing": (
+        LOADED + "ISETP.LT.AND P0 RZ RZ; STG R4 R6 |B5 S4; @{} BAR.SYNC |S6; MOV R6 RZ |S1; EXIT",
+        "!P0", "P0", "overwrites R6",
+    ),
     "four cycles within a unit": (LOADED + "MOV R7 R6 |B5 {}; MOV R6 R7; " + STORE, "S4", "S3", "3 cycles after"),
     "five cycles to another unit": (LOADED + "MOV R7 R6 |B5 {}; IMAD R6 R7 1 RZ; " + STORE, "S5", "S4", "takes 5"),
     "stalls add up": (LOADED + "MOV R7 R6 |B5 S2; NOP |{}; MOV R6 R7; " + STORE, "S2", "S1", "3 cycles after"),

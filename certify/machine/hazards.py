@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -86,6 +86,8 @@ class Pipelines:
         self._numbers: dict[Flights, int] = {frozenset(): 0}
         self._states: list[Flights] = [frozenset()]
         self._code: dict[Issue, list[Issued]] = {}
+        self._decided: dict[Issued, Issued] = {}
+        """Each instruction without its guard, for lanes of which it is known whether they execute it."""
         self._moves: dict[tuple[Issued, int], tuple[int, list[Hazard]]] = {}
 
     def issue(self, step: int, statement: Issue, lanes: Array) -> None:
@@ -109,11 +111,12 @@ class Pipelines:
 
     def _move(self, now: Issued, case: int) -> tuple[int, list[Hazard]]:
         """A case is twice the number of a state, and one more if the guard holds."""
-        from certify.machine.scoreboards import step, unguarded
+        from certify.machine.scoreboards import step
 
         if (now, case) not in self._moves:
-            flights, hazards = step(self._states[case // 2], now, self.batch.launch.kernel.target, bool(case % 2))
-            if (flights := unguarded(flights)) not in self._numbers:
+            decided, arch = self._decided.setdefault(now, replace(now, guard=None)), self.batch.launch.kernel.target
+            flights, hazards = step(self._states[case // 2], decided, arch, bool(case % 2))
+            if flights not in self._numbers:
                 self._numbers[flights] = len(self._states)
                 self._states.append(flights)
             self._moves[now, case] = self._numbers[flights], hazards

@@ -9,7 +9,9 @@ from certify.front.cubin.surroundings import NotModelled, Surroundings, place
 from certify.front.cubin.thread import Effect, Meaning, Registers, Thread, cell_bits
 from certify.front.cubin.values import Value, Values
 from certify.spec import ir
+from certify.spec.ops import Op
 from certify.spec.sass.model import PT, Cell, Instruction
+from certify.spec.types import PRED
 
 _FLOW = ("BRA", "EXIT", "BSSY", "BSYNC")
 MEANINGS: dict[str, Meaning] = {
@@ -60,7 +62,8 @@ def _follow(run: Run, t: Thread, sequences: Sequences) -> None:
         if isinstance(item, Instruction):
             try:
                 _execute(run, t, item, sequences)
-                issued.append((item, t.guard))
+                never = t.guard.known == 0  # A guard of the core is a register, so a constant is moved into one.
+                issued.append((item, t.v.apply(Op("mov", PRED), t.guard) if never else t.guard))
                 continue
             except NotModelled as gap:
                 item = Gap(f"{gap} at {place(item.span)}", item.span)
