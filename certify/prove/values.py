@@ -55,7 +55,7 @@ class Comparison:
             recogniser = self.recogniser if real else self._exact_recogniser
             recogniser.aim(reductions_in(expected := scope(expected)))
             if element.is_float:
-                computed = recogniser.rewrite(computed, element, scope)
+                computed = recogniser.float_value(computed, element, scope)
             else:
                 computed = recogniser.integer_sum(computed, element, scope)
         else:

@@ -36,6 +36,11 @@ def _cells(p: Poly) -> list[Atom]:
     return [atom for atom in atoms([p]) if atom.kind == "apply" and atom.data.marks & CELL]
 
 
+def digit_scope(setting: Setting, condition: Bool) -> Scope:
+    """What a condition says without naming a size, which many pieces have in common."""
+    return setting.launches.assuming(*(c for c in condition.conjuncts if not c.free & setting.fixed), thorough=False)
+
+
 def generalise(
     setting: Setting, threads: Threads | None, scope: Scope, piece: Piece, model: Reduction, index: Atom
 ) -> tuple[Poly, Poly] | None:
@@ -50,7 +55,7 @@ def generalise(
             walks.append(_Walk(cell.data, start, stride))
     cells, indices, bound = _cells(piece.term), setting.binders.free, mask(piece.bound)
 
-    inner = scope.assuming(piece.guard, piece.known, thorough=False)
+    inner = digit_scope(setting, both(scope.hypothesis, piece.guard))
     rows = threads.rows(inner) if threads else None
 
     @cache

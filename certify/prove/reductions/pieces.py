@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -12,13 +13,14 @@ from certify.prove.events import Accumulation, Read
 from certify.prove.floats import as_choice, operation
 from certify.prove.marks import CARRIED, READ
 from certify.prove.memory import Memory
-from certify.prove.reductions import atomics
+from certify.prove.reductions import atomics, online
 from certify.prove.reductions.monoids import Monoid, Piece
 from certify.prove.reductions.network import Network, Spread
 from certify.prove.reductions.ratios import UnsupportedError
+from certify.prove.reductions.reals import Reals
 from certify.prove.threads import Threads, describe
 from certify.smt.logic import both, eq, every, flag, le, lt, negate
-from certify.smt.rewrite import Substitution, table
+from certify.smt.rewrite import Substitution, atoms, table
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF
 from certify.smt.tables import Array
@@ -34,7 +36,7 @@ Rewrite = Callable[[Poly, Type | None, Scope], Poly]
 
 
 class Pieces:
-    def __init__(self, memory: Memory, rewrite: Rewrite) -> None:
+    def __init__(self, memory: Memory, rewrite: Rewrite, reals: Reals) -> None:
         self._memory, self._setting, self._rewrite = memory, memory.setting, rewrite
         self.threads = Threads.of(self._setting)
         self.network = self.threads and Network(memory, self.threads)
@@ -42,6 +44,9 @@ class Pieces:
         self._counters: dict[int, Poly] = {}
         self._earlier: dict[Atom, Atom] = {}
         self._heads: list[Poly] = []
+        self._reals, self._rescaled = reals, online.rescaled(memory.trace)
+        self.shifts: list[online.Power] = []
+        """The exponentials of differences in the whole value, which say by what an online sum may be scaled."""
 
     def of(self, p: Poly, monoid: Monoid, scope: Scope) -> list[Piece]:
         """Raises UnsupportedError."""
@@ -57,6 +62,8 @@ class Pieces:
             return []
         if p in self._heads:
             return [Piece(p)]
+        if self._rescaled and (scaled := self._online(p, monoid, scope)) is not None:
+            return scaled
         if parts := monoid.parts(p):
             own = ((part, piece) for part in parts for piece in self._local(part.term, part.monoid, scope))
             return [replace(piece, term=part.lift(piece.term)) if part.lift else piece for part, piece in own]
@@ -72,6 +79,22 @@ class Pieces:
                 return counted
         term = self._rewrite(p, monoid.type if monoid.type.is_float else None, scope)
         return self._scaled(term, monoid, scope) or [Piece(term)]
+
+    def _online(self, p: Poly, monoid: Monoid, scope: Scope) -> list[Piece] | None:
+        inside = (atom.data for atom in atoms([p]) if atom.kind == "apply")
+        if monoid.kind != "sum" or not monoid.type.is_float or self._rescaled.isdisjoint(inside):
+            return None
+
+        def finite(term: Poly) -> Poly | None:
+            with suppress(UnsupportedError):
+                term = self._rewrite(term, monoid.type, scope)
+                return None if self._reals.evaluate(term, monoid.type)[1] else term
+            return None
+
+        for maximum, rate in dict.fromkeys((x.bottom, x.rate) for x in (*online.powers(p), *self.shifts)):
+            if (found := online.Online(self._memory.trace, monoid, rate, finite).pieces(p, maximum)) is not None:
+                return found
+        return None
 
     def _chosen(self, condition: Bool, yes: Poly, no: Poly, monoid: Monoid, scope: Scope) -> list[Piece]:
         condition = le(1, self._rewrite(flag(condition), None, scope))

@@ -13,8 +13,9 @@ from certify.prove.floats import as_choice, operation
 from certify.prove.marks import CARRIED, CELL, FLOAT, READ, REDUCED, SHUFFLED
 from certify.prove.memory import Memory
 from certify.prove.reductions import atomics
-from certify.prove.reductions.matching import covers, generalise
+from certify.prove.reductions.matching import covers, digit_scope, generalise
 from certify.prove.reductions.monoids import Monoid, Piece
+from certify.prove.reductions.online import powers
 from certify.prove.reductions.pieces import Pieces
 from certify.prove.reductions.ratios import UnsupportedError
 from certify.prove.reductions.reals import Reals, Risk
@@ -43,7 +44,7 @@ class Recogniser:
     def __init__(self, memory: Memory, reals: Reals, exact: bool = False) -> None:
         self._exact = exact
         self._memory, self._setting, self._reals = memory, memory.setting, reals
-        self._resolver, self._pieces = Resolver(memory, floats=True), Pieces(memory, self.rewrite)
+        self._resolver, self._pieces = Resolver(memory, floats=True), Pieces(memory, self.rewrite, reals)
         self.models: Sequence[Reduction] = ()
         self._found: dict[tuple[Poly, Type | None, Scope], Poly] = {}
         self._covered: dict[object, bool] = {}
@@ -66,6 +67,10 @@ class Recogniser:
     def aim(self, models: Sequence[Reduction]) -> None:
         """Looks for the reductions of a formula from here on."""
         self.models, self._found = models, {key: p for key, p in self._found.items() if not p.marks & CARRIED}
+
+    def float_value(self, p: Poly, type_: Type, scope: Scope) -> Poly:
+        self._pieces.shifts = list(powers(p))
+        return self.rewrite(p, type_, scope)
 
     def integer_sum(self, p: Poly, type_: Type, scope: Scope) -> Poly:
         """A term with the same low bits."""
@@ -133,7 +138,11 @@ class Recogniser:
 
     def combined(self, pieces: Sequence[Piece], monoid: Monoid, scope: Scope) -> Poly | None:
         """The pieces as one term, unless some with bound variables are part of no reduction."""
-        pieces = [case for piece in pieces for case in self._cases(piece, monoid, scope, _MOST_SPLITS)]
+        return self._matched(pieces, monoid, scope, closely=False) or self._matched(pieces, monoid, scope, closely=True)
+
+    def _matched(self, pieces: Sequence[Piece], monoid: Monoid, scope: Scope, closely: bool) -> Poly | None:
+        """Simplifying each term `closely`, under its own guard, takes most of the time and is seldom needed."""
+        pieces = [case for piece in pieces for case in self._cases(piece, monoid, scope, closely, _MOST_SPLITS)]
         terms = []
         for model in sorted(self.models, key=lambda model: model.kind != monoid.kind):
             if not model.domain.free & self._setting.binders.free & ~model.index.free:
@@ -151,20 +160,24 @@ class Recogniser:
         terms += [ite(piece.guard, piece.term, monoid.identity) for piece in pieces]
         return reduce(monoid.combine, terms) if terms else monoid.identity
 
-    def _cases(self, piece: Piece, monoid: Monoid, scope: Scope, splits: int) -> Iterator[Piece]:
+    def _cases(self, piece: Piece, monoid: Monoid, scope: Scope, closely: bool, splits: int) -> Iterator[Piece]:
         """With choices by index in the guard, choices by data in the term, and without the terms that add nothing."""
         data = every(
             c for c in piece.guard.conjuncts if c.marks & FLOAT or (c.marks & _DATA and not _is_limit(c, piece))
         )
-        guard = scope.assuming(thorough=False)(without(piece.guard, data.conjuncts))
-        inner = scope.assuming(guard, piece.known, thorough=False)
+        plain = scope.assuming(thorough=False)
+        guard = every([plain(c) for c in without(piece.guard, data.conjuncts).conjuncts])
+        inner = plain.assuming(guard, piece.known) if closely else digit_scope(self._setting, guard)
         if guard is FALSE or inner.holds(FALSE):
             return
         if pinned := {v: const(int(lo)) for v in piece.bound for lo, hi in [inner.ranges.bounds(v)] if lo == hi}:
             rest = tuple(v for v in piece.bound if v not in pinned)
-            yield from self._cases(replace(piece.put(Substitution(pinned), TRUE), bound=rest), monoid, scope, splits)
+            yield from self._cases(
+                replace(piece.put(Substitution(pinned), TRUE), bound=rest), monoid, scope, closely, splits
+            )
             return
-        piece = replace(piece, guard=guard, term=monoid.normal(inner(ite(data, piece.term, monoid.identity))))
+        term = ite(data, piece.term, monoid.identity)
+        piece = replace(piece, guard=guard, term=monoid.normal(inner(term) if closely else term))
         if (risks := self._risks_of_identity(piece.term, monoid)) is not None:
             if all(self._reals.is_excused(risk, ()) for risk in risks):
                 return
@@ -178,7 +191,7 @@ class Recogniser:
             return
         for condition, outcome in ((choice, TRUE), (negate(choice), FALSE)):
             decided = replace(piece, term=Swap({choice: outcome})(piece.term), guard=both(guard, condition))
-            yield from self._cases(decided, monoid, scope, splits - 1)
+            yield from self._cases(decided, monoid, scope, closely, splits - 1)
 
     def _risks_of_identity(self, p: Poly, monoid: Monoid) -> list[Risk] | None:
         """None unless the term adds nothing wherever it runs no risk."""

@@ -1,0 +1,169 @@
+"""Follows a sum of exponentials that is rescaled whenever a running maximum grows, as online softmax does.
+
+With `e(z)` for `2 ** (z * rate)`, such a sum is always `e(-m)` times a plain sum of `e(x)`, for its maximum `m`. A
+maximum may start at minus infinity, so each `m` that is subtracted is shown to be finite: otherwise a NaN comes out.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from certify.prove.events import Accumulation, Trace
+from certify.prove.floats import as_choice, operation
+from certify.prove.marks import CARRIED
+from certify.prove.reductions.monoids import Monoid, Piece
+from certify.prove.reductions.ratios import UnsupportedError
+from certify.smt.logic import both, le, lt, negate
+from certify.smt.rewrite import Substitution, Swap, atoms
+from certify.smt.terms import FALSE, TRUE, Atom, Bool, Poly, variable
+from certify.spec.floats import from_bits
+from certify.spec.ops import Op
+
+
+@dataclass(frozen=True, slots=True)
+class Power:
+    """`2 ** ((top - bottom) * rate)`. Without a rate, that is 1."""
+
+    top: Poly
+    bottom: Poly
+    rate: Poly | None
+
+
+def as_power(p: Poly) -> Power | None:
+    def operands(term: Poly, name: str) -> tuple[Poly, ...] | None:
+        found = operation(term)
+        return found[1] if found and found[0].name == name and not found[0].flags & {"sat", "relu"} else None
+
+    if (outer := operation(p)) is None or (exponent := operands(p, "ex2")) is None:
+        return None
+    gap, rate = exponent[0], None
+    if factors := operands(gap, "mul"):
+        gap, rate = sorted(factors, key=lambda factor: factor.value is not None)
+        if rate.value is None or (from_bits(rate.value, outer[0].type) or 0) <= 0:
+            return None
+    return Power(sides[0], sides[1], rate) if (sides := operands(gap, "sub")) else None
+
+
+def powers(*terms: Poly) -> Iterator[Power]:
+    return (power for atom in atoms(terms) if (power := as_power(atom.poly)))
+
+
+def rescaled(trace: Trace) -> set[object]:
+    """The functions of the registers that may be such sums."""
+    loops = ((f, source) for f, source in trace.sources.items() if isinstance(source, Accumulation))
+    return {f for f, source in loops if any(power.top.marks & CARRIED for power in powers(source.following))}
+
+
+@dataclass(slots=True)
+class Online:
+    trace: Trace
+    monoid: Monoid
+    rate: Poly | None
+    finite: Callable[[Poly], Poly | None]
+    """A term with its loads followed, if it is then plainly finite."""
+    _heads: tuple[Poly, ...] = ()
+
+    def pieces(self, p: Poly, maximum: Poly) -> list[Piece] | None:
+        """The terms of `p`, if it is a sum that is scaled by `maximum`."""
+        if (bottom := self.finite(maximum)) is None:
+            return None
+        floats, type_ = self.monoid.floats, self.monoid.type
+
+        def power(top: Poly) -> Poly:
+            gap = floats.apply(Op("sub", type_), (top, bottom))
+            return floats.apply(
+                Op("ex2", type_), [floats.apply(Op("mul", type_), (gap, self.rate)) if self.rate else gap]
+            )
+
+        with suppress(UnsupportedError):
+            return [replace(piece, term=power(piece.term)) for piece in self._exponents(p, maximum, True)]
+        return None
+
+    def _exponents(self, p: Poly, m: Poly, sure: bool) -> list[Piece]:
+        """Each `x` for which `p` has a term `e(x - m)`. `sure` says that `m` is known to be finite."""
+        p, m = self.monoid.normal(p), self.monoid.normal(m)
+        if p is self.monoid.identity:
+            return []
+        if choice := as_choice(p) or as_choice(m):
+            return self._chosen(choice[0], p, m, sure)
+        if (parts := self.monoid.parts(p)) and not any(part.lift for part in parts):
+            return [piece for part in parts for piece in self._exponents(part.term, m, sure)]
+        if p.atom and isinstance(self.trace.sources.get(p.atom.data), Accumulation):
+            return self._accumulated(p.atom, m)
+        if not (sure or self._is_finite(m)):
+            raise UnsupportedError
+        if p.value is not None and from_bits(p.value, self.monoid.type) == 1 and (top := self.finite(m)):
+            return [Piece(top)]
+        found = operation(p)
+        factors = found[1] if found and found[0].name == "mul" and not found[0].flags & {"sat", "relu"} else (p,)
+        for at, factor in enumerate(factors):
+            if (power := as_power(factor)) and self.monoid.normal(power.bottom) is m and power.rate is self.rate:
+                if len(factors) == 1 and (top := self.finite(power.top)):
+                    return [Piece(top)]
+                if len(factors) == 2 and self._is_maximum(power.top, ()):
+                    return self._exponents(factors[1 - at], power.top, False)
+        raise UnsupportedError
+
+    def _chosen(self, condition: Bool, p: Poly, m: Poly, sure: bool) -> list[Piece]:
+        sides = []
+        for holds, outcome in ((condition, TRUE), (negate(condition), FALSE)):
+            own, maximum = (Swap({condition: outcome})(term) for term in (p, m))
+            larger, smaller = _ordered(holds) or (None, None)
+            beats = larger is maximum and smaller and self.finite(smaller) and self._is_maximum(maximum, ())
+            sides.append(Counter(self._exponents(own, maximum, sure or bool(beats))))
+        shared = sides[0] & sides[1]
+        parts = ((shared, TRUE), (sides[0] - shared, condition), (sides[1] - shared, negate(condition)))
+        return [replace(piece, guard=both(c, piece.guard)) for pieces, c in parts for piece in pieces.elements()]
+
+    def _accumulated(self, atom: Atom, m: Poly) -> list[Piece]:
+        own, other = self.trace.sources[atom.data], self.trace.sources.get(m.atom.data) if m.atom else None
+        if not (isinstance(own, Accumulation) and isinstance(other, Accumulation) and own.point is other.point):
+            raise UnsupportedError
+        if self._heads == (atom.poly, m):
+            return [Piece(atom.poly)]
+        assert own.head.atom
+        values = {v.atom: arg for v, arg in zip(own.head.atom.args, atom.args, strict=True) if v.atom}
+        put, inputs = Substitution(values), own.head.free
+        if other.head.free & ~inputs or put(other.head) is not m or self._heads:
+            raise UnsupportedError
+        steps = replace(self, _heads=(own.head, other.head))._exponents(own.following, other.following, False)
+        if steps.count(kept := Piece(own.head)) != 1 or any(x.term.marks & CARRIED for x in steps if x != kept):
+            raise UnsupportedError
+        counter = own.point.counters[-1]
+        earlier = variable("earlier", 0, counter.hi)
+        before = Substitution(values | {counter: earlier.poly})
+        added = (piece.put(before, lt(earlier.poly, values[counter]), earlier) for piece in steps if piece != kept)
+        return [*self._exponents(put(own.first), put(other.first), False), *added]
+
+    def _is_maximum(self, p: Poly, assumed: tuple[object, ...]) -> bool:
+        """Whether a value is finite or minus infinity."""
+        largest = replace(self.monoid, kind="maximum")
+        if (p := largest.normal(p)) is largest.identity or (not p.marks & CARRIED and self.finite(p)):
+            return True
+        if choice := as_choice(p):
+            return all(self._is_maximum(side, assumed) for side in choice[1:])
+        if (parts := largest.parts(p)) and not any(part.lift for part in parts):
+            return all(self._is_maximum(part.term, assumed) for part in parts)
+        if p.atom is None or not isinstance(source := self.trace.sources.get(p.atom.data), Accumulation):
+            return False
+        inner = (*assumed, p.atom.data)
+        return p.atom.data in assumed or all(self._is_maximum(t, inner) for t in (source.first, source.following))
+
+    def _is_finite(self, p: Poly) -> bool:
+        if not p.marks & CARRIED:
+            return self.finite(p) is not None
+        parts = replace(self.monoid, kind="maximum").parts(p) or ()
+        return self._is_maximum(p, ()) and any(self._is_finite(part.term) for part in parts)
+
+
+def _ordered(condition: Bool) -> tuple[Poly, Poly] | None:
+    """The two floats, the larger first, of a comparison or its failure. Neither may be a NaN."""
+    for test, order in ((condition, -1), (negate(condition), 1)):
+        found = operation(test.poly + 1) if test is le(1, test.poly + 1) else None
+        if found and found[0].name == "cmp":
+            larger, smaller = found[1][::order]
+            return larger, smaller
+    return None
