@@ -39,7 +39,7 @@ class Pieces:
     def __init__(self, memory: Memory, rewrite: Rewrite, reals: Reals) -> None:
         self._memory, self._setting, self._rewrite = memory, memory.setting, rewrite
         self.threads = Threads.of(self._setting)
-        self.network = self.threads and Network(memory, self.threads)
+        self.network = Network(memory, self.threads) if self.threads else None
         self._steps: dict[tuple[Accumulation, Monoid], list[Piece] | None] = {}
         self._counters: dict[int, Poly] = {}
         self._earlier: dict[Atom, Atom] = {}
