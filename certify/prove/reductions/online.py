@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from certify.prove.events import Accumulation, Trace
 from certify.prove.floats import as_choice, operation
@@ -63,13 +63,13 @@ class Online:
     monoid: Monoid
     rate: Poly | None
     finite: Callable[[Poly], Poly | None]
-    """A term with its loads followed, if it is then plainly finite."""
+    """A term with its loads followed, if it is then plainly finite, in every thread and iteration."""
     _heads: tuple[Poly, ...] = ()
+    _opened: dict[tuple[Atom, Poly], list[Piece]] = field(default_factory=dict)
+    _maxima: dict[Poly, bool] = field(default_factory=dict)
 
-    def pieces(self, p: Poly, maximum: Poly) -> list[Piece] | None:
-        """The terms of `p`, if it is a sum that is scaled by `maximum`."""
-        if (bottom := self.finite(maximum)) is None:
-            return None
+    def pieces(self, p: Poly, maximum: Poly, bottom: Poly) -> list[Piece] | None:
+        """The terms of `p`, if it is a sum that is scaled by `maximum`, whose value is the finite `bottom`."""
         floats, type_ = self.monoid.floats, self.monoid.type
 
         def power(top: Poly) -> Poly:
@@ -92,7 +92,11 @@ class Online:
         if (parts := self.monoid.parts(p)) and not any(part.lift for part in parts):
             return [piece for part in parts for piece in self._exponents(part.term, m, sure)]
         if p.atom and isinstance(self.trace.sources.get(p.atom.data), Accumulation):
-            return self._accumulated(p.atom, m)
+            if self._heads:
+                return self._accumulated(p.atom, m)
+            if (p.atom, m) not in self._opened:
+                self._opened[p.atom, m] = self._accumulated(p.atom, m)
+            return self._opened[p.atom, m]
         if not (sure or self._is_finite(m)):
             raise UnsupportedError
         if p.value is not None and from_bits(p.value, self.monoid.type) == 1 and (top := self.finite(m)):
@@ -139,7 +143,14 @@ class Online:
         return [*self._exponents(put(own.first), put(other.first), False), *added]
 
     def _is_maximum(self, p: Poly, assumed: tuple[object, ...]) -> bool:
-        """Whether a value is finite or minus infinity."""
+        """Whether a value is finite or minus infinity, given that the registers with the `assumed` functions are."""
+        if assumed:
+            return self._is_built_as_one(p, assumed)
+        if p not in self._maxima:
+            self._maxima[p] = self._is_built_as_one(p, ())
+        return self._maxima[p]
+
+    def _is_built_as_one(self, p: Poly, assumed: tuple[object, ...]) -> bool:
         largest = replace(self.monoid, kind="maximum")
         if (p := largest.normal(p)) is largest.identity or (not p.marks & CARRIED and self.finite(p)):
             return True

@@ -85,14 +85,18 @@ class Pieces:
         if monoid.kind != "sum" or not monoid.type.is_float or self._rescaled.isdisjoint(inside):
             return None
 
-        def finite(term: Poly) -> Poly | None:
+        # The terms are those of other iterations, and may be another thread's, of which the scope says nothing.
+        anywhere = self._setting.threads.assuming(*(c for c in scope.known if not c.free & ~self._setting.fixed))
+
+        def finite(term: Poly, where: Scope = anywhere) -> Poly | None:
             with suppress(UnsupportedError):
-                term = self._rewrite(term, monoid.type, scope)
+                term = self._rewrite(term, monoid.type, where)
                 return None if self._reals.evaluate(term, monoid.type)[1] else term
             return None
 
         for maximum, rate in dict.fromkeys((x.bottom, x.rate) for x in (*online.powers(p), *self.shifts)):
-            if (found := online.Online(self._memory.trace, monoid, rate, finite).pieces(p, maximum)) is not None:
+            follower, bottom = online.Online(self._memory.trace, monoid, rate, finite), finite(maximum, scope)
+            if bottom is not None and (found := follower.pieces(p, maximum, bottom)) is not None:
                 return found
         return None
 
