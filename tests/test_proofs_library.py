@@ -45,8 +45,9 @@ FAULTS = {
         "stride_is_fixed: `4) positions context` -> `4) 1 context`: refuted ensures",
     ],
     "hgemm_32x64x32": [
-        "stage_never_flips: `(XOR stage stage 1)` -> ``: refuted race",
-        "halves_share_the_partials: `(when h (Barrier))` -> ``: refuted race",
+        "stage_never_flips: `(XOR stage stage 1)` -> ``, `(ensures` -> `;`: refuted race",
+        "beta_is_applied_twice: `beta (others e)` -> `(* beta beta) (others e)`: refuted ensures",
+        "halves_share_the_partials: `(when h (Barrier))` -> ``, `(ensures` -> `;`: refuted race",
     ],
     "histogram": [
         "clearing_is_not_awaited: `0))\n    (Barrier)` -> `0))`: refuted race",
@@ -60,6 +61,10 @@ FAULTS = {
     ],
     "mma_matmul": [
         "copies_are_not_awaited: `(WaitGroups 1)` -> ``: refuted race",
+        "fragment_is_transposed: `LoadMatrix.TRANS` -> `LoadMatrix`: refuted ensures",
+        "last_tile_is_dropped: `(start 0 k 16)` -> `(start 0 (- k 8) 16)`: refuted ensures",
+        "first_tile_is_counted_twice: `(+ start 16))` -> `start)`, `(start 0 k 16)` -> `(start 0 (+ k 16) 16)`: "
+        "refuted ensures",
         "buffers_are_swapped: `(Fetch (^ stage 1)` -> `(Fetch stage`: refuted race",
     ],
     "rms_norm": [
@@ -89,8 +94,8 @@ FAULTS = {
         "tile_is_not_transposed: `(swizzled tid.x line)` -> `(swizzled line tid.x)`: refuted init",
     ],
     "wmma_matmul": [
-        "tiles_are_not_awaited: `n))\n      (Barrier)` -> `n))`: refuted race",
-        "pitch_is_on_eight_bytes: `(+ TILE 16)` -> `(+ TILE 4)`: refuted alignment",
+        "tiles_are_not_awaited: `n)\n      (Barrier)` -> `n)`, `(ensures` -> `;`: refuted race",
+        "pitch_is_on_eight_bytes: `(+ TILE 16)` -> `(+ TILE 4)`, `(ensures` -> `;`: refuted alignment",
     ],
 }
 TWINS = {
