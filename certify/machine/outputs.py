@@ -111,6 +111,9 @@ def _check(launch: Launch, formula: Formula, region: Region, offsets: Array) -> 
     chosen = usable[found.positions]
     cells, writers = cells.take(chosen), storage.column("writer")[slots[chosen, 0]]
     far = found.beyond(rounding.MARGIN, cells.tags.get("error", NONE))
+    rewritten = region.direction == "inout" or bool(region.buffer and region.buffer.rewrite)
+    if formula.real and rewritten and launch.fuzzy:
+        far = np.zeros_like(far)  # A branch that rounding decided may have skipped the last store.
     wrong = (far if formula.real else found.differs()) | found.expected.invalid
     if not some(wrong):
         unbounded = found.beyond(TOLERANCE) & np.isinf(cells.tags.get("error", NONE))
@@ -120,7 +123,7 @@ def _check(launch: Launch, formula: Formula, region: Region, offsets: Array) -> 
             launch.doubts["ensures"] = Fault("ensures", replace(finding, notes=(note,)))
         return
     doubt = np.maximum(cells.tags.get("doubt", NONE), np.where(far, NONE, cells.tags.get("inexact", NONE)))
-    if region.direction == "inout" or (region.buffer and region.buffer.rewrite):
+    if rewritten:
         doubt = np.maximum(doubt, constant(launch.suspicion, 64))
     doubt = spread(doubt, chosen.size)
     candidates = np.flatnonzero(wrong)

@@ -48,6 +48,7 @@ _OBLIGATIONS: dict[str, Callable[[Analysis], Iterable[Obligation]]] = {
     "init": init.obligations,
     "ensures": ensures.obligations,
 }
+_NEED_THE_WHOLE_RUN = ("bijection", "ensures")
 _RANK = {"refuted": 0, "unknown": 1, "proved": 2}
 
 
@@ -114,8 +115,13 @@ def _case(kernel: ir.Kernel, solver: Solver, timeout: float) -> _Case | None:
             solver.most_effort = BRIEF
         analysis = analyse(setting)
         witnesses = Witnesses(analysis)
+        # Past an instruction that may do anything, nothing can be proved, and only an earlier fault can be shown.
+        hopeless = any(not statement.pure for statement in analysis.trace.unmodelled)
+        if hopeless:
+            solver.most_effort = BRIEF
+            results |= {name: replace(results[name], findings=()) for name in _OBLIGATIONS if name in results}
         for name, obligations in _OBLIGATIONS.items():
-            if name in results:
+            if name in results and not (hopeless and name in _NEED_THE_WHOLE_RUN):
                 results[name] = decide(name, obligations(analysis), witnesses, "dataflow" if name == "hazard" else "")
                 if analysis.trace.issues and "hazard" in witnesses.faults:
                     moot = Finding("it is not decided for machine code that has a hazard")

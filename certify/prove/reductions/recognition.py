@@ -94,12 +94,15 @@ class Recogniser:
         return apply(atom.data, *(self.rewrite(arg, source if source.is_float else None, scope) for arg in atom.args))
 
     def _float(self, p: Poly, type_: Type, scope: Scope) -> Poly:
-        for kind in dict.fromkeys(() if self._exact else self._kinds(p, type_, set())):
+        kinds = dict.fromkeys(() if self._exact else self._kinds(p, type_, set()))
+        for kind in kinds:
             if found := self._recognised(p, Monoid(kind, type_, self._setting.floats), scope):
                 return found
         if choice := as_choice(p):
             condition = le(1, self.rewrite(flag(choice[0]), None, scope))
             return ite(condition, *(self.rewrite(side, type_, scope) for side in choice[1:]))
+        if kinds and p.marks & SHUFFLED:
+            return p  # Each of its steps would be tried again, for each lane.
         if p.atom and operation(p):
             return self._operands(p.atom, scope)
         if p.atom and (definition := self._resolver.definition(p.atom)):
