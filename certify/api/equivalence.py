@@ -13,8 +13,8 @@ from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import Finding, KernelResult, PropertyResult
 from certify.front.loader import LoadOptions, load
 from certify.prove.assumptions import assumptions
-from certify.prove.equivalence import NAME, Conclusion, admit, compare
-from certify.prove.pairing import Pair, pair
+from certify.prove.equiv.equivalence import NAME, Conclusion, admit, compare
+from certify.prove.equiv.pairing import Pair, pair
 from certify.report.model import Entry, Report
 from certify.spec.ir import Kernel
 from certify.spec.span import Span

@@ -15,7 +15,7 @@ from certify.diagnostics.verdicts import KernelResult, Witness
 from certify.front.loader import LoadOptions, load
 from certify.front.source import read_source
 from certify.machine.footprints import Trial, trace
-from certify.prove.sizes import example_sizes
+from certify.prove.model.sizes import example_sizes
 from certify.report.model import Entry, Report
 from certify.report.pictures import Illustration
 from certify.spec.ir import Kernel

@@ -52,7 +52,7 @@ def run(kernel: Kernel, values: Mapping[str, float], arrays: Mapping[str, Array]
     given: dict[str, Any] = {**values, **arrays}
     sizes = infer_sizes(contract, given)
     if set(contract.size_names) - set(sizes):
-        from certify.prove.sizes import example_sizes
+        from certify.prove.model.sizes import example_sizes
 
         sizes = example_sizes(contract, sizes)
     arguments = random_arguments(contract, sizes, given, _SEED)

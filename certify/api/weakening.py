@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from certify.prove.model.sizes import smallest, symbolic_sizes
 from certify.prove.session import session
-from certify.prove.sizes import smallest, symbolic_sizes
 from certify.report.changes import Amendment, Effect
 from certify.report.contracts import Fields, Tree, fields
 from certify.smt.solver import OutOfTimeError, Solver

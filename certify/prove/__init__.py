@@ -1,1 +1,7 @@
-"""The prover. Private."""
+"""Proves the properties of a kernel. Private.
+
+To read it, start with `events`, which is what a thread does, and `obligations`, which is what must be shown of that.
+Then `model` (an arbitrary launch), `execution` (from the IR to events), `flow` (events of two threads) and
+`properties` (from events to obligations). `decide`, `dependencies` and `driver` make verdicts of those. `reductions`
+and `values` serve `ensures`. All of these are trusted, and nothing in `search` is.
+"""

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from certify.diagnostics.verdicts import Finding
 from certify.prove.events import Trace
-from certify.prove.execute import execute
-from certify.prove.memory import Memory
-from certify.prove.resolve import resolve_steering
-from certify.prove.setting import Setting
+from certify.prove.execution.execute import execute
+from certify.prove.flow.memory import Memory
+from certify.prove.flow.resolve import resolve_steering
+from certify.prove.model.setting import Setting
 
 
 @dataclass(slots=True)

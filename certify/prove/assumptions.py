@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from certify.prove.setting import ADDRESS_BITS
+from certify.prove.model.setting import ADDRESS_BITS
 from certify.spec.contract import Buffer
 from certify.spec.expr import Call, Element, Expr, Name, Number
 from certify.spec.ir import Kernel

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from certify.diagnostics.verdicts import Finding, Note, PropertyResult
 from certify.prove.obligations import Obligation
-from certify.prove.witnesses import Witnesses
+from certify.prove.search.witnesses import Witnesses
 from certify.smt.logic import both, negate
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF, UNSAT, Answer

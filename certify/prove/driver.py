@@ -13,6 +13,8 @@ from certify.prove.assumptions import assumptions
 from certify.prove.decide import decide
 from certify.prove.dependencies import withdraw
 from certify.prove.limits import safe_limit
+from certify.prove.model.setting import Setting
+from certify.prove.model.sizes import cases, symbolic_sizes
 from certify.prove.obligations import Obligation
 from certify.prove.properties import (
     alignment,
@@ -27,10 +29,8 @@ from certify.prove.properties import (
     race,
     termination,
 )
+from certify.prove.search.witnesses import Witnesses
 from certify.prove.session import session
-from certify.prove.setting import Setting
-from certify.prove.sizes import cases, symbolic_sizes
-from certify.prove.witnesses import Witnesses
 from certify.smt.ledger import Ledger
 from certify.smt.solver import BRIEF, NORMAL, UNSAT, OutOfTimeError, Solver
 from certify.spec import ir

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from certify.prove.regions import Region
+from certify.prove.model.regions import Region
 from certify.smt.terms import FALSE, Atom, Bool, Function, Poly
 from certify.spec import ir
 from certify.spec.span import Span

@@ -9,9 +9,9 @@ from certify.diagnostics.verdicts import Finding
 from certify.prove.analysis import analyse
 from certify.prove.decide import decide
 from certify.prove.marks import READ, SHUFFLED, VOTED
+from certify.prove.model.setting import Setting
+from certify.prove.model.sizes import narrowed, symbolic_sizes
 from certify.prove.properties import bounds
-from certify.prove.setting import Setting
-from certify.prove.sizes import narrowed, symbolic_sizes
 from certify.smt.solver import OutOfTimeError, Solver
 from certify.spec.ir import Kernel
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from certify.prove.instances import Instance
-from certify.prove.regions import Region
+from certify.prove.flow.instances import Instance
+from certify.prove.model.regions import Region
 from certify.smt.scope import Scope
 from certify.smt.terms import Bool, Poly
 from certify.spec.span import Span

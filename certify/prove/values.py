@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from certify.prove.analysis import Analysis
-from certify.prove.binders import reductions_in
-from certify.prove.floats import operation
+from certify.prove.execution.words import reduced
+from certify.prove.flow.resolve import Resolver
 from certify.prove.marks import CELL, FLOAT, REDUCED
+from certify.prove.model.binders import reductions_in
+from certify.prove.model.floats import operation
+from certify.prove.model.regions import Region
 from certify.prove.reductions.ratios import UnsupportedError
 from certify.prove.reductions.reals import Reals, Risk
-from certify.prove.regions import Region
-from certify.prove.resolve import Resolver
-from certify.prove.words import reduced
 from certify.smt.logic import eq, every, implies, ite, le, negate
 from certify.smt.rewrite import Replacement, Substitution, Swap, atoms
 from certify.smt.scope import Scope

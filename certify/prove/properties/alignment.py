@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from certify.diagnostics.verdicts import Finding
 from certify.prove.analysis import Analysis
-from certify.prove.instances import Instance
+from certify.prove.flow.instances import Instance
+from certify.prove.flow.resolve import Resolver
+from certify.prove.model.setting import SHARED_ALIGN
 from certify.prove.obligations import Obligation
-from certify.prove.resolve import Resolver
-from certify.prove.setting import SHARED_ALIGN
 from certify.smt.digits import mod
 from certify.smt.logic import eq
 from certify.smt.solver import FAIR

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from certify.prove.analysis import Analysis
-from certify.prove.instances import Instance
+from certify.prove.flow.instances import Instance
 from certify.prove.obligations import Obligation
 from certify.smt.logic import negate
 

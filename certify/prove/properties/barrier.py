@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from itertools import combinations_with_replacement
 
 from certify.diagnostics.verdicts import Finding
-from certify.prove import lanes
 from certify.prove.analysis import Analysis
 from certify.prove.events import BLOCK, Ballot, Meeting
-from certify.prove.instances import Instance, second
+from certify.prove.flow import lanes
+from certify.prove.flow.instances import Instance, second
+from certify.prove.flow.order import earlier
+from certify.prove.flow.resolve import Resolver
 from certify.prove.obligations import Obligation
-from certify.prove.order import earlier
-from certify.prove.resolve import Resolver
 from certify.smt.logic import both, either, eq, every, lt, ne, negate
 from certify.smt.solver import FAIR, GLANCE
 from certify.smt.sums import wrap

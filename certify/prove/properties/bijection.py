@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from certify.prove.analysis import Analysis
-from certify.prove.expressions import ReductionError, Translator
-from certify.prove.families import Family
+from certify.prove.flow.families import Family
+from certify.prove.model.expressions import ReductionError, Translator
+from certify.prove.model.regions import Region
+from certify.prove.model.setting import Setting
 from certify.prove.obligations import Obligation
-from certify.prove.regions import Region
-from certify.prove.setting import Setting
 from certify.smt.logic import both, eq, every, some
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF

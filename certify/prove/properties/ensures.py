@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from certify.prove.analysis import Analysis
-from certify.prove.expressions import ReductionError, Translator
-from certify.prove.families import Family
-from certify.prove.instances import Instance
+from certify.prove.flow.families import Family
+from certify.prove.flow.instances import Instance
 from certify.prove.marks import REDUCED
+from certify.prove.model.expressions import ReductionError, Translator
+from certify.prove.model.regions import Region
 from certify.prove.obligations import Obligation
 from certify.prove.properties.bijection import any_cell, covered, is_wanted, separateness
-from certify.prove.regions import Region
 from certify.prove.values import Comparison
 from certify.smt.digits import div
 from certify.smt.logic import both, either, some

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from certify.prove.analysis import Analysis
-from certify.prove.instances import Instance
+from certify.prove.flow.instances import Instance
 from certify.prove.obligations import Obligation
 from certify.smt.logic import both, every, le, negate
 from certify.smt.terms import FALSE, TRUE, Bool

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from certify.prove.analysis import Analysis
 from certify.prove.events import Access, Carry, Exchange, Read
-from certify.prove.families import Family
-from certify.prove.instances import Instance, bound
+from certify.prove.flow.families import Family
+from certify.prove.flow.instances import Instance, bound
+from certify.prove.flow.memory import cell_of, units_read
+from certify.prove.flow.resolve import sender
 from certify.prove.marks import UNSET
-from certify.prove.memory import cell_of, units_read
+from certify.prove.model.regions import Region
 from certify.prove.obligations import Obligation
-from certify.prove.regions import Region
-from certify.prove.resolve import sender
 from certify.smt.logic import choose, either, eq, flag, implies, negate, some
 from certify.smt.rewrite import Replacement
 from certify.smt.solver import FAIR

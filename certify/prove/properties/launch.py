@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from certify.diagnostics.verdicts import Finding, PropertyResult, Witness
-from certify.prove.setting import Setting
-from certify.prove.sizes import smallest
+from certify.prove.model.setting import Setting
+from certify.prove.model.sizes import smallest
 from certify.smt.digits import div
 from certify.smt.logic import both, negate, within
 from certify.smt.solver import UNSAT

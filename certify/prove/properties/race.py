@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from itertools import combinations_with_replacement
 
 from certify.prove.analysis import Analysis
-from certify.prove.copies import finished
-from certify.prove.families import Family
-from certify.prove.instances import Instance
+from certify.prove.execution.copies import finished
+from certify.prove.flow.families import Family
+from certify.prove.flow.instances import Instance
+from certify.prove.flow.order import Order
+from certify.prove.flow.resolve import Resolver
 from certify.prove.marks import SHUFFLED
 from certify.prove.obligations import Obligation
-from certify.prove.order import Order
-from certify.prove.resolve import Resolver
 from certify.smt.logic import both, either, eq, every, negate
 from certify.smt.solver import FAIR
 from certify.smt.terms import FALSE, TRUE, Bool, variable
@@ -98,8 +98,8 @@ def _ends_before(order: Order, family: Family, own: Instance, other: Instance) -
 def _same_values(analysis: Analysis, a: Family, b: Family, first: Instance, other: Instance) -> Iterator[Bool]:
     """Conditions under which two stores write the same value, the most thorough last."""
     if a is b and a.value.term.marks & SHUFFLED:
-        from certify.prove.symmetry import classes
-        from certify.prove.threads import Threads
+        from certify.prove.flow.symmetry import classes
+        from certify.prove.flow.threads import Threads
 
         if threads := Threads.of(analysis.setting):
             agreed = [

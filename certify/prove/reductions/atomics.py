@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from certify.prove.events import Access, Read
-from certify.prove.families import Family
-from certify.prove.instances import Instance, bound
-from certify.prove.inverse import invert
+from certify.prove.flow.families import Family
+from certify.prove.flow.instances import Instance, bound
+from certify.prove.flow.memory import Memory, cell_of
 from certify.prove.marks import READ
-from certify.prove.memory import Memory, cell_of
+from certify.prove.model.regions import Region
 from certify.prove.reductions.monoids import Monoid, Piece
 from certify.prove.reductions.ratios import UnsupportedError
-from certify.prove.regions import Region
+from certify.prove.search.inverse import invert
 from certify.smt.logic import both, either, eq, every, ite, negate, within, without
 from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import combinations_with_replacement
 
-from certify.prove.binders import Reduction
-from certify.prove.inverse import invert
+from certify.prove.flow.rolling import roll
+from certify.prove.flow.threads import Threads
 from certify.prove.marks import CELL
+from certify.prove.model.binders import Reduction
+from certify.prove.model.setting import Setting
 from certify.prove.reductions.monoids import Piece
-from certify.prove.rolling import roll
-from certify.prove.setting import Setting
-from certify.prove.threads import Threads
+from certify.prove.search.inverse import invert
 from certify.smt.digits import multiples
 from certify.smt.logic import both, either, eq, every, le, negate, some, within
 from certify.smt.rewrite import Replacement, Substitution, Swap, atoms

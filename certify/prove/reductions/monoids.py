@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from certify.prove.binders import Kind
-from certify.prove.floats import Floats, as_choice, operation
-from certify.prove.words import reduced
+from certify.prove.execution.words import reduced
+from certify.prove.model.binders import Kind
+from certify.prove.model.floats import Floats, as_choice, operation
 from certify.smt.logic import both, le, negate
 from certify.smt.rewrite import Substitution
 from certify.smt.sums import wrap

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from certify.prove.events import Exchange, Read
-from certify.prove.floats import as_choice
-from certify.prove.instances import bound
+from certify.prove.flow.instances import bound
+from certify.prove.flow.memory import Memory, units_read
+from certify.prove.flow.resolve import sender
+from certify.prove.flow.threads import Threads
 from certify.prove.marks import READ, SHUFFLED
-from certify.prove.memory import Memory, units_read
+from certify.prove.model.floats import as_choice
 from certify.prove.reductions.monoids import Monoid
-from certify.prove.resolve import sender
-from certify.prove.threads import Threads
 from certify.smt.logic import both, every, negate
 from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope

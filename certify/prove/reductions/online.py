@@ -12,8 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from certify.prove.events import Accumulation, Trace
-from certify.prove.floats import as_choice, operation
 from certify.prove.marks import CARRIED
+from certify.prove.model.floats import as_choice, operation
 from certify.prove.reductions.monoids import Monoid, Piece
 from certify.prove.reductions.ratios import UnsupportedError
 from certify.smt.logic import both, le, lt, negate

@@ -10,15 +10,15 @@ from dataclasses import replace
 import numpy as np
 
 from certify.prove.events import Accumulation, Read
-from certify.prove.floats import as_choice, operation
+from certify.prove.flow.memory import Memory
+from certify.prove.flow.threads import Threads, describe
 from certify.prove.marks import CARRIED, READ
-from certify.prove.memory import Memory
+from certify.prove.model.floats import as_choice, operation
 from certify.prove.reductions import atomics, online
 from certify.prove.reductions.monoids import Monoid, Piece
 from certify.prove.reductions.network import Network, Spread
 from certify.prove.reductions.ratios import UnsupportedError
 from certify.prove.reductions.reals import Reals
-from certify.prove.threads import Threads, describe
 from certify.smt.logic import both, eq, every, flag, le, lt, negate
 from certify.smt.rewrite import Substitution, atoms, table
 from certify.smt.scope import Scope

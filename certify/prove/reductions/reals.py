@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
-from certify.prove.binders import Reduction, reduction
-from certify.prove.floats import as_choice, operation
 from certify.prove.marks import CELL, FLOAT, REDUCED
+from certify.prove.model.binders import Reduction, reduction
+from certify.prove.model.floats import as_choice, operation
+from certify.prove.model.setting import Setting
 from certify.prove.reductions.ratios import Ratio, UnsupportedError, common_factor, divided, ratio
-from certify.prove.setting import Setting
 from certify.smt.logic import both, negate, without
 from certify.smt.rewrite import Replacement, Substitution
 from certify.smt.scope import Scope

@@ -7,11 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 
-from certify.prove.binders import Kind, Reduction
 from certify.prove.events import Accumulation
-from certify.prove.floats import as_choice, operation
+from certify.prove.flow.memory import Memory
+from certify.prove.flow.resolve import Resolver
 from certify.prove.marks import CARRIED, CELL, FLOAT, READ, REDUCED, SHUFFLED
-from certify.prove.memory import Memory
+from certify.prove.model.binders import Kind, Reduction
+from certify.prove.model.floats import as_choice, operation
+from certify.prove.model.regions import Region
 from certify.prove.reductions import atomics
 from certify.prove.reductions.matching import covers, digit_scope, generalise
 from certify.prove.reductions.monoids import Monoid, Piece
@@ -19,8 +21,6 @@ from certify.prove.reductions.online import powers
 from certify.prove.reductions.pieces import Pieces
 from certify.prove.reductions.ratios import UnsupportedError
 from certify.prove.reductions.reals import Reals, Risk
-from certify.prove.regions import Region
-from certify.prove.resolve import Resolver
 from certify.smt.logic import both, every, flag, ite, le, negate, without
 from certify.smt.rewrite import Substitution, Swap, atoms
 from certify.smt.scope import Scope

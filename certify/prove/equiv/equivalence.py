@@ -14,17 +14,17 @@ from certify.machine.differences import Difference, differences
 from certify.machine.scenario import Scenario
 from certify.prove.analysis import Analysis, analyse
 from certify.prove.assumptions import show
-from certify.prove.counterparts import Obstacle, Stores, share_inputs
 from certify.prove.decide import decide
-from certify.prove.expressions import ReductionError, Translator
+from certify.prove.equiv.counterparts import Obstacle, Stores, share_inputs
+from certify.prove.equiv.pairing import MATCHING, Pair, Side, names_in
 from certify.prove.marks import CELL
-from certify.prove.pairing import MATCHING, Pair, Side, names_in
+from certify.prove.model.expressions import ReductionError, Translator
+from certify.prove.model.setting import Setting
+from certify.prove.model.sizes import cases, smallest, symbolic_sizes
 from certify.prove.properties import ensures
 from certify.prove.properties.bijection import is_wanted
+from certify.prove.search.trials import threads, trials
 from certify.prove.session import session
-from certify.prove.setting import Setting
-from certify.prove.sizes import cases, smallest, symbolic_sizes
-from certify.prove.trials import threads, trials
 from certify.smt.logic import both, choose, eq, every, negate, some
 from certify.smt.solver import UNSAT, Model, OutOfTimeError, Solver
 from certify.smt.terms import TRUE, Bool, Poly, variable

@@ -5,10 +5,10 @@ from __future__ import annotations
 from math import inf
 
 from certify.prove.events import Exchange, Read, Trace
-from certify.prove.instances import Instance, bound
+from certify.prove.flow.instances import Instance, bound
+from certify.prove.flow.memory import Memory, units_read
 from certify.prove.marks import FLOAT, READ, SHUFFLED
-from certify.prove.memory import Memory, units_read
-from certify.prove.setting import Setting
+from certify.prove.model.setting import Setting
 from certify.smt.digits import field
 from certify.smt.logic import both, eq, ite
 from certify.smt.rewrite import Rewriter
@@ -74,14 +74,22 @@ class Resolver(Rewriter):
             value = memory.value(reader, access, unit, unknown)
             if value is None:
                 return None
-            parts.append(wrap(value.term, bits, False) * (1 << bits * k))
-        return tidy(total(parts))
+            parts.append(value.term)
+        return _joined(parts, bits)
 
     def _shuffled(self, atom: Atom, exchange: Exchange) -> Poly:
         reader, other, present = sender(self._memory.setting, exchange, atom)
         scope = self._memory.scope(reader)
         sent = wrap(other.put(exchange.value.term), int(atom.hi).bit_length(), False)
         return scope(ite(TRUE if scope.proves(present, GLANCE) else present, sent, atom.poly))
+
+
+def _joined(parts: list[Poly], bits: int) -> Poly:
+    """Units side by side. A choice that all of them make alike is made once, so that each word is whole again."""
+    choices = [part.atom for part in parts if part.atom and part.atom.kind == "ite"]
+    if len(choices) == len(parts) > 1 and all(choice.data is choices[0].data for choice in choices):
+        return ite(choices[0].data, *(_joined([choice.args[side] for choice in choices], bits) for side in (0, 1)))
+    return tidy(total(wrap(part, bits, False) * (1 << bits * k) for k, part in enumerate(parts)))
 
 
 def resolve_steering(setting: Setting, trace: Trace) -> Memory:

@@ -9,9 +9,9 @@ from itertools import product
 from math import prod
 
 from certify.machine.scenario import Scenario
-from certify.prove.regions import Region
-from certify.prove.setting import Setting
-from certify.prove.sizes import example
+from certify.prove.model.regions import Region
+from certify.prove.model.setting import Setting
+from certify.prove.model.sizes import example
 from certify.smt.solver import Model
 from certify.spec.evaluate import evaluate
 from certify.spec.floats import FRACTION_BITS, infinity, to_bits

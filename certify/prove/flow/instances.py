@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from certify.prove.events import Point
-from certify.prove.setting import Setting
+from certify.prove.model.setting import Setting
 from certify.smt.logic import both, eq, every, within
 from certify.smt.rewrite import Substitution
 from certify.smt.terms import Atom, Bool, Poly

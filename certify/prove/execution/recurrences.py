@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+from certify.prove.execution.words import reduced
 from certify.prove.marks import GUESSED
-from certify.prove.words import reduced
 from certify.smt.digits import mod
 from certify.smt.logic import eq, ite
 from certify.smt.rewrite import Substitution, pick

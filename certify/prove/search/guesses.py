@@ -1,31 +1,16 @@
-"""Guesses what holds of the registers that have no closed form, and keeps the guesses that induction confirms."""
+"""Guesses what holds of the registers that a loop carries and that have no closed form."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from collections.abc import Iterator, Sequence
 from math import gcd
 
-from certify.prove.words import reduced
+from certify.prove.execution.invariants import Step
+from certify.prove.execution.words import reduced
 from certify.smt.digits import mod
 from certify.smt.logic import eq, le, lt
-from certify.smt.rewrite import Substitution, atoms
-from certify.smt.scope import Scope
-from certify.smt.solver import BRIEF, NORMAL
+from certify.smt.rewrite import atoms
 from certify.smt.terms import FALSE, TRUE, Atom, Bool, Poly
-
-
-@dataclass(frozen=True, slots=True)
-class Step:
-    """One iteration. The substitutions give the loop's registers and its counter at three moments."""
-
-    entry: Scope
-    inside: Scope
-    """Also knows what holds of every iteration reached, and that this one is followed by another."""
-    first: Substitution
-    now: Substitution
-    following: Substitution
 
 
 def guesses(step: Step, registers: Sequence[Atom], counter: Atom, repeats: Bool) -> list[Bool]:
@@ -88,28 +73,3 @@ def _choices(p: Poly, depth: int = 0) -> Iterator[Poly]:
                 yield from _choices(p + (side - monomial[0].poly) * coefficient, depth + 1)
             return
     yield p
-
-
-def confirmed(step: Step, candidates: Sequence[Bool], stated: Sequence[Bool]) -> list[Bool]:
-    """The largest set that holds on entry and that each iteration keeps. The author's get more of the solver's work."""
-    effort = {c: BRIEF for c in candidates} | dict.fromkeys(stated, NORMAL)
-    kept = [c for c in effort if step.entry.proves(step.first(c), effort[c])]
-    while True:
-        inside = step.inside.assuming(*map(step.now, kept))
-        survivors = [c for c in kept if inside.proves(step.following(c), effort[c])]
-        if len(survivors) == len(kept):
-            return kept
-        kept = survivors
-
-
-def ends(step: Step, registers: Mapping[Atom, int], invariants: Sequence[Bool], repeats: Bool) -> bool:
-    """Whether some measure always moves one way. Registers have so many bits, so it cannot do so for ever."""
-    inside, tested = step.inside.assuming(*map(step.now, invariants)), set(atoms([repeats]))
-    relevant = [r for r in registers if tested.intersection(atoms([step.now(r.poly)], lambda atom: False))]
-    measures = [m for r in relevant for m in (r.poly, mod(r.poly, 1 << registers[r]))]
-    measures += [m for a, b in combinations(relevant[:4], 2) for m in (a.poly - b.poly, a.poly + b.poly)]
-    return any(
-        inside.proves(lt(step.following(measure) * sign, step.now(measure) * sign), BRIEF)
-        for measure in measures
-        for sign in (1, -1)
-    )

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 
-from certify.prove import lanes
-from certify.prove.addresses import locate
 from certify.prove.events import (
     BLOCK,
     COMMITS,
@@ -24,14 +22,16 @@ from certify.prove.events import (
     Use,
     Value,
 )
-from certify.prove.liveness import Liveness, steering
-from certify.prove.loops import execute_loop
+from certify.prove.execution.addresses import locate
+from certify.prove.execution.liveness import Liveness, steering
+from certify.prove.execution.loops import execute_loop
+from certify.prove.execution.state import State, either_value, merge
+from certify.prove.execution.words import Word, Words
+from certify.prove.flow import lanes
+from certify.prove.flow.order import is_uniform
 from certify.prove.marks import GUESSED, READ, SHUFFLED, UNSET, VOTED
-from certify.prove.order import is_uniform
-from certify.prove.regions import Region
-from certify.prove.setting import Setting
-from certify.prove.state import State, either_value, merge
-from certify.prove.words import Word, Words
+from certify.prove.model.regions import Region
+from certify.prove.model.setting import Setting
 from certify.smt.logic import both, choose, either, flag, implies, ite, le, negate, some, without
 from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope

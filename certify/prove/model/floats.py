@@ -8,8 +8,8 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 
-from certify.prove import float_facts
 from certify.prove.marks import FLOAT
+from certify.prove.model import float_facts
 from certify.smt.logic import both, either, eq, flag, ite, le, negate
 from certify.smt.rewrite import Rewriter
 from certify.smt.sums import wrap

@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement, product
 
 from certify.prove.events import Access, Trace, Value
-from certify.prove.families import Family, families, unit_of
-from certify.prove.instances import Instance, second
-from certify.prove.inverse import invert
+from certify.prove.flow.families import Family, families, unit_of
+from certify.prove.flow.instances import Instance, second
+from certify.prove.flow.order import Order, shared_loops
+from certify.prove.model.regions import Region
+from certify.prove.model.setting import Setting
 from certify.prove.obligations import Obligation
-from certify.prove.order import Order, shared_loops
-from certify.prove.regions import Region
-from certify.prove.setting import Setting
+from certify.prove.search.inverse import invert
 from certify.smt.logic import both, choose, either, eq, every, ite, negate, some
 from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope

@@ -11,14 +11,14 @@ from itertools import islice, product
 
 from certify.diagnostics.verdicts import Finding
 from certify.prove.analysis import Analysis
-from certify.prove.binders import Reduction
-from certify.prove.families import Family
-from certify.prove.floats import Floats
-from certify.prove.instances import Instance
+from certify.prove.flow.families import Family
+from certify.prove.flow.instances import Instance
+from certify.prove.flow.resolve import Resolver
 from certify.prove.marks import CARRIED, FLOAT, READ, SHUFFLED
-from certify.prove.regions import Region
-from certify.prove.resolve import Resolver
-from certify.prove.setting import Setting
+from certify.prove.model.binders import Reduction
+from certify.prove.model.floats import Floats
+from certify.prove.model.regions import Region
+from certify.prove.model.setting import Setting
 from certify.prove.values import Comparison
 from certify.smt.logic import both, eq, lt, negate, some
 from certify.smt.rewrite import Substitution

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from certify.prove.regions import Region
-from certify.prove.setting import Setting
-from certify.prove.words import Word, reduced
+from certify.prove.execution.words import Word, reduced
+from certify.prove.model.regions import Region
+from certify.prove.model.setting import Setting
 from certify.smt.logic import both, negate
 from certify.smt.scope import Scope
 from certify.smt.sums import wrap

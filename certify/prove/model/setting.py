@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from certify.diagnostics.errors import InputError
-from certify.prove.binders import Binders
-from certify.prove.expressions import Translator
-from certify.prove.floats import Floats
 from certify.prove.marks import CELL
-from certify.prove.regions import Region
-from certify.prove.sizes import Sizes, smallest
+from certify.prove.model.binders import Binders
+from certify.prove.model.expressions import Translator
+from certify.prove.model.floats import Floats
+from certify.prove.model.regions import Region
+from certify.prove.model.sizes import Sizes, smallest
 from certify.smt.digits import div, mod
 from certify.smt.logic import below, both, choose, eq, every, implies, le, lt, maximum, minimum, ne, negate
 from certify.smt.scope import Scope

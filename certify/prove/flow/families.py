@@ -8,9 +8,9 @@ from functools import cached_property
 from math import gcd
 
 from certify.prove.events import Access, Point, Value
-from certify.prove.regions import Region
-from certify.prove.rolling import roll
-from certify.prove.setting import Setting
+from certify.prove.flow.rolling import roll
+from certify.prove.model.regions import Region
+from certify.prove.model.setting import Setting
 from certify.smt.digits import div, field, mod
 from certify.smt.logic import ite
 from certify.smt.rewrite import pick, pick_condition, table

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import reduce
 
-from certify.prove.binders import Binders, Reduction
-from certify.prove.floats import Floats, as_choice
-from certify.prove.regions import Region
+from certify.prove.model.binders import Binders, Reduction
+from certify.prove.model.floats import Floats, as_choice
+from certify.prove.model.regions import Region
 from certify.smt.digits import div, mod
 from certify.smt.logic import both, choose, eq, implies, ite, le, lt, maximum, minimum, ne, negate, some
 from certify.smt.sums import tidy, wrap

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from certify.prove.events import Phases, Value
-from certify.prove.words import chosen
+from certify.prove.execution.words import chosen
 from certify.smt.logic import choose, ite, some, without
 from certify.smt.rewrite import Rewriter
 from certify.smt.terms import Bool

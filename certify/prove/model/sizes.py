@@ -8,7 +8,7 @@ from itertools import combinations, product
 from math import inf, prod
 
 from certify.diagnostics.errors import InputError
-from certify.prove.expressions import Translator
+from certify.prove.model.expressions import Translator
 from certify.prove.session import session
 from certify.smt.logic import both, eq, every, le, ne, within
 from certify.smt.rewrite import Substitution

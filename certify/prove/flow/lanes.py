@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from certify.prove.events import Ballot, Trace
-from certify.prove.instances import bound
-from certify.prove.setting import Setting
+from certify.prove.flow.instances import bound
+from certify.prove.model.setting import Setting
 from certify.smt.bits import runs
 from certify.smt.digits import div, mod
 from certify.smt.logic import both, le, some, within

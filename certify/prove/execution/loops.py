@@ -2,6 +2,7 @@
 
 A first look at the body, with a variable in each carried register, gives the recurrences. The body is then executed
 with each register as a function of the iteration: its closed form, or an opaque one that invariants describe.
+Both must find the same values, so the executor notes a load that the first look placed in another buffer.
 """
 
 from __future__ import annotations
@@ -11,13 +12,14 @@ from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING
 
-from certify.prove import invariants
 from certify.prove.events import Accumulation, Carry, Doubt, Point, Trace, Value
-from certify.prove.expressions import Translator
+from certify.prove.execution import invariants
+from certify.prove.execution.recurrences import Recurrence, advance, closed_forms, self_contained
+from certify.prove.execution.state import State, merge
+from certify.prove.execution.trips import Course, course
 from certify.prove.marks import CARRIED, GUESSED, READ, UNSET
-from certify.prove.recurrences import Recurrence, advance, closed_forms, self_contained
-from certify.prove.state import State, merge
-from certify.prove.trips import Course, course
+from certify.prove.model.expressions import Translator
+from certify.prove.search.guesses import guesses
 from certify.smt.logic import both, either, eq, every, implies, le, lt, maximum, some, without
 from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
@@ -40,7 +42,7 @@ from certify.smt.terms import (
 from certify.spec import ir
 
 if TYPE_CHECKING:
-    from certify.prove.execute import Executor, Jumps
+    from certify.prove.execution.execute import Executor, Jumps
 
 _MOST_UNROLLED, _MOST_STATEMENTS = 66, 8000
 _FEW_TRIPS, _FEW_STATEMENTS = 8, 400
@@ -249,7 +251,7 @@ class _Run:
         executor.trace.exit_marks |= repeats.marks
         for r in look.open:
             executor.trace.exit_marks |= r.first.marks | r.following.marks if r.now in registers else 0
-        held = invariants.confirmed(step, invariants.guesses(step, registers, counter, repeats), list(stated))
+        held = invariants.confirmed(step, guesses(step, registers, counter, repeats), list(stated))
         for condition, claim in stated.items():
             if condition not in held:
                 where = executor.point(self.entry, self.entry.guard, claim.span)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from certify.prove.floats import Floats
+from certify.prove.model.floats import Floats
 from certify.smt.bits import Bitwise, bitwise
 from certify.smt.digits import div, field, mod
 from certify.smt.logic import both, choose, either, eq, flag, ite, le, lt, minimum, negate, zero

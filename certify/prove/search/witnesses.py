@@ -12,12 +12,12 @@ from math import prod
 from certify.diagnostics.verdicts import Triple
 from certify.machine.scenario import Fault, Scenario
 from certify.prove.analysis import Analysis
-from certify.prove.instances import Instance, second
+from certify.prove.flow.instances import Instance, second
 from certify.prove.marks import CELL
+from certify.prove.model.regions import Region
+from certify.prove.model.sizes import smallest
 from certify.prove.obligations import Obligation
-from certify.prove.regions import Region
-from certify.prove.sizes import smallest
-from certify.prove.trials import threads, trials
+from certify.prove.search.trials import threads, trials
 from certify.smt.digits import div
 from certify.smt.logic import both, eq, every, le, lt, ne, negate, some
 from certify.smt.solver import GLANCE, UNSAT, Model

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from certify.prove.events import Exchange
-from certify.prove.floats import is_commutative, operation
-from certify.prove.memory import Memory
-from certify.prove.resolve import sender
-from certify.prove.threads import Threads
+from certify.prove.flow.memory import Memory
+from certify.prove.flow.resolve import sender
+from certify.prove.flow.threads import Threads
+from certify.prove.model.floats import is_commutative, operation
 from certify.smt.solver import GLANCE
 from certify.smt.tables import Array
 from certify.smt.terms import Atom, Bool, Poly, apply, mask

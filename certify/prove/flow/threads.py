@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from certify.prove.setting import Setting
+from certify.prove.model.setting import Setting
 from certify.smt.bits import runs
 from certify.smt.digits import field
 from certify.smt.logic import eq, every, le

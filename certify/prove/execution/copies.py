@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import product
 
 from certify.prove.events import COMMITS, Point
-from certify.prove.instances import Instance
-from certify.prove.order import Order, shared_loops
+from certify.prove.flow.instances import Instance
+from certify.prove.flow.order import Order, shared_loops
 from certify.smt.logic import both, lt, some
 from certify.smt.rewrite import Substitution
 from certify.smt.terms import Atom, Bool, Poly

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from certify.prove.events import BLOCK, COMMITS, GROUP, Trace
-from certify.prove.instances import Instance
-from certify.prove.lanes import in_mask
-from certify.prove.lanes import named as named_lane
-from certify.prove.setting import Setting
+from certify.prove.flow.instances import Instance
+from certify.prove.flow.lanes import in_mask
+from certify.prove.flow.lanes import named as named_lane
+from certify.prove.model.setting import Setting
 from certify.smt.logic import both, either, eq, lt, some
 from certify.smt.terms import FALSE, TRUE, Bool, mask
 from certify.spec import ir

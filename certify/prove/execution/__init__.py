@@ -1,0 +1,1 @@
+"""Executes one arbitrary thread symbolically, loops included, into events."""

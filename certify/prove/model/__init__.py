@@ -1,0 +1,1 @@
+"""A launch, its buffers and its contract, as terms."""
