@@ -84,11 +84,14 @@ class Resolver(Rewriter):
         return scope(ite(TRUE if scope.proves(present, GLANCE) else present, sent, atom.poly))
 
 
-def _joined(parts: list[Poly], bits: int) -> Poly:
+def _joined(parts: list[Poly], bits: int, nested: bool = False) -> Poly:
     """Units side by side. A choice that all of them make alike is made once, so that each word is whole again."""
-    choices = [part.atom for part in parts if part.atom and part.atom.kind == "ite"]
-    if len(choices) == len(parts) > 1 and all(choice.data is choices[0].data for choice in choices):
-        return ite(choices[0].data, *(_joined([choice.args[side] for choice in choices], bits) for side in (0, 1)))
+    choices = {part: part.atom for part in parts if part.atom and part.atom.kind == "ite"}
+    conditions = {choice.data for choice in choices.values()}
+    # At the end of a chain of choices, a unit whose two sides are alike has none left.
+    if len(parts) > 1 and len(conditions) == 1 and (nested or all(part in choices for part in parts)):
+        sides = ([choices[part].args[side] if part in choices else part for part in parts] for side in (0, 1))
+        return ite(conditions.pop(), *(_joined(side, bits, nested=True) for side in sides))
     return tidy(total(wrap(part, bits, False) * (1 << bits * k) for k, part in enumerate(parts)))
 
 
