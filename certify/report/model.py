@@ -39,11 +39,8 @@ class Entry:
         if result.verdict != "proved":
             return ", ".join(p.name for p in result.properties if p.verdict == result.verdict)
         limits = [f"{p.name} {p.qualifier}" for p in result.properties if p.qualifier]
-        limits += (
-            []
-            if any(p.name in ("ensures", "equivalence") for p in result.properties)
-            else ["no formula for the outputs"]
-        )
+        if not any(p.name in ("ensures", "equivalence") for p in result.properties):
+            limits.append("no formula for the outputs")
         limits += [counted(len(result.warnings), "warning")] if result.warnings else []
         return f"({'; '.join(limits)})" if limits else ""
 

@@ -93,6 +93,8 @@ def generalise(
         return next((apply(cell.data, offset) for offset in offsets if not offset.free & bound), None)
 
     general = Replacement(CELL, shifted)(piece.term)
+    if counter := next((v for v in piece.bound if v.free & general.free and at.terms.get((v,)) == 1), None):
+        general = Substitution({counter: index.poly - at + counter.poly})(general)  # The index is used as a number.
     return None if general.free & bound or not general.free & index.free else (at, general)
 
 
