@@ -46,6 +46,8 @@ FAULTS = {
     ],
     "hgemm_32x64x32": [
         "stage_never_flips: `(XOR stage stage 1)` -> ``, `(ensures` -> `;`: refuted race",
+        "last_tile_is_dropped: `first (+ k 1) 32)` -> `first k 32)`: refuted ensures",
+        "first_tile_is_counted_twice: `(Fetch next k)` -> `(Fetch (- next first) k)`: refuted ensures",
         "beta_is_applied_twice: `beta (others e)` -> `(* beta beta) (others e)`: refuted ensures",
         "halves_share_the_partials: `(when h (Barrier))` -> ``, `(ensures` -> `;`: refuted race",
     ],

@@ -12,6 +12,7 @@ from certify.prove.analysis import Analysis, analyse
 from certify.prove.assumptions import assumptions
 from certify.prove.decide import decide
 from certify.prove.dependencies import withdraw
+from certify.prove.events import Accumulation
 from certify.prove.limits import safe_limit
 from certify.prove.model.setting import Setting
 from certify.prove.model.sizes import cases, symbolic_sizes
@@ -49,6 +50,7 @@ _OBLIGATIONS: dict[str, Callable[[Analysis], Iterable[Obligation]]] = {
     "ensures": ensures.obligations,
 }
 _NEED_THE_WHOLE_RUN = ("bijection", "ensures")
+_MANY_SUMS = 32
 _RANK = {"refuted": 0, "unknown": 1, "proved": 2}
 
 
@@ -121,6 +123,10 @@ def _case(kernel: ir.Kernel, solver: Solver, timeout: float) -> _Case | None:
             solver.most_effort = BRIEF
             results |= {name: replace(results[name], findings=()) for name in _OBLIGATIONS if name in results}
         for name, obligations in _OBLIGATIONS.items():
+            if name == "ensures" and name in results and _has_many_sums(analysis):
+                witnesses.glance()  # To fail to match them takes far longer than to run the kernel.
+                if name in witnesses.faults:
+                    continue
             if name in results and not (hopeless and name in _NEED_THE_WHOLE_RUN):
                 results[name] = decide(name, obligations(analysis), witnesses, "dataflow" if name == "hazard" else "")
                 if analysis.trace.issues and "hazard" in witnesses.faults:
@@ -143,6 +149,10 @@ def _case(kernel: ir.Kernel, solver: Solver, timeout: float) -> _Case | None:
             results[name] = PropertyResult(name, "refuted", "simulator", (finding,))
     rejected = [Finding(doubt.claim, doubt.point.span) for doubt in analysis.trace.rejected]
     return _Case(withdraw(analysis, results), analysis.assumptions, [*analysis.warnings, *rejected])
+
+
+def _has_many_sums(analysis: Analysis) -> bool:
+    return sum(isinstance(source, Accumulation) for source in analysis.trace.sources.values()) >= _MANY_SUMS
 
 
 def _allow_for_unmodelled(analysis: Analysis, results: dict[str, PropertyResult]) -> None:

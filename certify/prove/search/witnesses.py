@@ -76,6 +76,11 @@ class Witnesses:
             if self.faults or (briefly and self._tried >= _FIRST_TRIALS):
                 break
 
+    def glance(self) -> None:
+        """Tries the small sizes, up to one past a usual tile."""
+        while not self.faults and self._tried <= _FIRST_TRIALS and next(self._trials, None):
+            self._tried += 1
+
     def _trial_runs(self) -> Iterator[bool]:
         setting = self.setting
         for doubt in self.analysis.trace.suspects:
