@@ -114,6 +114,12 @@ def test_what_ptxas_never_does_is_unknown_but_not_refuted(code):
     assert outcome(check(START + code + LOADED + STORE), "hazard").verdict == "unknown"
 
 
+def test_a_wait_for_the_other_kind_of_memory_leaves_operands_in_doubt():
+    code = "IMAD R1 R0 4 RZ; STS R1 R6 |B5; STG R4 R6 |R1 S2; MOV R1 RZ |{}; EXIT"
+    assert outcome(check(START + LOADED + code.format("B1")), "hazard").verdict == "unknown"
+    assert outcome(check(START + LOADED + code.format("B2")), "hazard").verdict == "refuted"
+
+
 def test_nothing_but_the_launch_is_proved_of_code_with_a_hazard():
     result = check(START + "LDG R6 R2 |W0 S2; STG R4 R6 |S1; EXIT")
     assert [p.name for p in result.properties if p.verdict == "proved"] == ["launch"]

@@ -43,6 +43,10 @@ class Flight(NamedTuple):
     boards: frozenset[int] = frozenset()
     rising: frozenset[int] = frozenset()
     """Scoreboards that were set too recently for a wait to see."""
+    behind: frozenset[int] = frozenset()
+    """The scoreboards of later accesses to the other kind of memory."""
+    overtaken: bool = False
+    """One of those was waited for, which ptxas takes to cover these operands too."""
 
 
 Flights = frozenset[Flight]
@@ -79,6 +83,7 @@ def step(flights: Flights, now: Issued, arch: str, executes: bool = True) -> tup
     """What is in flight after an instruction, and what it came too soon for. `executes` is whether its guard holds."""
     control, executes = now.instruction.control, executes and now.instruction.guard != -PT
     left = [flight for flight in flights if not flight.boards & control.waits]
+    left = [f._replace(behind=frozenset(), overtaken=True) if f.behind & control.waits else f for f in left]
     hazards = [hazard for flight in left for hazard in _conflicts(flight, now, arch, executes)]
     left = [flight for flight in left if not _replaces(now, flight, executes)]
     left += [Flight("pause", now, frozenset(), None)] * (now.pause > control.stall)
@@ -107,6 +112,10 @@ def _replaces(now: Issued, flight: Flight, executes: bool) -> bool:
     )
 
 
+def _across(flight: Flight, now: Issued) -> bool:
+    return {now.queue, flight.source.queue} == {"shared", "global"}
+
+
 def _after(flight: Flight, now: Issued) -> Flight | None:
     control = now.instruction.control
     if flight.kind in ("timed", "pause"):
@@ -117,6 +126,9 @@ def _after(flight: Flight, now: Issued) -> Flight | None:
         return flight._replace(age=age) if age < longest else None
     if flight.kind == "kept":
         return flight
+    if flight.kind == "operands" and not flight.overtaken and _across(flight, now):
+        boards = frozenset(board for board in (control.write, control.read) if board is not None)
+        flight = flight._replace(behind=flight.behind | boards)
     follows = now.queue and now.queue == flight.source.queue
     covered = flight.source is now or (follows and (flight.kind == "operands" or now.queue in delays.ORDERED_RESULTS))
     own = (control.write, control.read if flight.kind == "operands" else None) if covered else ()
@@ -148,7 +160,7 @@ def _conflicts(flight: Flight, now: Issued, arch: str, executes: bool) -> Iterat
         case "results" if read or (written and not (same_queue and now.queue in delays.ORDERED_RESULTS)):
             yield Hazard(flight, min(read or written), not read)
         case "operands" if written and not same_queue:
-            yield Hazard(flight, min(written), True)
+            yield Hazard(flight, min(written), True, certain=not (flight.overtaken or _across(flight, now)))
         case "kept" if written and not read:
             yield Hazard(flight, min(written), True, certain=False)
 

@@ -173,7 +173,7 @@ class Pieces:
             if (members == np.diag(care)).all():
                 yield from (replace(x, guard=both(guard, x.guard)) for x in self._local(term, monoid, scope))
             elif members.any():
-                givers = threads.condition(members.any(axis=0), np.ones_like(care))
+                givers = threads.condition(np.asarray(members.any(axis=0)), np.ones_like(care))
                 pieces = self._local(term, monoid, anyone.assuming(givers))
                 nested = any(v.poly in self._counters.values() for piece in pieces for v in piece.bound)
                 member, place, exists = _members(threads, members, care, {} if nested else self._counters)
