@@ -74,7 +74,8 @@ def test_ctrl_c_stops_the_workers_and_keeps_what_is_finished(cache_folder):
     os.mkfifo("endless.sm86")
     command = [sys.executable, "-m", "certify", "check", "many/00.sm86", "endless.sm86", "many/01.sm86"]
     with subprocess.Popen(
-        [*command, "--jobs=1", "--format=json"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
+        [*command, "--jobs=1", "--format=json"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A shell's background job ignores it.
     ) as process, open("endless.sm86", "w"):  # fmt: skip
         os.killpg(process.pid, signal.SIGINT)
         output, errors = process.communicate(timeout=20)

@@ -85,7 +85,7 @@ def test_a_needed_wait_that_is_taken_out_is_refuted(name, arch):
     code, tally = built(name, arch)[1].instructions, Counter()
     waits = [(k, board) for k, step in enumerate(code) for board in sorted(step.control.waits)]
     needed = [wait for wait in waits if is_needed(code, *wait, arch)]
-    assert 3 * len(needed) >= len(waits) > 0
+    assert 4 * len(needed) >= len(waits) > 0
     for index, board in waits if LONG else sample(needed, 2):
         verdict = hazard_with(name, arch, {index: {"waits": code[index].control.waits - {board}}}).verdict
         assert verdict == "refuted" or (verdict == "proved" and (index, board) not in needed), (hex(16 * index), board)

@@ -155,7 +155,7 @@ def test_warp_instructions_in_a_partial_warp(code):
         ("bar.sync 1, 64;", False),
         ("bar.arrive 1, 64;", False),
         ("shfl.down.b32 %r0, %r1, 1, 31;", False),
-        ("cp.async.ca.shared.global [%r1], [%d1], 4;", False),
+        ("cp.async.mbarrier.arrive.shared.b64 [%r1];", False),
         ("tex.2d.v4.f32.s32 {%r0, %r1, %r2, %r3}|%p1, [%d1, {%r4, %r5}];", False),
         ("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%r0, %r1}, {%r2}, {%r3}, {%r4, %r5};", False),
         ("frobnicate;", False),
