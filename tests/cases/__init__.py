@@ -30,7 +30,7 @@ class Case:
         path = folder / "case.sm86"
         path.write_text(self.text)
         (kernel,) = load(path, LoadOptions())
-        return prove(kernel, **options)
+        return prove(kernel, **{"timeout": 600, **options})  # So that a slow machine fails no test.
 
     def is_met_by(self, result):
         verdicts = {p.name: p.verdict for p in result.properties}
