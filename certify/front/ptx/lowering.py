@@ -231,6 +231,7 @@ class Lowering:
                 b.move(reg, b.value(actual, PTX_TYPES[formal.type]))
             else:
                 returned.append((b.register(actual, formal.bits), reg))
+        b.assumptions["A device function that a loop calls again finds its variables as it left them."] = None
         self._function(callee, formals, after)
         b.code.append(Label(after))
         for dst, reg in returned:
