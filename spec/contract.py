@@ -51,6 +51,15 @@ class Buffer:
 
 
 @dataclass(frozen=True, slots=True)
+class Place:
+    """The cell that a formula is about, where that is not just its names: `cache[ids[t], c]`."""
+
+    index: tuple[Expr, ...]
+    extents: tuple[Expr, ...] = ()
+    """Each of the formula's names runs from 0 to below its own."""
+
+
+@dataclass(frozen=True, slots=True)
 class Formula:
     """`buffer[names] = value`, for every written cell (every cell of an `inout` buffer) that meets `where`."""
 
@@ -61,6 +70,8 @@ class Formula:
     """It holds over the reals: it was written with `~=`, or has a float reduction."""
     where: Expr | None = None
     span: Span = NOWHERE
+    place: Place | None = None
+    """Stands in for `[names]`. The cell must exist wherever `where` holds, and nothing is said of the others."""
 
 
 @dataclass(frozen=True, slots=True)

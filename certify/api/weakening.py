@@ -195,6 +195,10 @@ def _formula(old: Fields, new: Fields) -> tuple[Effect, str]:
         return "weakened", "now holds only over the reals"
     if new["where"] and not old["where"]:
         return "weakened", "now holds only under a condition"
-    if (old["cell"], old["value"]) != (new["cell"], new["value"]) or new["where"] not in ("", old["where"]):
+    alike = all(old.get(key) == new.get(key) for key in ("cell", "value", "ranges"))
+    if not alike or new["where"] not in (
+        "",
+        old["where"],
+    ):
         return "changed", "is different"
     return "strengthened", "now holds bit for bit" if old["real"] != new["real"] else "now holds for every cell"

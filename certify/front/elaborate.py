@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from certify.diagnostics.errors import InputError
 from certify.front.inference import FUNCTIONS, Inference, Term, buffer_named, check_new, constant, is_storable
 from certify.front.source import find_type, suggest
-from certify.spec.contract import Buffer, Cells, Contract, Formula, Scalar
+from certify.spec.contract import Buffer, Cells, Contract, Formula, Place, Scalar
 from certify.spec.evaluate import evaluate
 from certify.spec.expr import Call, Element, Expr, Name, Number, Reduce, walk
+from certify.spec.span import Span
 from certify.spec.types import PRED
 
 __all__ = ["Term", "check_condition", "check_contract", "fix_sizes"]
@@ -162,16 +163,51 @@ def _check_attributes(raw: Buffer) -> None:
 
 
 def _check_formula(raw: Formula, blank: Inference) -> Formula:
-    buffer = buffer_named(raw.buffer, len(raw.names), blank.params, raw.span)
+    assert raw.place
+    buffer = buffer_named(raw.buffer, len(raw.place.index), blank.params, raw.span)
     if buffer.direction == "in":
         hint = "a formula gives the cells of an `out` or `inout` buffer"
         raise InputError(f"`{buffer.name}` is an `in` buffer, which the kernel does not write", raw.span, hint)
-    check_new(raw.names, [*blank.sizes, *blank.params, *blank.terms], raw.span)
-    clause = _clause(blank, "the formula", raw.names, formula=True)
+    taken = [*blank.sizes, *blank.params, *blank.terms]
+    bare = tuple(dict.fromkeys(index.name for index in raw.place.index if isinstance(index, Name)))
+    check_new(bare, taken, raw.span)  # A size taken for a new name would claim one cell in place of all.
+    names = tuple(dict.fromkeys(name for index in raw.place.index for name in _free(index) if name not in taken))
+    clause = _clause(blank, "the formula", names, formula=True)
+    index = tuple(map(clause.integer, raw.place.index))
     value = clause.cell(raw.value, buffer)
     where = clause.condition(raw.where) if raw.where else None
     nodes = [*walk(value), *(walk(where) if where else ())]
     real = raw.real or any(isinstance(node, Reduce) and node.type is not None for node in nodes)
     if clause.inexact and not real:
         raise clause.inexact[0]
-    return replace(raw, value=value, where=where, real=real)
+    place = None
+    if len(bare) < len(index):
+        cells = [*_sure_cells(Element(buffer.name, index)), *_sure_cells(value)]
+        place = Place(index, tuple(_extent(name, cells, blank, raw.span) for name in names))
+    return replace(raw, names=names, value=value, where=where, real=real, place=place)
+
+
+def _free(expr: Expr) -> Iterator[str]:
+    bound = {node.name for node in walk(expr) if isinstance(node, Reduce)}
+    return (node.name for node in walk(expr) if isinstance(node, Name) and node.name not in bound)
+
+
+def _sure_cells(expr: Expr) -> Iterator[Element]:
+    """The cells that an expression needs whatever it chooses, outermost first."""
+    match expr:
+        case Element():
+            yield expr
+            yield from (cell for index in expr.index for cell in _sure_cells(index))
+        case Call():
+            args = expr.args[:1] if expr.op in ("if", "and", "or") else expr.args
+            yield from (cell for arg in args for cell in _sure_cells(arg))
+
+
+def _extent(name: str, cells: Sequence[Element], blank: Inference, span: Span) -> Expr:
+    """That of the first axis which the name indexes by itself."""
+    for cell in cells:
+        if Name(name) in cell.index:
+            shape = buffer_named(cell.buffer, len(cell.index), blank.params, span).shape
+            return _clause(blank, "a shape").integer(shape[cell.index.index(Name(name))])
+    hint = "a new name ranges over the first axis that it indexes by itself, as `t` does in `y[ids[t]] = x[t]`"
+    raise InputError(f"nothing gives `{name}` a range", span, hint)

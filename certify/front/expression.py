@@ -17,7 +17,7 @@ from certify.diagnostics.errors import InputError
 from certify.front.document import Value
 from certify.front.inference import MAX_DEPTH, Term
 from certify.front.source import suggest, type_named
-from certify.spec.contract import Buffer, Cells, Formula, Scalar
+from certify.spec.contract import Buffer, Cells, Formula, Place, Scalar
 from certify.spec.expr import Call, Element, Expr, Name, Number, Reduce
 from certify.spec.span import Span
 from certify.spec.types import U8
@@ -70,14 +70,14 @@ class Text:
     def formula(self) -> Formula:
         tree = self._parse("$f")
         left, sign, right, *where = tree.children
-        buffer, names = self._cells(left, "$f")
+        cell = self._cell(left, "$f")
         condition = self._expr(where[1]) if where else None
-        return Formula(buffer, names, self._expr(right), sign == "~=", condition, self._span(tree))
+        return Formula(cell.buffer, (), self._expr(right), sign == "~=", condition, self._span(tree), Place(cell.index))
 
     def written(self) -> tuple[str, Cells]:
         left, _, condition = self._parse("$w").children
-        buffer, names = self._cells(left, "$w")
-        return buffer, Cells(names, self._expr(condition))
+        cell = self._cell(left, "$w")
+        return cell.buffer, Cells(_names(cell.index), self._expr(condition))
 
     def term(self) -> Term:
         """`name(i, j) = body`."""
@@ -154,11 +154,11 @@ class Text:
             last = last.children[-1]
         return self.value.part((first.start_pos or 0) - _MARK, (last.end_pos or 0) - _MARK)
 
-    def _cells(self, node: _Node, mark: str) -> tuple[str, tuple[str, ...]]:
+    def _cell(self, node: _Node, mark: str) -> Element:
         cell = self._expr(node)
         if not isinstance(cell, Element):
             raise InputError("a cell of a buffer is needed here", cell.span, _FORMS[mark])
-        return cell.buffer, _names(cell.index)
+        return cell
 
     def _list(self, node: _Node, depth: int = 0) -> tuple[Expr, ...]:
         """What stands between the brackets of a node."""
@@ -212,7 +212,7 @@ class Text:
 def _names(exprs: tuple[Expr, ...]) -> tuple[str, ...]:
     for expr in exprs:
         if not isinstance(expr, Name):
-            hint = "for some cells alone, name the index and add a condition, as in `y[i] = ... where i == 0`"
+            hint = "for some cells alone, name the index and add a condition, as in `y[i] where i == 0`"
             raise InputError("a new name is needed here", expr.span, hint)
     return tuple(expr.name for expr in exprs if isinstance(expr, Name))
 

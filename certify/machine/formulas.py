@@ -14,6 +14,7 @@ from certify.machine.expressions import Arguments, Result, Scope, meets, pattern
 from certify.machine.floats import decode, is_nan, largest
 from certify.machine.host import flat_bits
 from certify.machine.memory import cell_name
+from certify.machine.places import Named, named_cells, surely
 from certify.machine.views import View
 from certify.machine.wording import show_bits
 from certify.spec import expr, ir
@@ -33,6 +34,7 @@ class Comparison:
     scope: Scope
     positions: Array
     """Where those cells stand among the ones asked about."""
+    index: Sequence[Array]
     computed: Array
     expected: Result
 
@@ -66,7 +68,7 @@ class Comparison:
     def finding(self, position: int, explained: bool = False) -> Finding:
         """Its witness lacks the threads. `explained` is whether the kernel's rounding may account for it."""
         formula, arguments = self.formula, self.scope.arguments
-        index = tuple(item(self.scope.indices[name], position) for name in formula.names)
+        index = tuple(item(axis, position) for axis in self.index)
         cell, computed = cell_name(formula.buffer, index), show_bits(int(self.computed[position]), self.type)
         read, outside = self.reads(position)
         inputs = dict(list(read.items())[:_SHOWN])
@@ -110,20 +112,20 @@ class Comparison:
 
 
 def comparison(
-    formula: Formula, arguments: Arguments, index: Sequence[Array], computed: Array, coarsest: Type | None = None
+    formula: Formula, arguments: Arguments, cells: Named, computed: Array, coarsest: Type | None = None
 ) -> Comparison | None:
     """None where the formula applies to none of the cells."""
-    scope = Scope(arguments, dict(zip(formula.names, index, strict=True)), computed.size, formula.real, coarsest)
+    index, names = cells.index, dict(zip(formula.names, cells.names, strict=True))
+    scope = Scope(arguments, names, computed.size, formula.real, coarsest)
     written = arguments.contract.buffers[formula.buffer].written
     positions = np.flatnonzero(meets(written, index, arguments, False)) if written else np.arange(computed.size)
     if formula.where and positions.size:
-        where = value_of(formula.where, scope.narrowed(positions))
-        applies = where.value & ~where.invalid & ((where.error == 0) | (not formula.real))
-        positions = positions[spread(applies, positions.size)]
+        positions = positions[surely(formula.where, scope.narrowed(positions))]
     if not positions.size:
         return None
     scope = scope.narrowed(positions)
-    return Comparison(formula, scope, positions, computed[positions], value_of(formula.value, scope))
+    index = cells.take(positions).index
+    return Comparison(formula, scope, positions, index, computed[positions], value_of(formula.value, scope))
 
 
 def compare(
@@ -147,8 +149,11 @@ def compare(
             view = views[formula.buffer]
             bits = flat_bits(contract.buffers[formula.buffer], view, after.get(formula.buffer))
             first, wrong, total = None, 0, 0
-            for index in view.chunks():
-                if found := comparison(formula, arguments, index, bits[view.offsets(index)], coarsest):
+            for cells in named_cells(formula, arguments):
+                if isinstance(cells, Finding):
+                    findings.append(cells)
+                    break
+                if found := comparison(formula, arguments, cells, bits[view.offsets(cells.index)], coarsest):
                     bad = (found.beyond(TOLERANCE) if formula.real else found.differs()) | found.expected.invalid
                     wrong, total = wrong + int(bad.sum()), total + bad.size
                     first = first or (found.finding(int(bad.argmax())) if bad.any() else None)

@@ -17,6 +17,7 @@ from certify.machine.formulas import TOLERANCE, Comparison, comparison
 from certify.machine.lanes import constant
 from certify.machine.launch import Launch
 from certify.machine.memory import Region
+from certify.machine.places import Named, named_cells
 from certify.machine.scenario import Fault
 from certify.machine.values import NONE, POISON, Value
 from certify.machine.wording import who
@@ -73,39 +74,51 @@ def check_formulas(launch: Launch, settled: Settled) -> None:
     for formula in launch.kernel.contract.ensures:
         region = regions[formula.buffer]
         try:
-            for offsets in _conclusive(launch, region, settled):
+            for cells in _growing(_conclusive(launch, formula, region, settled)):
                 if launch.late or not launch.wants("ensures"):
                     return
-                _check(launch, formula, region, offsets)
+                _check(launch, formula, region, cells)
         except TooLarge:
             finding = Finding("the formula has too many terms at these sizes to check every cell", formula.span)
             launch.doubts.setdefault("ensures", Fault("ensures", finding))
 
 
-def _conclusive(launch: Launch, region: Region, settled: Settled) -> Iterator[Array]:
-    """Offsets in pieces that grow, so that a costly formula is checked at some cells at least."""
+def _conclusive(launch: Launch, formula: Formula, region: Region, settled: Settled) -> Iterator[Named]:
+    """The cells of a formula that hold their last value."""
     assert region.buffer
     groups = _final(launch, region, settled)
     if region.direction == "out" and not region.buffer.rewrite:
         groups = iter([launch.storage[region].written()])
     elif launch.finished and launch.whole and region.view.cells > _SCAN * _PIECE:
         groups = iter([launch.storage[region].written(), *groups])
+    if formula.place is None:
+        for index, inside in map(region.view.locate, groups):
+            yield Named(index, index).take(inside)
+        return
+    final = np.concatenate([np.zeros(0, np.int64), *groups])
+    for cells in islice(named_cells(formula, launch.arguments), _SCAN):
+        if isinstance(cells, Finding):
+            launch.report("ensures", 0, partial(replace, cells))
+        else:
+            yield cells.take(np.isin(region.view.offsets(cells.index), final))
+
+
+def _growing(groups: Iterator[Named]) -> Iterator[Named]:
+    """In pieces that grow, so that a costly formula is checked at some cells at least."""
     size = 64
-    for offsets in groups:
-        while offsets.size:
-            yield offsets[:size]
-            offsets, size = offsets[size:], min(8 * size, _PIECE)
+    for cells in groups:
+        left = np.arange(cells.index[0].size)
+        while left.size:
+            yield cells.take(left[:size])
+            left, size = left[size:], min(8 * size, _PIECE)
 
 
-def _check(launch: Launch, formula: Formula, region: Region, offsets: Array) -> None:
+def _check(launch: Launch, formula: Formula, region: Region, named: Named) -> None:
     storage = launch.storage[region]
-    index, inside = region.view.locate(offsets)
-    slots = storage.cell_slots(offsets)
+    slots = storage.cell_slots(region.view.offsets(named.index))
     cells = storage.read(slots)
-    usable = np.flatnonzero(inside & (cells.tags.get("undefined", NONE) == 0) & (cells.doubt != POISON))
-    found = (
-        comparison(formula, launch.arguments, [i[usable] for i in index], cells.bits[usable]) if usable.size else None
-    )
+    usable = np.flatnonzero(spread((cells.tags.get("undefined", NONE) == 0) & (cells.doubt != POISON), len(slots)))
+    found = comparison(formula, launch.arguments, named.take(usable), cells.bits[usable]) if usable.size else None
     if found is None:
         return
     chosen = usable[found.positions]

@@ -83,10 +83,16 @@ def _param(param: Buffer | Scalar) -> Fields:
 
 
 def _formula(formula: Formula) -> Fields:
-    cell, value = f"{formula.buffer}[{', '.join(formula.names)}]", show(formula.value)
+    index = map(show, formula.place.index) if formula.place else formula.names
+    cell, value = f"{formula.buffer}[{', '.join(index)}]", show(formula.value)
     where = show(formula.where) if formula.where else ""
     text = f"{cell} {'~=' if formula.real else '='} {value}{where and f' where {where}'}"
-    return {"text": text, "buffer": formula.buffer, "cell": cell, "value": value, "real": formula.real, "where": where}
+    data = {"text": text, "buffer": formula.buffer, "cell": cell, "value": value, "real": formula.real, "where": where}
+    if formula.place and formula.names:
+        limits = zip(formula.names, formula.place.extents, strict=True)
+        ranges = ", ".join(f"{name} < {show(extent)}" for name, extent in limits)
+        data |= {"text": f"{text}, for {ranges}", "ranges": ranges}
+    return data
 
 
 def lines(contract: Contract) -> list[str]:

@@ -29,7 +29,7 @@ from certify.front.sm86.syntax import (
 )
 from certify.front.source import suggest, type_named
 from certify.spec import expr
-from certify.spec.contract import Buffer, Cells, Contract, Formula, Scalar
+from certify.spec.contract import Buffer, Cells, Contract, Formula, Place, Scalar
 from certify.spec.ir import Array
 from certify.spec.targets import DEFAULT_TARGET, TARGETS
 from certify.spec.types import Type
@@ -217,7 +217,8 @@ def _formula(form: Form, buffers: Collection[str]) -> Formula:
         raise InputError("expected a cell of a buffer, and its value", form.span, f"write {usage}")
     where = expression(arguments(last, "(where condition)", 1, 1)[0], buffers) if isinstance(last, Form) else None
     name, value = identifier(cell.items[0], "a buffer"), expression(rest[0], buffers)
-    return Formula(name, _indices(cell.args), value, relation == "~=", where, form.span)
+    place = Place(tuple(expression(index, buffers) for index in cell.args))
+    return Formula(name, (), value, relation == "~=", where, form.span, place)
 
 
 def _term(form: Form, buffers: Collection[str]) -> Term:

@@ -213,7 +213,8 @@ class _Case:
     def _formulas(self, side: Side, name: str) -> tuple[Formula, ...]:
         """Its formulas for a buffer, if they leave no cell open."""
         setting, index = self.settings[0], _any_index(self.settings[0], name)
-        formulas, region = tuple(f for f in side.kernel.contract.ensures if f.buffer == name), setting.regions[name]
+        region = setting.regions[name]
+        formulas = tuple(f for f in side.kernel.contract.ensures if f.buffer == name and not f.place)
 
         def applies(formula: Formula) -> Bool:
             names = setting.names | dict(zip(formula.names, index, strict=True))

@@ -13,14 +13,15 @@ from certify.prove.marks import REDUCED
 from certify.prove.model.expressions import ReductionError, Translator
 from certify.prove.model.regions import Region
 from certify.prove.obligations import Obligation
-from certify.prove.properties.bijection import any_cell, covered, is_wanted, separateness
+from certify.prove.properties.bijection import AnyCell, any_cell, covered, is_wanted, separateness
+from certify.prove.search.inverse import invert
 from certify.prove.values import Comparison
 from certify.smt.digits import div
-from certify.smt.logic import both, either, some
+from certify.smt.logic import below, both, either, eq, every, implies, some
 from certify.smt.rewrite import Substitution, Swap
 from certify.smt.scope import Scope
 from certify.smt.solver import FAIR
-from certify.smt.terms import FALSE, TRUE, Bool, Poly, const
+from certify.smt.terms import FALSE, TRUE, ZERO, Bool, Poly, const, variable
 from certify.spec.contract import Formula
 
 _SUMS = "a reduction is proved when its terms can be followed through additions, loops, shuffles and shared memory"
@@ -33,6 +34,8 @@ class _Expectation:
     value: Poly
     meaningful: Bool
     """The formula reads only cells that exist, and divides no integer by zero."""
+    index: Sequence[Poly]
+    """Of the cell that it is about."""
 
 
 def obligations(analysis: Analysis) -> Iterator[Obligation]:
@@ -46,17 +49,46 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
             yield Obligation(claim, formula.span, analysis.setting.launches, FALSE)
 
 
-def _expected(analysis: Analysis, formula: Formula, index: Sequence[Poly], written_out: bool = False) -> _Expectation:
-    setting = analysis.setting
+def _expected(analysis: Analysis, formula: Formula, names: Sequence[Poly], written_out: bool = False) -> _Expectation:
+    """For these values of the formula's names."""
+    setting, index = analysis.setting, names
     translator = Translator(
-        setting.names | dict(zip(formula.names, index, strict=True)), setting.floats, setting.regions
+        setting.names | dict(zip(formula.names, names, strict=True)), setting.floats, setting.regions
     )
     applies = translator.condition(formula.where) if formula.where else TRUE
+    if formula.place:
+        region = setting.regions[formula.buffer]
+        index = [translator.term(axis, applies) for axis in formula.place.index]
+        translator.needs.append((implies(applies, region.has(index)), "names no cell", formula.span))
+        applies = both(applies, is_wanted(setting, region, index))
     translator.binders = None if written_out else setting.binders
     value = translator.term(formula.value, applies)
     # A choice by a reduction's value must not reach the solver, so both its sides are held to be meaningful.
     needs = (Swap(_by_reductions(need))(need) for need, _, _ in translator.needs)
-    return _Expectation(applies, value, both(*needs))
+    return _Expectation(applies, value, both(*needs), index)
+
+
+def _any_names(analysis: Analysis, formula: Formula) -> tuple[list[Poly], Bool]:
+    """Arbitrary values for the names of a formula with a place, and their range."""
+    assert formula.place
+    setting = analysis.setting
+    extents = [Translator(setting.names).term(extent) for extent in formula.place.extents]
+    names = [variable("index", 0, extent.hi - 1).poly if extent.hi > 1 else ZERO for extent in extents]
+    return names, both(setting.regions[formula.buffer].present, *map(below, names, extents))
+
+
+def _names_at(analysis: Analysis, formula: Formula, index: Sequence[Poly], scope: Scope) -> tuple[Sequence[Poly], Bool]:
+    """Values of the formula's names, and a condition, that take in every claim that it makes about a cell."""
+    if formula.place is None:
+        return index, TRUE
+    names, domain = _any_names(analysis, formula)
+    expected = _expected(analysis, formula, names)
+    about = both(domain, expected.applies, *map(eq, expected.index, index))
+    unknowns = [name.atom for name in names if name.atom]
+    guess = Substitution(invert(list(zip(expected.index, index, strict=True)), unknowns, domain, scope))
+    if scope.assuming(about).proves(every(eq(name, guess(name)) for name in names), FAIR):
+        return [guess(name) for name in names], guess(about)
+    return names, about
 
 
 def _by_reductions(condition: Bool) -> dict[Bool, Bool]:
@@ -66,26 +98,32 @@ def _by_reductions(condition: Bool) -> dict[Bool, Bool]:
 
 
 def _agreement(
-    analysis: Analysis, formula: Formula, comparison: Comparison, scope: Scope, index: Sequence[Poly], value: Poly
+    analysis: Analysis, formula: Formula, comparison: Comparison, scope: Scope, names: Sequence[Poly], value: Poly
 ) -> Bool:
     """A short reduction that is not found as one may still be there term by term."""
-    element, expected = analysis.setting.regions[formula.buffer].element, _expected(analysis, formula, index)
+    element, expected = analysis.setting.regions[formula.buffer].element, _expected(analysis, formula, names)
     goal = comparison.agreement(scope, element, formula.real, value, expected.value)
     if goal is FALSE and expected.value.marks & REDUCED:
         with suppress(ReductionError):
-            expected = _expected(analysis, formula, index, written_out=True)
+            expected = _expected(analysis, formula, names, written_out=True)
             return comparison.agreement(scope, element, formula.real, value, expected.value)
     return goal
 
 
 def _formula(analysis: Analysis, formula: Formula, region: Region, comparison: Comparison) -> Iterator[Obligation]:
     memory, cell = analysis.memory, any_cell(analysis, region)
-    scope = cell.scope.assuming(is_wanted(analysis.setting, region, cell.index))
-    expected = _expected(analysis, formula, cell.index)
-    claim = "the formula reads only cells that exist, and never divides by zero"
-    yield Obligation(claim, formula.span, scope, expected.meaningful, cell=(region, cell.offset))
     if region.cells:
         yield from separateness(region, cell)
+    names: Sequence[Poly] = cell.index
+    scope = cell.scope.assuming(is_wanted(analysis.setting, region, cell.index))
+    if formula.place:
+        names, domain = _any_names(analysis, formula)
+        scope = analysis.setting.launches.assuming(domain)
+    expected = _expected(analysis, formula, names)
+    cell = AnyCell(tuple(expected.index), cell.part, region.offset(expected.index), scope)
+    claim = "the formula is about cells that exist, and never divides by zero"
+    yield Obligation(claim, formula.span, scope, expected.meaningful, cell=(region, cell.offset))
+    if region.cells:
         scope = scope.assuming(expected.applies)
         if (writes := memory.writes(region)) and all(family.kind == "atomic" for family in writes):
             goal = comparison.accumulation(scope, region, cell.offset, formula.real, expected.value)
@@ -94,7 +132,7 @@ def _formula(analysis: Analysis, formula: Formula, region: Region, comparison: C
             return
         goal = covered(analysis, region, cell, scope)
         if not scope.proves(goal, FAIR):
-            goal = either(goal, _agreement(analysis, formula, comparison, scope, cell.index, region.cell(cell.offset)))
+            goal = either(goal, _agreement(analysis, formula, comparison, scope, names, region.cell(cell.offset)))
         claim = f"each element of `{region.name}` is written, or already holds what the formula says"
         yield Obligation(claim, formula.span, scope, goal, cell=(region, cell.offset))
     for family in memory.writes(region):
@@ -117,9 +155,10 @@ def _stores(analysis: Analysis, formula: Formula, family: Family, comparison: Co
         for k in range(member.width // single.unit):
             part = {digit: const(k) for digit in single.digits}
             offset, value = (Substitution(part)(term) for term in (single.cell, single.value.term))
-            expected = _expected(analysis, formula, index := region.index(offset, outer))
-            scope = outer.assuming(outer(expected.applies))
-            goal = _agreement(analysis, formula, comparison, scope, index, value)
+            names, about = _names_at(analysis, formula, region.index(offset, outer), outer)
+            expected = _expected(analysis, formula, names)
+            scope = outer.assuming(outer(both(about, expected.applies)))
+            goal = _agreement(analysis, formula, comparison, scope, names, value)
             if goal is not TRUE and not memory.written_once(region) and not scope.proves(goal, FAIR):
                 goal = either(goal, _overwritten(analysis, own, region, offset, scope))
             claim = f"this store leaves in `{region.name}` what the formula says"

@@ -157,6 +157,8 @@ class _Inversion:
             self.pending.append((sides[0], mod(bitwise("xor", value, sides[1], atom.data), 1 << atom.data)))
         elif atom.kind in ("min", "ite") and sides[0].free & self.open:
             self.pending.append((sides[0], value))
+        elif atom.kind == "apply" and value.atom and value.atom.data is atom.data:
+            self.pending += zip(atom.args, value.atom.args, strict=True)
 
 
 def _origin(atom: Atom, up: bool) -> int:
