@@ -81,6 +81,7 @@ FAULTS = {
     "scatter": [
         "slots_may_repeat: `slots) distinct)` -> `slots))`: refuted race",
         "slot_may_be_negative: `(values 0 slots)` -> `(values -1 slots)`: refuted bounds",
+        "rows_stay_in_their_order: `cache slot width` -> `cache ctaid.x width`: refuted ensures",
     ],
     "softmax": [
         "reductions_share_an_array: `total sums WARPS` -> `total peaks WARPS`: refuted race",
