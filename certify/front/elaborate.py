@@ -170,7 +170,10 @@ def _check_formula(raw: Formula, blank: Inference) -> Formula:
         raise InputError(f"`{buffer.name}` is an `in` buffer, which the kernel does not write", raw.span, hint)
     taken = [*blank.sizes, *blank.params, *blank.terms]
     bare = tuple(dict.fromkeys(index.name for index in raw.place.index if isinstance(index, Name)))
-    check_new(bare, taken, raw.span)  # A size taken for a new name would claim one cell in place of all.
+    if size := next((name for name in bare if name in blank.sizes), None):  # It may be meant for one cell, or for all.
+        hint = f"choose a new name for every cell of the axis, or add 0 to `{size}` for that one cell"
+        raise InputError(f"the name `{size}` is already in use", raw.span, hint)
+    check_new(bare, taken, raw.span)
     names = tuple(dict.fromkeys(name for index in raw.place.index for name in _free(index) if name not in taken))
     clause = _clause(blank, "the formula", names, formula=True)
     index = tuple(map(clause.integer, raw.place.index))
@@ -182,8 +185,8 @@ def _check_formula(raw: Formula, blank: Inference) -> Formula:
         raise clause.inexact[0]
     place = None
     if len(bare) < len(index):
-        cells = [*_sure_cells(Element(buffer.name, index)), *_sure_cells(value)]
-        place = Place(index, tuple(_extent(name, cells, blank, raw.span) for name in names))
+        axes = [*_sure_axes(Element(buffer.name, index)), *_sure_axes(value)]
+        place = Place(index, tuple(_extent(name, axes, blank, raw.span) for name in names))
     return replace(raw, names=names, value=value, where=where, real=real, place=place)
 
 
@@ -192,22 +195,23 @@ def _free(expr: Expr) -> Iterator[str]:
     return (node.name for node in walk(expr) if isinstance(node, Name) and node.name not in bound)
 
 
-def _sure_cells(expr: Expr) -> Iterator[Element]:
-    """The cells that an expression needs whatever it chooses, outermost first."""
+def _sure_axes(expr: Expr) -> Iterator[tuple[Element, int]]:
+    """The axes that an expression indexes whatever it chooses, from left to right."""
     match expr:
         case Element():
-            yield expr
-            yield from (cell for index in expr.index for cell in _sure_cells(index))
+            for axis, index in enumerate(expr.index):
+                yield expr, axis
+                yield from _sure_axes(index)
         case Call():
             args = expr.args[:1] if expr.op in ("if", "and", "or") else expr.args
-            yield from (cell for arg in args for cell in _sure_cells(arg))
+            yield from (found for arg in args for found in _sure_axes(arg))
 
 
-def _extent(name: str, cells: Sequence[Element], blank: Inference, span: Span) -> Expr:
+def _extent(name: str, axes: Sequence[tuple[Element, int]], blank: Inference, span: Span) -> Expr:
     """That of the first axis which the name indexes by itself."""
-    for cell in cells:
-        if Name(name) in cell.index:
+    for cell, axis in axes:
+        if cell.index[axis] == Name(name):
             shape = buffer_named(cell.buffer, len(cell.index), blank.params, span).shape
-            return _clause(blank, "a shape").integer(shape[cell.index.index(Name(name))])
+            return _clause(blank, "a shape").integer(shape[axis])
     hint = "a new name ranges over the first axis that it indexes by itself, as `t` does in `y[ids[t]] = x[t]`"
     raise InputError(f"nothing gives `{name}` a range", span, hint)

@@ -14,7 +14,7 @@ from certify.machine.expressions import Arguments, Result, Scope, meets, pattern
 from certify.machine.floats import decode, is_nan, largest
 from certify.machine.host import flat_bits
 from certify.machine.memory import cell_name
-from certify.machine.places import Named, named_cells, surely
+from certify.machine.places import SHOWN, Named, cells_read, named_cells, surely
 from certify.machine.views import View
 from certify.machine.wording import show_bits
 from certify.spec import expr, ir
@@ -23,7 +23,6 @@ from certify.spec.types import Type
 
 TOLERANCE = 8.0
 """Without the kernel's own bounds, a real formula may be missed by this many times the formula's."""
-_SHOWN = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,8 +69,9 @@ class Comparison:
         formula, arguments = self.formula, self.scope.arguments
         index = tuple(item(axis, position) for axis in self.index)
         cell, computed = cell_name(formula.buffer, index), show_bits(int(self.computed[position]), self.type)
-        read, outside = self.reads(position)
-        inputs = dict(list(read.items())[:_SHOWN])
+        left = formula.place.index if formula.place else ()
+        read, outside = cells_read([*left, formula.value], self.scope, position, SHOWN)
+        inputs = dict(list(read.items())[:SHOWN])
         for node in expr.walk(formula.value):
             if isinstance(node, expr.Name) and node.type and node.type.is_float:
                 inputs[node.name] = show_bits(arguments.scalars[node.name], node.type)
@@ -94,21 +94,9 @@ class Comparison:
         wanted, error = (spread(a, self.scope.size)[position] for a in (self.expected.value, self.expected.error))
         return bool(np.isfinite(wanted + error)) and not self.beyond(TOLERANCE / 2).any()
 
-    def reads(self, position: int, limit: int = _SHOWN) -> tuple[dict[str, str], str]:
+    def reads(self, position: int, limit: int) -> tuple[dict[str, str], str]:
         """The first input cells of each read for one cell, with their values, and one that is out of range."""
-        arguments = replace(self.scope.arguments, budget=np.inf)
-        scope = replace(self.scope.narrowed(np.array([position])), arguments=arguments, reads=[])
-        value_of(self.formula.value, scope)
-        found, outside = {}, ""
-        for name, index, valid in scope.reads or ():
-            buffer = arguments.contract.buffers[name]
-            if not valid.all():
-                outside = outside or cell_name(name, [item(i, int(valid.argmin())) for i in index])
-            for at in np.flatnonzero(valid)[:limit]:
-                cell = [item(i, at) for i in index]
-                offset = View.of(buffer, arguments.sizes).offsets([np.array([i]) for i in cell])
-                found[cell_name(name, cell)] = show_bits(int(arguments.inputs[name](offset)[0]), buffer.type)
-        return found, outside
+        return cells_read([self.formula.value], self.scope, position, limit)
 
 
 def comparison(
@@ -118,7 +106,9 @@ def comparison(
     index, names = cells.index, dict(zip(formula.names, cells.names, strict=True))
     scope = Scope(arguments, names, computed.size, formula.real, coarsest)
     written = arguments.contract.buffers[formula.buffer].written
-    positions = np.flatnonzero(meets(written, index, arguments, False)) if written else np.arange(computed.size)
+    positions = np.arange(computed.size)
+    if written and positions.size:
+        positions = np.flatnonzero(meets(written, index, arguments, False))
     if formula.where and positions.size:
         positions = positions[surely(formula.where, scope.narrowed(positions))]
     if not positions.size:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,9 +12,12 @@ from certify.machine.arrays import Array, item, spread
 from certify.machine.expressions import Arguments, Result, Scope, value_of
 from certify.machine.memory import cell_name
 from certify.machine.views import View
+from certify.machine.wording import show_bits
 from certify.spec.contract import Formula
 from certify.spec.evaluate import evaluate
 from certify.spec.expr import Expr
+
+SHOWN = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +35,26 @@ def surely(condition: Expr, scope: Scope) -> Array:
     return spread(result.value & ~result.invalid & ((result.error == 0) | (not scope.real)), scope.size)
 
 
+def cells_read(exprs: Sequence[Expr], scope: Scope, position: int, limit: int) -> tuple[dict[str, str], str]:
+    """The first input cells of each read at one position, with their values, and one that is out of range."""
+    arguments = replace(scope.arguments, budget=np.inf)
+    scope = replace(scope.narrowed(np.array([position])), arguments=arguments, reads=[])
+    for expr in exprs:
+        value_of(expr, scope)
+    found, outside = {}, ""
+    for name, index, valid in scope.reads or ():
+        buffer = arguments.contract.buffers[name]
+        if not valid.all():
+            outside = outside or cell_name(name, [item(i, int(valid.argmin())) for i in index])
+        for at in np.flatnonzero(valid)[:limit]:
+            cell = [item(i, at) for i in index]
+            offset = View.of(buffer, arguments.sizes).offsets([np.array([i]) for i in cell])
+            found[cell_name(name, cell)] = show_bits(int(arguments.inputs[name](offset)[0]), buffer.type)
+    return found, outside
+
+
 def named_cells(formula: Formula, arguments: Arguments) -> Iterator[Named | Finding]:
-    """In pieces, each with some cells. They end with a finding if the left side names a cell that is not there."""
+    """In pieces of bounded work, some empty. A finding ends them if the left side names a cell that is not there."""
     view = View.of(arguments.contract.buffers[formula.buffer], arguments.sizes)
     if formula.place is None:
         yield from (Named(index, index) for index in view.chunks())
@@ -45,6 +66,7 @@ def named_cells(formula: Formula, arguments: Arguments) -> Iterator[Named | Find
         scope = Scope(arguments, dict(zip(formula.names, names, strict=True)), point.size, formula.real)
         scope = scope.narrowed(np.flatnonzero(surely(formula.where, scope))) if formula.where else scope
         if not scope.size:
+            yield Named([point[:0]] * len(view.shape), [point[:0]] * len(names))
             continue
         parts = [value_of(axis, scope) for axis in formula.place.index]
         steady, outside = np.ones(scope.size, bool), np.zeros(scope.size, bool)
@@ -54,17 +76,20 @@ def named_cells(formula: Formula, arguments: Arguments) -> Iterator[Named | Find
         if (outside & steady).any():
             yield _misplaced(formula, scope, parts, int((outside & steady).argmax()))
             return
-        if steady.any():
-            index = [spread(part.value, scope.size)[steady].astype(np.int64) for part in parts]
-            yield Named(index, [values[steady] for values in scope.indices.values()])
+        index = [spread(part.value, scope.size)[steady].astype(np.int64) for part in parts]
+        yield Named(index, [values[steady] for values in scope.indices.values()])
 
 
 def _misplaced(formula: Formula, scope: Scope, parts: Sequence[Result], position: int) -> Finding:
+    assert formula.place
+    read, outside = cells_read(formula.place.index, scope, position, SHOWN)
     index = tuple(item(part.value, position) for part in parts)
+    witness = Witness(dict(scope.arguments.sizes), inputs=dict(list(read.items())[:SHOWN]))
     names = ", ".join(f"{name} = {item(values, position)}" for name, values in scope.indices.items())
-    what = f"names {cell_name(formula.buffer, index)}, which is out of range"
     if any(item(part.invalid, position) for part in parts):
-        what = "reads outside a buffer or divides by zero"
+        what = f"reads {outside}, which is out of range" if outside else "divides by zero or has no terms"
+    else:
+        what = f"names {cell_name(formula.buffer, index)}, which is out of range"
+        witness = Witness(witness.sizes, (), formula.buffer, index, witness.inputs)
     message = f"the left side of the formula {what}{names and f', for {names}'}"
-    witness = Witness(dict(scope.arguments.sizes), (), formula.buffer, index)
     return Finding(message, formula.span, witness, hint="leave those out with `where`")
