@@ -71,7 +71,7 @@ class Formula:
     where: Expr | None = None
     span: Span = NOWHERE
     place: Place | None = None
-    """Stands in for `[names]`. The cell must exist wherever `where` holds, and nothing is said of the others."""
+    """Stands in for `[names]`. Wherever `where` holds, the cell must exist and be written. Others get no claim."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from certify.diagnostics.errors import InputError
 from certify.front.inference import FUNCTIONS, Inference, Term, buffer_named, check_new, constant, is_storable
@@ -179,7 +180,7 @@ def _check_formula(raw: Formula, blank: Inference) -> Formula:
     index = tuple(map(clause.integer, raw.place.index))
     value = clause.cell(raw.value, buffer)
     where = clause.condition(raw.where) if raw.where else None
-    nodes = [*walk(value), *(walk(where) if where else ())]
+    nodes = [node for part in (*index, value, where) if part for node in walk(part)]
     real = raw.real or any(isinstance(node, Reduce) and node.type is not None for node in nodes)
     if clause.inexact and not real:
         raise clause.inexact[0]
@@ -196,7 +197,7 @@ def _free(expr: Expr) -> Iterator[str]:
 
 
 def _sure_axes(expr: Expr) -> Iterator[tuple[Element, int]]:
-    """The axes that an expression indexes whatever it chooses, from left to right."""
+    """The axes that an expression indexes whatever it chooses."""
     match expr:
         case Element():
             for axis, index in enumerate(expr.index):
@@ -208,10 +209,13 @@ def _sure_axes(expr: Expr) -> Iterator[tuple[Element, int]]:
 
 
 def _extent(name: str, axes: Sequence[tuple[Element, int]], blank: Inference, span: Span) -> Expr:
-    """That of the first axis which the name indexes by itself."""
-    for cell, axis in axes:
-        if cell.index[axis] == Name(name):
-            shape = buffer_named(cell.buffer, len(cell.index), blank.params, span).shape
-            return _clause(blank, "a shape").integer(shape[axis])
-    hint = "a new name ranges over the first axis that it indexes by itself, as `t` does in `y[ids[t]] = x[t]`"
-    raise InputError(f"nothing gives `{name}` a range", span, hint)
+    """The longest of the axes that the name indexes by itself, so that a short one never narrows the claim."""
+    extents = dict.fromkeys(
+        _clause(blank, "a shape").integer(buffer_named(cell.buffer, len(cell.index), blank.params, span).shape[axis])
+        for cell, axis in axes
+        if cell.index[axis] == Name(name)
+    )
+    if not extents:
+        hint = "a new name ranges over the axes that it indexes by itself, as `t` does in `y[ids[t]] = x[t]`"
+        raise InputError(f"nothing gives `{name}` a range", span, hint)
+    return reduce(lambda a, b: Call("max", (a, b)), extents)

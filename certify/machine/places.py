@@ -9,7 +9,7 @@ import numpy as np
 
 from certify.diagnostics.verdicts import Finding, Witness
 from certify.machine.arrays import Array, item, spread
-from certify.machine.expressions import Arguments, Result, Scope, value_of
+from certify.machine.expressions import Arguments, Result, Scope, meets, value_of
 from certify.machine.memory import cell_name
 from certify.machine.views import View
 from certify.machine.wording import show_bits
@@ -77,7 +77,18 @@ def named_cells(formula: Formula, arguments: Arguments) -> Iterator[Named | Find
             yield _misplaced(formula, scope, parts, int((outside & steady).argmax()))
             return
         index = [spread(part.value, scope.size)[steady].astype(np.int64) for part in parts]
-        yield Named(index, [values[steady] for values in scope.indices.values()])
+        cells = Named(index, [values[steady] for values in scope.indices.values()])
+        written = arguments.contract.buffers[formula.buffer].written
+        if written and steady.any() and not (wanted := meets(written, index, arguments, True)).all():
+            yield _left_alone(formula, arguments, tuple(item(axis, int(wanted.argmin())) for axis in index))
+            return
+        yield cells
+
+
+def _left_alone(formula: Formula, arguments: Arguments, index: tuple[int, ...]) -> Finding:
+    message = f"the formula names {cell_name(formula.buffer, index)}, which `written` says is left alone"
+    witness = Witness(dict(arguments.sizes), (), formula.buffer, index)
+    return Finding(message, formula.span, witness, hint="leave those out with `where`")
 
 
 def _misplaced(formula: Formula, scope: Scope, parts: Sequence[Result], position: int) -> Finding:

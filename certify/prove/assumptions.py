@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from certify.prove.model.setting import ADDRESS_BITS
-from certify.spec.contract import Buffer
+from certify.spec.contract import Buffer, Formula
 from certify.spec.expr import Call, Element, Expr, Name, Number
 from certify.spec.ir import Kernel
 
@@ -34,7 +34,16 @@ def assumptions(kernel: Kernel) -> Iterator[str]:
     yield f"the target is {kernel.target}"
     if any(formula.real for formula in contract.ensures):
         yield "over the reals, inputs are finite, rounding is ignored, and the formula is defined"
+    for formula in contract.ensures:
+        if formula.place and formula.names:
+            yield f"the formula for `{formula.buffer}{_list(formula.place.index)}` is for {ranges(formula)}"
     yield from kernel.assumptions
+
+
+def ranges(formula: Formula) -> str:
+    """Of the names of a formula that computes its cell."""
+    limits = zip(formula.names, formula.place.extents if formula.place else (), strict=False)
+    return ", ".join(f"0 <= {name} < {show(extent)}" for name, extent in limits)
 
 
 def _buffer(buffer: Buffer) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from certify.prove.assumptions import assumptions, show
+from certify.prove.assumptions import assumptions, ranges, show
 from certify.report.model import Entry
 from certify.spec.contract import Buffer, Contract, Formula, Scalar
 from certify.spec.expr import Call, Expr, Name, Number
@@ -88,10 +88,8 @@ def _formula(formula: Formula) -> Fields:
     where = show(formula.where) if formula.where else ""
     text = f"{cell} {'~=' if formula.real else '='} {value}{where and f' where {where}'}"
     data = {"text": text, "buffer": formula.buffer, "cell": cell, "value": value, "real": formula.real, "where": where}
-    if formula.place and formula.names:
-        limits = zip(formula.names, formula.place.extents, strict=True)
-        ranges = ", ".join(f"{name} < {show(extent)}" for name, extent in limits)
-        data |= {"text": f"{text}, for {ranges}", "ranges": ranges}
+    if limits := ranges(formula):
+        data |= {"text": f"{text}, for {limits}", "ranges": limits}
     return data
 
 

@@ -17,7 +17,7 @@ from certify.prove.properties.bijection import AnyCell, any_cell, covered, is_wa
 from certify.prove.search.inverse import invert
 from certify.prove.values import Comparison
 from certify.smt.digits import div
-from certify.smt.logic import below, both, either, eq, every, implies, some
+from certify.smt.logic import below, both, either, eq, every, implies, some, within
 from certify.smt.rewrite import Substitution, Swap
 from certify.smt.scope import Scope
 from certify.smt.solver import FAIR
@@ -59,8 +59,8 @@ def _expected(analysis: Analysis, formula: Formula, names: Sequence[Poly], writt
     if formula.place:
         region = setting.regions[formula.buffer]
         index = [translator.term(axis, applies) for axis in formula.place.index]
-        translator.needs.append((implies(applies, region.has(index)), "names no cell", formula.span))
-        applies = both(applies, is_wanted(setting, region, index))
+        there = both(region.has(index), is_wanted(setting, region, index))
+        translator.needs.append((implies(applies, there), "names no cell", formula.span))
     translator.binders = None if written_out else setting.binders
     value = translator.term(formula.value, applies)
     # A choice by a reduction's value must not reach the solver, so both its sides are held to be meaningful.
@@ -87,7 +87,8 @@ def _names_at(analysis: Analysis, formula: Formula, index: Sequence[Poly], scope
     unknowns = [name.atom for name in names if name.atom]
     guess = Substitution(invert(list(zip(expected.index, index, strict=True)), unknowns, domain, scope))
     if scope.assuming(about).proves(every(eq(name, guess(name)) for name in names), FAIR):
-        return [guess(name) for name in names], guess(about)
+        ranges = (within(guess(name), name.lo, name.hi) for name in names)
+        return [guess(name) for name in names], both(*ranges, guess(about))
     return names, about
 
 
