@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from certify.api.checking import check_kernel, failed, undecided
+from certify.api.costing import as_asked, with_costs
 from certify.api.sources import Source
+from certify.diagnostics.costs import Detail
 from certify.diagnostics.verdicts import Finding
 from certify.front import inputs
 from certify.front.loader import LoadOptions, load
@@ -30,21 +32,22 @@ class Task:
     options: LoadOptions
     timeout: float
     slot: Slot | None = None
+    costs: Detail = "none"
 
 
-def make_task(source: Source, options: LoadOptions, timeout: float, cache: bool) -> Task:
+def make_task(source: Source, options: LoadOptions, timeout: float, cache: bool, costs: Detail = "none") -> Task:
     if not cache:
-        return Task(source, options, timeout)
+        return Task(source, options, timeout, costs=costs)
     from certify.api.cache import slot
 
-    return Task(source, options, timeout, slot(source, options, timeout))
+    return Task(source, options, timeout, slot(source, options, timeout), costs)
 
 
 def check_all(tasks: Sequence[Task], jobs: int | None = None, scheduler: str | None = None) -> Finished:
     """By default there is a job for each core. With no jobs, or one task, the work is done in this process."""
     left = {}
     for position, task in enumerate(tasks):
-        if task.slot and (report := task.slot.get()):
+        if task.slot and (kept := task.slot.get()) and (report := as_asked(kept, task.costs)):
             yield position, report
         else:
             left[position] = task
@@ -83,10 +86,18 @@ def read_source(source: Source, options: LoadOptions) -> tuple[list[Kernel], inp
 
 
 def prove_task(task: Task, kernels: Sequence[Kernel], seen: inputs.Inputs) -> Report:
-    report = joined(check_kernel(task.source, kernel, task.timeout) for kernel in kernels)
+    if task.slot and task.costs != "none" and (kept := task.slot.get(seen.facts)):
+        proofs = (Report((replace(entry, costs=None),)) for entry in kept.entries)
+        report = joined(with_costs(*pair, task.costs, task.timeout) for pair in zip(proofs, kernels, strict=True))
+    else:
+        report = check_kernels(task.source, kernels, task.timeout, task.costs)
     if task.slot:
         task.slot.put(seen, report)
     return report
+
+
+def check_kernels(source: Source, kernels: Sequence[Kernel], timeout: float, costs: Detail) -> Report:
+    return joined(with_costs(check_kernel(source, kernel, timeout), kernel, costs, timeout) for kernel in kernels)
 
 
 def free_last_proof() -> None:

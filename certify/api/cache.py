@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _MOST_IN_A_FOLDER = 256
 _CHECKSUM_BYTES = 32
-_RECORDS = ("certify.diagnostics.verdicts", "certify.report.", "certify.spec.")
+_RECORDS = ("certify.diagnostics.verdicts", "certify.diagnostics.costs", "certify.report.", "certify.spec.")
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,13 +13,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from certify.api import fingerprint
-from certify.api.batch import Finished, Task, free_last_proof, lost, read_task
-from certify.api.checking import check_kernel, failed, undecided
+from certify.api.batch import Finished, Task, check_kernels, free_last_proof, lost, read_task
+from certify.api.checking import failed, undecided
 from certify.api.workers import Died, as_finished, cores
 from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import Finding
 from certify.front.inputs import Inputs
-from certify.report.model import Report, joined
+from certify.report.model import Report
 
 _SECONDS_TO_CONNECT, _SECONDS_WITHOUT_WORKERS = 10, 60
 _AHEAD = 4
@@ -154,7 +154,7 @@ def _pack(task: Task) -> _Parcel | Report:
     if isinstance(read, Report):
         return read
     try:
-        return _Parcel(pickle.dumps((task.source, read[0], task.timeout)), read[1])
+        return _Parcel(pickle.dumps((task.source, read[0], task.timeout, task.costs)), read[1])
     except RecursionError as error:
         return failed(task.source, None, error)
 
@@ -162,7 +162,7 @@ def _pack(task: Task) -> _Parcel | Report:
 def _prove(kernels: bytes, code: str) -> bytes:
     if code != _code():
         raise _OtherCodeError(f"it has {_code()}, and this machine has {code}")
-    source, unpacked, timeout = pickle.loads(kernels)
+    source, unpacked, timeout, costs = pickle.loads(kernels)
     with _one_proof_at_a_time:  # Waiting for a turn must not count against the time limit.
         free_last_proof()
-        return pickle.dumps(joined(check_kernel(source, kernel, timeout) for kernel in unpacked))
+        return pickle.dumps(check_kernels(source, unpacked, timeout, costs))

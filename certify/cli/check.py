@@ -19,6 +19,7 @@ from certify.report.excerpts import draw_error, draw_findings
 from certify.report.model import Report, joined
 
 if TYPE_CHECKING:
+    from certify.diagnostics.costs import Detail
     from certify.spec.ir import Kernel
 
 
@@ -34,6 +35,11 @@ if TYPE_CHECKING:
 @reviewed
 @click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Files to check at once.  [default: one a core]")
 @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache of verdicts.")
+@click.option(
+    "--costs/--no-costs",
+    default=None,
+    help="Show what every access costs, and the occupancy; or nothing.  [default: remarks, for one file]",
+)
 @click.option("--scheduler", metavar="ADDRESS", help="Prove on the Dask cluster with this scheduler.")
 @click.option(
     "--certificate",
@@ -53,6 +59,7 @@ def check(
     review: Review,
     jobs: int | None,
     no_cache: bool,
+    costs: bool | None,
     scheduler: str | None,
     certificate: Path | None,
 ) -> None:
@@ -68,7 +75,8 @@ def check(
         contract, kernel_name, options.integers(settings), arch, options.build(includes, defines)
     )
     sources, errors = review.sources(paths, contract)
-    tasks = [make_task(source, load_options, timeout, not no_cache) for source in sources]
+    detail: Detail = "all" if costs else "remarks" if costs is None and len(sources) == 1 else "none"
+    tasks = [make_task(source, load_options, timeout, not no_cache, detail) for source in sources]
     reports, interrupted = gather(check_all(tasks, jobs, scheduler), len(tasks))
     if certificate and not interrupted:
         reports.append(write_certificates(tasks, reports, certificate, jobs))

@@ -16,6 +16,7 @@ from certify.diagnostics.verdicts import Finding, KernelResult, Verdict, Witness
 from certify.spec.span import Span
 
 COLOURS = {"proved": "green", "refuted": "red", "error": "red", "unknown": "yellow", "warning": "yellow"}
+COLOURS["remark"] = "cyan"
 _LONGEST_LINE = 160
 _LEAD = 40
 """Characters kept before the carets of a line that is too long."""

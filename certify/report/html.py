@@ -12,7 +12,7 @@ from click import unstyle
 
 from certify import __version__
 from certify.diagnostics.verdicts import KernelResult
-from certify.report import contracts, pictures
+from certify.report import contracts, costs, pictures
 from certify.report.changes import Changes
 from certify.report.excerpts import draw_error, draw_findings, origins, printable
 from certify.report.explanations import PROPERTIES
@@ -120,6 +120,12 @@ def _kernel(entry: Entry, number: int, alone: bool) -> Iterator[str]:
             for p in result.properties
         ),
     )
+    if notes := entry.costs:
+        yield f"<h3>Costs {_text(costs.title(notes))}</h3>"
+        yield from (f"<p>{_text(line)}</p>" for line in costs.summary(notes))
+        if rows := costs.rows(notes, result.file):
+            yield _table(costs.HEAD, ([*map(_text, row)] for row in rows))
+        yield from map(_pre, costs.remarks(notes))
     if entry.contract:
         yield "<h3>Contract</h3>" + _pre("\n".join(map(printable, contracts.lines(entry.contract))))
     if result.assumptions:

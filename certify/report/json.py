@@ -6,6 +6,7 @@ import json
 from dataclasses import asdict
 
 from certify import __version__
+from certify.diagnostics.costs import AccessCost, Costs
 from certify.diagnostics.verdicts import Finding, PropertyResult, Witness
 from certify.report import contracts
 from certify.report.changes import EFFECTS, Amendment, Changes
@@ -21,7 +22,7 @@ def render(report: Report) -> str:
         "schema": SCHEMA,
         "version": __version__,
         "kernels": [_kernel(entry) for entry in report.entries],
-        "errors": [_finding(Finding(error.message, error.span, hint=error.hint)) for error in report.errors],
+        "errors": [finding_fields(Finding(error.message, error.span, hint=error.hint)) for error in report.errors],
         "unchecked": [{"name": name, "file": file} for file, names in report.unchecked.items() for name in names],
         **_present(changes=report.changes and _changes(report.changes)),
     }
@@ -62,7 +63,31 @@ def _kernel(entry: Entry) -> Fields:
         **_present(contract=entry.contract and contracts.fields(entry.contract)),
         "assumptions": result.assumptions,
         "properties": [_property(prop) for prop in result.properties],
-        "warnings": [_finding(warning) for warning in result.warnings],
+        "warnings": [finding_fields(warning) for warning in result.warnings],
+        **_present(costs=entry.costs and _costs(entry.costs)),
+    }
+
+
+def _costs(costs: Costs) -> Fields:
+    o = costs.occupancy
+    return {
+        "sizes": dict(costs.sizes),
+        "remarks": [finding_fields(remark) for remark in costs.remarks],
+        **_present(
+            accesses=[_access(access) for access in costs.accesses],
+            occupancy=o and {**asdict(o), "blocks": o.blocks, "limited_by": o.limited_by},
+            problem=costs.problem,
+        ),
+    }
+
+
+def _access(access: AccessCost) -> Fields:
+    figures = {"requests": access.requests, "cost": access.cost, "fewest": access.fewest}
+    return {
+        **_place(access.span),
+        **{name: getattr(access, name) for name in ("space", "kind", "buffer", "width", "unit")},
+        **{name: value and round(value, 3) for name, value in figures.items()},
+        **_present(caveat=access.caveat),
     }
 
 
@@ -72,11 +97,11 @@ def _property(prop: PropertyResult) -> Fields:
         "verdict": prop.verdict,
         **_present(qualifier=prop.qualifier),
         "method": prop.method,
-        "findings": [_finding(finding) for finding in prop.findings],
+        "findings": [finding_fields(finding) for finding in prop.findings],
     }
 
 
-def _finding(finding: Finding) -> Fields:
+def finding_fields(finding: Finding) -> Fields:
     return {
         "message": finding.message,
         **_place(finding.span),

@@ -8,7 +8,7 @@ from html import escape
 
 from click import unstyle
 
-from certify.report import contracts
+from certify.report import contracts, costs
 from certify.report.changes import Change, Changes
 from certify.report.excerpts import draw_error, draw_findings, printable
 from certify.report.model import Entry, Report, counted
@@ -115,6 +115,14 @@ def _kernel(entry: Entry, alone: bool) -> str:
         details += ["Contract:", _fenced("\n".join(map(printable, contracts.lines(entry.contract))))]
     if result.assumptions:
         details += ["Assuming:", _fenced("\n".join(f"- {printable(assumption)}" for assumption in result.assumptions))]
+    if notes := entry.costs:
+        details += [
+            "Costs:",
+            _fenced("\n".join(map(printable, filter(None, [costs.title(notes), *costs.summary(notes)])))),
+        ]
+        cells = [(_code(line), _code(access), *rest) for line, access, *rest in costs.rows(notes, result.file)]
+        details += _long_table(costs.HEAD, cells, _SHARE // 2) if cells else []
+        details += _fit(map(_fenced, costs.remarks(notes)), _SHARE // 2, "remark")
     findings = _fit(map(_fenced, draw_findings(result)), _SHARE // 2, "finding")
     if result.verdict == "proved":
         return _folded(f"<code>{escape(_clipped(result.name))}</code>: proved", [*findings, *details], alone)

@@ -11,6 +11,7 @@ from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import KernelResult, worst
 
 if TYPE_CHECKING:
+    from certify.diagnostics.costs import Costs
     from certify.report.changes import Changes
     from certify.report.pictures import Illustration
     from certify.spec.contract import Contract
@@ -46,6 +47,7 @@ class Entry:
 
     cached: bool = False
     """It comes from an earlier run, and so does its time."""
+    costs: Costs | None = None
 
 
 @dataclass(frozen=True, slots=True)

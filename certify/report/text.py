@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 from click import style
 
 from certify.diagnostics.verdicts import PropertyResult
+from certify.report import costs
 from certify.report.excerpts import COLOURS, draw_findings, printable
 from certify.report.model import Entry, Report
 
 if TYPE_CHECKING:
+    from certify.diagnostics.costs import Costs
     from certify.report.changes import Changes
 
 _EFFECTS = {"weakened": "red", "changed": "yellow", "strengthened": "green"}
@@ -50,7 +52,18 @@ def _kernel(entry: Entry) -> list[str]:
     lines += map(_row, result.properties)
     if result.assumptions:
         lines += ["  assuming", *(f"    - {printable(assumption)}" for assumption in result.assumptions)]
-    return [*draw_findings(result), "\n".join(lines)]
+    if entry.costs:
+        lines += _costs(entry.costs, result.file)
+    return [*costs.remarks(entry.costs), *draw_findings(result), "\n".join(lines)]
+
+
+def _costs(notes: Costs, file: str) -> Iterator[str]:
+    yield printable(f"  costs {costs.title(notes)}".rstrip())
+    yield from (f"    {printable(line)}" for line in costs.summary(notes))
+    if rows := [tuple(map(printable, row)) for row in costs.rows(notes, file)]:
+        rows.insert(0, tuple(map(str.lower, costs.HEAD)))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        yield from (f"    {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in rows)
 
 
 def _row(prop: PropertyResult) -> str:

@@ -1,0 +1,79 @@
+"""Rewrites a kernel so that each access in its trace is one instruction of the hardware.
+
+The prover expands `ldmatrix` and `cp.async` into what they mean, which is not what they cost.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from certify.spec import ir
+from certify.spec.ops import Op
+from certify.spec.targets import WARP
+from certify.spec.tensor.steps import LANE, Steps
+from certify.spec.types import PRED, U32
+
+Kinds = dict[ir.Statement, str]
+"""What the accesses that stand for other instructions stand for."""
+_ROWS, _ROW_BYTES = 8, 16
+
+
+def as_issued(kernel: ir.Kernel) -> tuple[ir.Kernel, Kinds]:
+    kinds: Kinds = {}
+    found = {type(s) for s in ir.walk(kernel.body)}
+    steps = _Steps()
+    body = _body(steps, kernel.body, kinds)
+    if found & {ir.FragmentLoad, ir.FragmentStore}:
+        from certify.emit.sass.tiles import without_wmma
+
+        own = set(ir.walk(body))
+        body = without_wmma(replace(kernel, body=body)).body
+        for s in ir.walk(body):
+            if isinstance(s, ir.Load | ir.Store) and s not in own:
+                kinds[s] = "WMMA load" if isinstance(s, ir.Load) else "WMMA store"
+    return replace(kernel, body=body), kinds
+
+
+class _Steps(Steps):
+    def name(self) -> str:
+        """Apart from the names that lowering WMMA makes."""
+        return f"{super().name()} of costs"
+
+
+def _body(steps: Steps, body: Sequence[ir.Statement], kinds: Kinds) -> tuple[ir.Statement, ...]:
+    return tuple(new for s in body for new in _statements(steps, s, kinds))
+
+
+def _statements(steps: Steps, s: ir.Statement, kinds: Kinds) -> Iterator[ir.Statement]:
+    match s:
+        case ir.Block() | ir.Loop():
+            yield replace(s, body=_body(steps, s.body, kinds))
+        case ir.MatrixLoad() | ir.Copy() if s.guard:
+            yield ir.Block(steps.name(), _body(steps, [replace(s, guard=None)], kinds), guard=s.guard, span=s.span)
+        case ir.MatrixLoad():
+            names = steps.fresh(1)
+            lanes = ir.Const(min(_ROWS * len(s.dsts), WARP), 32)
+            yield ir.Assign(names, Op("cmp", U32, mode="lt"), (LANE, lanes), span=s.span)
+            row = ir.Load(
+                _words(steps, _ROW_BYTES), U32, "shared", s.address, s.offset, guard=ir.Guard(names), span=s.span
+            )
+            kinds[row] = "ldmatrix"
+            yield from (row, ir.Unmodelled("ldmatrix", s.dsts, pure=True, span=s.span))
+        case ir.Copy():
+            reads, words = steps.fresh(PRED.bits), _words(steps, s.size)
+            yield ir.Assign(reads, Op("cmp", U32, mode="ne"), (s.taken, ir.Const(0, 32)), span=s.span)
+            load = ir.Load(words, U32, "global", s.source, s.source_offset, guard=ir.Guard(reads), span=s.span)
+            store = ir.Store(words, U32, "shared", s.target, s.target_offset, s.cache, span=s.span)
+            kinds |= {load: "copy from", store: "copy to"}
+            yield from (load, store)
+        case ir.Product():
+            yield ir.Unmodelled("a matrix product", s.dsts, pure=True, guard=s.guard, span=s.span)
+        case ir.Issue():
+            pass
+        case _:
+            yield s
+
+
+def _words(steps: Steps, size: int) -> tuple[ir.Reg, ...]:
+    return tuple(steps.fresh(32) for _ in range(size // 4))
