@@ -8,6 +8,7 @@ import gc
 import click
 
 from certify import __version__
+from certify.cli.bench import bench
 from certify.cli.check import check
 from certify.cli.emit import emit
 from certify.cli.equiv import equiv
@@ -17,6 +18,7 @@ from certify.cli.library import list_library
 from certify.cli.output import say
 from certify.cli.progress import INTERRUPTED
 from certify.cli.run import run
+from certify.cli.tune import tune
 from certify.cli.verify import verify
 from certify.diagnostics.errors import InputError
 from certify.report.excerpts import draw, draw_error
@@ -45,7 +47,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[check, equiv, verify, init, emit, run, list_library, explain],
+    commands=[check, equiv, verify, init, emit, run, bench, tune, list_library, explain],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="certify", message="%(prog)s %(version)s")

@@ -89,7 +89,7 @@ def run(
     source = find_file(file)
     where = running.choose_device(device)
     arch = arch or (gpu_arch() if where == "gpu" else None)
-    kernel, values = _load(
+    kernel, values = load_with_settings(
         source, LoadOptions(contract, kernel_name, {}, arch, options.build(includes, defines)), settings
     )
     _require_buffers(kernel, inputs, "--in", "in")
@@ -121,17 +121,24 @@ def run(
     sys.exit(EXIT_STATUS["refuted" if result.findings else "proved"])
 
 
-def _load(source: Source, load_options: LoadOptions, settings: dict[str, str]) -> tuple[Kernel, dict[str, float]]:
+def load_with_settings(
+    source: Source, load_options: LoadOptions, settings: dict[str, str]
+) -> tuple[Kernel, dict[str, float]]:
     """Only the contract tells which settings are floats. The others fix sizes, for the proof too."""
     from certify.api.checking import load_kernel
 
     kernel = load_kernel(source, load_options)
-    float_names = {name for name, scalar in kernel.contract.scalars.items() if scalar.type.is_float}
-    floats = {name: _float(name, text) for name, text in settings.items() if name in float_names}
-    sizes = options.integers({name: text for name, text in settings.items() if name not in float_names})
+    floats, sizes = split_settings(kernel, settings)
     if sizes:
         kernel = load_kernel(source, replace(load_options, values=sizes))
     return kernel, {**floats, **{name: size for name, size in sizes.items() if name in kernel.contract.size_names}}
+
+
+def split_settings(kernel: Kernel, settings: dict[str, str]) -> tuple[dict[str, float], dict[str, int]]:
+    """The float arguments, and the sizes and constants."""
+    float_names = {name for name, scalar in kernel.contract.scalars.items() if scalar.type.is_float}
+    floats = {name: _float(name, text) for name, text in settings.items() if name in float_names}
+    return floats, options.integers({name: text for name, text in settings.items() if name not in float_names})
 
 
 def _float(name: str, text: str) -> float:

@@ -133,7 +133,7 @@ def compare(
         for name, buffer in contract.buffers.items()
         if buffer.direction != "out"
     }
-    arguments, coarsest = Arguments(contract, sizes, scalars, inputs), _coarsest(kernel)
+    arguments, coarsest = Arguments(contract, sizes, scalars, inputs), coarsest_type(kernel)
     with np.errstate(all="ignore"):
         for formula in contract.ensures:
             view = views[formula.buffer]
@@ -152,7 +152,7 @@ def compare(
     return findings
 
 
-def _coarsest(kernel: ir.Kernel) -> Type | None:
+def coarsest_type(kernel: ir.Kernel) -> Type | None:
     """The least precise type in which the kernel does arithmetic."""
     arithmetic = ("add", "sub", "mul", "fma", "div")
     types = [s.op.type for s in ir.walk(kernel.body) if isinstance(s, ir.Assign) and s.op.name in arithmetic]

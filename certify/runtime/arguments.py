@@ -48,7 +48,7 @@ def random_arguments(
         elif param.direction != "out" and is_present(param, sizes):
             shape = shape_at(param, sizes)
             try:
-                arguments[name] = _random_cells(param, math.prod(shape), sizes, random).reshape(shape)
+                arguments[name] = random_cells(param, math.prod(shape), sizes, random).reshape(shape)
             except (MemoryError, OverflowError, ValueError):
                 message = f"`{name}`, a {param.type}{list(shape)}, does not fit in this machine's memory"
                 raise InputError(message, param.span, "choose smaller sizes") from None
@@ -86,7 +86,7 @@ def _solve(extent: Expr, actual: int, sizes: Mapping[str, int]) -> dict[str, int
         return {}
 
 
-def _random_cells(buffer: Buffer, count: int, sizes: Mapping[str, int], random: np.random.Generator) -> Array:
+def random_cells(buffer: Buffer, count: int, sizes: Mapping[str, int], random: np.random.Generator) -> Array:
     dtype = dtype_of(buffer.type)
     if buffer.zeroed or not count:
         return np.zeros(count, dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -35,6 +35,13 @@ class Prepared:
     params: tuple[Any, ...]
     memory: Mapping[str, Any]
     """By buffer, the caller's own CuPy array, or the bytes allocated for it."""
+    arguments: tuple[Argument, ...]
+
+    def on(self, memory: Mapping[str, Any]) -> Prepared:
+        """The same launch, on other memory of the same form."""
+        addresses = {name: array.data.ptr for name, array in memory.items()}
+        params = pack(self.kernel.contract, self.arguments, self.launch.sizes | self.launch.scalars | addresses)
+        return replace(self, params=tuple(map(by_value, params)), memory=memory)
 
     def start(self) -> None:
         """Queues the kernel on the current stream."""
@@ -90,9 +97,7 @@ def prepare(kernel: Kernel, launch: Launch) -> Prepared:
             for name, buffer in kernel.contract.buffers.items()
             if is_present(buffer, launch.sizes)
         }
-    addresses = {name: array.data.ptr for name, array in memory.items()}
-    params = pack(kernel.contract, native.arguments, launch.sizes | launch.scalars | addresses)
-    return Prepared(kernel, launch, function, tuple(map(by_value, params)), memory)
+    return Prepared(kernel, launch, function, (), {}, native.arguments).on(memory)
 
 
 def _emitted(kernel: Kernel) -> Native:
@@ -132,7 +137,7 @@ def _place(buffer: Buffer, launch: Launch, module: Any, symbol: str | None) -> A
     elif on_device(given):
         return given
     else:
-        start = _allocate(size, buffer.align)
+        start = allocate(size, buffer.align)
     memory = cupy.ndarray((size,), np.uint8, start)
     if size and given is None:
         memory.data.memset_async(blank_byte(buffer), size, cupy.cuda.get_current_stream())
@@ -141,7 +146,7 @@ def _place(buffer: Buffer, launch: Launch, module: Any, symbol: str | None) -> A
     return memory
 
 
-def _allocate(size: int, align: int) -> Any:
+def allocate(size: int, align: int) -> Any:
     start = cupy.cuda.alloc(max(size + max(align - _ALLOCATOR_ALIGNMENT, 0), 1))
     return start + -start.ptr % align
 
