@@ -1,23 +1,22 @@
-"""Times every library kernel on a GPU as our own machine code, beside its PTX as the driver compiles it."""
+"""Times library kernels on a GPU as our own machine code, beside their PTX as the driver compiles it."""
 
 from __future__ import annotations
 
 import statistics
 from dataclasses import replace
-from typing import Any
 
 import cupy
 from measure import PROGRAMS, conclude, table
 
+from certify.api.benchmarking import open_card, require_gpu
 from certify.emit.sass.compiler import compile_kernel
 from certify.front.loader import LoadOptions, load
-from certify.runtime.admission import admit
-from certify.runtime.arguments import random_arguments
-from certify.runtime.device import gpu_arch, gpu_name
-from certify.runtime.gpu import Prepared, prepare
+from certify.runtime.card import Card
+from certify.runtime.gpu import load_function
+from certify.runtime.timing import race
+from certify.runtime.workload import Workload, bare_launch
 from certify.spec.ir import Kernel
 
-LAUNCHES, ROUNDS = 20, 21
 SIZES: dict[str, dict[str, int]] = {
     "cast": {"n": 1 << 25},
     "gather": {"tokens": 8192, "vocab": 8192, "width": 4096},
@@ -38,51 +37,34 @@ SIZES: dict[str, dict[str, int]] = {
 }
 
 
-def capture(prepared: Prepared, stream: Any) -> Any:
-    stream.begin_capture()
-    for _ in range(LAUNCHES):
-        prepared.start()
-    return stream.end_capture()
-
-
-def microseconds(graph: Any, stream: Any) -> float:
-    graph.launch(stream)  # The GPU is then busy while the timed replay is queued.
-    start = stream.record()
-    graph.launch(stream)
-    end = stream.record()
-    end.synchronize()
-    return float(cupy.cuda.get_elapsed_time(start, end)) * 1000 / LAUNCHES
-
-
-def measure(kernel: Kernel, sizes: dict[str, int], stream: Any) -> list[tuple[float, int]]:
-    """The median time and the registers, through SASS and through PTX. Both work on the same buffers, in turns."""
-    launch = admit(kernel, random_arguments(kernel.contract, sizes, {}, 0))
-    ours, theirs = (prepare(k, launch) for k in (replace(kernel, native=compile_kernel(kernel).native), kernel))
-    outputs = []
-    for prepared in (ours, theirs):
-        prepared.start()
-        outputs.append([array.tobytes() for array in prepared.finish().values()])
+def measure(card: Card, kernel: Kernel, sizes: dict[str, int]) -> list[tuple[float, int]]:
+    """The median time and the registers, through SASS and through PTX, which must agree in every bit."""
+    launch = bare_launch(kernel, sizes)
+    workload, codes = Workload(card, kernel, launch), (replace(kernel, native=compile_kernel(kernel).native), kernel)
+    starts, outputs = [workload.launches(code, launch) for code in codes], []
+    for own in starts:
+        workload.reset()
+        own[0]()
+        outputs.append([workload.sets[0][b.name].get().tobytes() for b in workload.buffers if b.direction != "in"])
     if outputs[0] != outputs[1]:
         raise SystemExit(f"{kernel.name} gives other bits through SASS than through PTX")
-    contenders = (replace(theirs, function=ours.function), theirs)
-    graphs = [capture(prepared, stream) for prepared in contenders]
-    rounds = [[microseconds(graph, stream) for graph in graphs] for _ in range(ROUNDS)]
     attribute, registers = cupy.cuda.driver.funcGetAttribute, cupy.cuda.driver.CU_FUNC_ATTRIBUTE_NUM_REGS
-    times = map(statistics.median, zip(*rounds, strict=True))
-    return [(time, attribute(registers, p.function.ptr)) for time, p in zip(times, contenders, strict=True)]
+    functions = [load_function(code)[0] for code in codes]
+    timings = race(card, dict(enumerate(starts))).values()
+    return [(timing.median, attribute(registers, f.ptr)) for timing, f in zip(timings, functions, strict=True)]
 
 
 def main() -> None:
-    rows, ratios = [], []
-    with cupy.cuda.Stream(non_blocking=True) as stream:
+    rows, ratios, arch = [], [], require_gpu()
+    with open_card() as card:
         for name, sizes in SIZES.items():
-            (kernel,) = load(PROGRAMS / f"{name}.sm86", LoadOptions(arch=gpu_arch()))
-            (ours, our_registers), (theirs, their_registers) = measure(kernel, sizes, stream)
+            (kernel,) = load(PROGRAMS / f"{name}.sm86", LoadOptions(arch=arch))
+            (ours, our_registers), (theirs, their_registers) = measure(card, kernel, sizes)
             ratios.append(ours / theirs)
             shape = ", ".join(f"{size}={value}" for size, value in sizes.items())
             times = f"{ours:.1f}", f"{theirs:.1f}", f"{ratios[-1]:.2f}"
             rows.append((name, shape, *times, f"{our_registers}, {their_registers}"))
-    print(f"{gpu_name()}; the median of {ROUNDS} replays of {LAUNCHES} launches")
+    print(card.name)
     table(("kernel", "sizes", "SASS µs", "PTX µs", "ratio", "registers"), rows)
     conclude([("time through SASS over time through PTX, geometric mean", statistics.geometric_mean(ratios), 1.1)])
 
