@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from math import gcd
 
-from certify.smt.digits import multiples
+from certify.smt.digits import mod, multiples
 from certify.smt.terms import (
     FALSE,
     ONE,
@@ -196,8 +196,21 @@ def ite(condition: Bool, yes: Poly, no: Poly) -> Poly:
         return no
     if condition.kind == "ge" and test.lo == -1 and multiples(gap, test + 1)[1] is ZERO:
         return yes
+    if condition.kind == "ge" and (turned := _next_in_ring(test, gap)):
+        return no + turned
     shared, factor, (yes, no) = factor_out((yes, no))
     return shared + make_atom("ite", (yes, no), condition, min(yes.lo, no.lo), max(yes.hi, no.hi)) * factor
+
+
+def _next_in_ring(test: Poly, gap: Poly) -> Poly | None:
+    """`gap` where `test >= 0` and else 0, if that is how `x % n + 1` is brought back to 0 at `n`."""
+    atom = _lone(test)
+    if atom is None or atom.kind != "mod" or (n := atom.args[1].const) < 3 or atom.args[1].value is None:
+        return None
+    step = gap.terms.get((atom,), 0)
+    if test is not atom.poly - (n - 1) or not step or gap is not (atom.poly + 1) * step:
+        return None
+    return gap - mod(atom.args[0] + 1, n) * step
 
 
 def _leans_down(p: Poly) -> bool:

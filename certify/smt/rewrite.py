@@ -41,6 +41,8 @@ def pick(index: Poly, options: Sequence[Poly]) -> Poly:
 
 def pick_condition(index: Poly, options: Sequence[Bool]) -> Bool:
     """`options[index]`, for an index in range."""
+    if all(option.kind == "ge" and (option.poly - options[0].poly).value is not None for option in options):
+        return nonnegative(pick(index, [option.poly for option in options]))
     places: dict[Bool, list[Bool]] = {}
     for k, option in enumerate(options):
         places.setdefault(option, []).append(eq(index, k))
@@ -62,6 +64,8 @@ def _pick_unlike(index: Poly, options: Sequence[Poly]) -> Poly:
         ("apply", atoms[0].data, len(atoms[0].args))
     }:
         return apply(atoms[0].data, *(pick(index, args) for args in zip(*(a.args for a in atoms), strict=True)))
+    if clamped := _pick_minimum(index, options):
+        return clamped
     monomials = dict.fromkeys(monomial for option in options for monomial in option.terms)
     if len(monomials) <= 6 and all(atom.kind in ("var", "div", "mod") for m in monomials for atom in m):
         return total(table([option.terms.get(m, 0) for option in options], index) * poly({m: 1}) for m in monomials)
@@ -69,6 +73,20 @@ def _pick_unlike(index: Poly, options: Sequence[Poly]) -> Poly:
     for k in reversed(range(len(options) - 1)):
         chosen = ite(eq(index, k), options[k], chosen)
     return chosen
+
+
+def _pick_minimum(index: Poly, options: Sequence[Poly]) -> Poly | None:
+    """For options that each have a multiple of one minimum, as the addresses of rows that are clamped do."""
+    rows = []
+    for option in options:
+        found = [(m, atom) for m in option.terms for atom in m if atom.kind == "min"]
+        if len(found) != 1:
+            return None
+        monomial, atom = found[0]
+        factor = poly({tuple(a for a in monomial if a is not atom): option.terms[monomial]})
+        rows.append((option - factor * atom.poly, factor, *sorted(atom.args, key=lambda side: side.free)))
+    rest, factor, a, b = (pick(index, column) for column in zip(*rows, strict=True))
+    return rest + factor * minimum(a, b)
 
 
 def _unless(p: Poly, default: Poly) -> tuple[Bool, Poly]:

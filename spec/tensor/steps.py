@@ -20,6 +20,7 @@ class Steps:
         self.span = NOWHERE
         self._serial = count()
         self._known: dict[tuple[object, ...], ir.Reg] = {}
+        self._inputs: set[ir.Operand] = set()
 
     def name(self) -> str:
         return f"tensor {next(self._serial)}"
@@ -30,14 +31,16 @@ class Steps:
     def forget(self) -> None:
         """Results are shared until this is called, which it must be before any of their inputs changes."""
         self._known.clear()
+        self._inputs.clear()
 
     def uses(self, regs: tuple[ir.Reg, ...]) -> bool:
         """Whether a shared result was computed from one of these."""
-        return bool(self._known) and any(not set(regs).isdisjoint(key) for key in self._known)
+        return not self._inputs.isdisjoint(regs)
 
     def apply(self, op: Op, *args: ir.Operand) -> ir.Reg:
         if (key := (op, *args)) not in self._known:
             self._known[key] = self.fresh(result_bits(op))
+            self._inputs.update(args)
             self.code.append(ir.Assign(self._known[key], op, args, span=self.span))
         return self._known[key]
 
@@ -62,6 +65,7 @@ class Steps:
         if (key := ("lane", value, first, more)) not in self._known:
             lane = self.number("add", first, more) if more else first
             dst = self._known[key] = self.fresh(value.bits)
+            self._inputs.update((value, first))
             clamp, mask = ir.Const(WARP - 1, 32), ir.Const(FULL_MASK, 32)
             self.code.append(ir.Shuffle(dst, "idx", value, lane, clamp, mask, converged=True, span=self.span))
         return self._known[key]

@@ -93,14 +93,15 @@ def _periodic(recurrences: Sequence[Recurrence], counter: Atom, unsolved: int, s
             while len(history) <= _LONGEST_PERIOD and all(len(v.terms) < 32 for v in history[-1].values()):
                 values = advance(group, history[-1], scope)
                 if all(reduced(expand(values[r.now] - r.first), r.reg.bits) is ZERO for r in group):
-                    stage = mod(counter.poly, len(history))
-                    return {r.now: _in_turn(stage, [past[r.now] for past in history]) for r in group}
+                    return {r.now: _in_turn(counter.poly, [past[r.now] for past in history]) for r in group}
                 history.append(values)
     return {}
 
 
-def _in_turn(stage: Poly, values: Sequence[Poly]) -> Poly:
-    """Pointers to different buffers stay a choice between them."""
+def _in_turn(t: Poly, values: Sequence[Poly]) -> Poly:
+    """The stages of a ring are counted from its first. Pointers to different buffers stay a choice between them."""
+    stage = mod(t, len(values))
     if all((value - values[0]).value is not None for value in values):
-        return pick(stage, values)
+        first = min(range(len(values)), key=lambda k: values[k].const) if len(values) > 2 else 0
+        return pick(mod(t - first, len(values)), [*values[first:], *values[:first]])
     return reduce(lambda rest, k: ite(eq(stage, k), values[k], rest), reversed(range(len(values) - 1)), values[-1])

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import gcd
 
 from certify.prove.events import Access, Point, Value
 from certify.prove.flow.rolling import roll
+from certify.prove.marks import CELL
 from certify.prove.model.regions import Region
 from certify.prove.model.setting import Setting
 from certify.smt.digits import div, field, mod
 from certify.smt.logic import ite
-from certify.smt.rewrite import pick, pick_condition, table
+from certify.smt.rewrite import atoms, pick, pick_condition, table
 from certify.smt.scope import Scope
 from certify.smt.terms import TABULAR, ZERO, Atom, Bool, Poly, const, mask, variable
 from certify.spec import ir
@@ -51,7 +52,11 @@ class Family:
         index = self.slot * (self.members[0].width // self.unit) + self.part
         terms = [_piece(value.term, k * bits, bits) for value in values for k in range(units)]
         flaws = [value.undefined for value in values for _ in range(units)]
-        return Value(pick(index, terms), pick_condition(index, flaws))
+        rows = (
+            terms[at : at + len(terms) // len(self.members)]
+            for at in range(0, len(terms), len(terms) // len(self.members))
+        )
+        return Value(pick(self.slot, [pick(self.part, row) for row in rows]), pick_condition(index, flaws))
 
     def digits_of(self, member: Access, unit: int) -> dict[Atom, Poly]:
         slot = self.members.index(member)
@@ -73,12 +78,18 @@ def _piece(p: Poly, start: int, bits: int) -> Poly:
     return field(p, start, bits)
 
 
-def unit_of(region: Region, accesses: Sequence[Access]) -> int:
-    sizes = [size for access in accesses for size in (access.statement.type.size, access.offset.content())]
+def unit_of(region: Region, offsets: Mapping[Access, Poly]) -> int:
+    sizes = [size for access, offset in offsets.items() for size in (access.statement.type.size, offset.content())]
     return gcd(region.element.size if region.cells or region.buffer else 0, *sizes) or 1
 
 
-def families(region: Region, accesses: Sequence[Access], unit: int, setting: Setting) -> Iterator[Family]:
+def _origins(access: Access) -> frozenset[object]:
+    """The buffers whose cells a store copies. One family for two would choose between them at every load."""
+    found = atoms([value.term for value in access.values[:1]], lambda atom: atom.kind != "apply")
+    return frozenset(atom.data for atom in found if atom.kind == "apply" and atom.data.marks & CELL)
+
+
+def families(region: Region, offsets: Mapping[Access, Poly], unit: int, setting: Setting) -> Iterator[Family]:
     fixed, threads = setting.fixed, mask(setting.thread)
 
     def family(members: list[Access], guard: Bool, offset: Poly, digits: tuple[Atom, ...], slot: Poly) -> Family:
@@ -90,7 +101,7 @@ def families(region: Region, accesses: Sequence[Access], unit: int, setting: Set
 
     groups: dict[object, list[Access]] = {}
     swizzled: dict[object, list[Access]] = {}
-    for access in accesses:
+    for access, offset in offsets.items():
         point, statement = access.point, access.statement
         manner = tuple(getattr(statement, name, None) for name in ("readonly", "scope", "tile", "pending"))
         alike = (
@@ -101,19 +112,20 @@ def families(region: Region, accesses: Sequence[Access], unit: int, setting: Set
             point.known,
             point.counters,
             *point.phases.values(),
+            _origins(access) if region.space == "shared" else None,
         )
-        swizzle = access.offset.where(lambda monomial: monomial and not mask(monomial) & ~threads)
+        swizzle = offset.where(lambda monomial: monomial and not mask(monomial) & ~threads)
         if swizzle.marks & TABULAR and region.space == "shared" and access.kind == "store":
-            rest = (access.offset - swizzle).where(lambda monomial: mask(monomial) & ~fixed)
+            rest = (offset - swizzle).where(lambda monomial: mask(monomial) & ~fixed)
             swizzled.setdefault((alike, rest), []).append(access)
         else:
             groups.setdefault(alike, []).append(access)
     for group in groups.values():
-        for run in roll(((access.offset, access.point.guard, access) for access in group), fixed):
+        for run in roll(((offsets[access], access.point.guard, access) for access in group), fixed):
             yield family(run.members, run.guard, run.index, run.digits, run.slot)
     # Swizzled stores have no common step, but together they fill a tile, and so have one plain inverse.
     for members in swizzled.values():
         slot = variable("member", 0, len(members) - 1).poly if len(members) > 1 else ZERO
         guard = pick_condition(slot, [member.point.guard for member in members])
-        offset = pick(slot, [member.offset for member in members])
+        offset = pick(slot, [offsets[member] for member in members])
         yield family(members, guard, offset, (slot.atom,) if slot.atom else (), slot)

@@ -19,12 +19,12 @@ from certify.prove.model.setting import Setting
 from certify.prove.obligations import Obligation
 from certify.prove.search.inverse import invert
 from certify.smt.logic import both, choose, either, eq, every, ite, negate, some
-from certify.smt.rewrite import Substitution
+from certify.smt.rewrite import Substitution, atoms
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF, FAIR, GLANCE
-from certify.smt.terms import FALSE, TRUE, Atom, Bool, Poly
+from certify.smt.terms import FALSE, TABULAR, TRUE, Atom, Bool, Poly
 
-_LONGEST_LAG = 3
+_LONGEST_LAG, _MOST_STAGES = 3, 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +42,10 @@ class Memory:
         for access in trace.accesses:
             if access.region:
                 accesses.setdefault(access.region, []).append(access)
-        self.units = {region: unit_of(region, own) for region, own in accesses.items()}
-        self.families = {r: list(families(r, own, self.units[r], setting)) for r, own in accesses.items()}
+        self.offsets = {region: _offsets(region, own, setting) for region, own in accesses.items()}
+        """Cells are named by these. They say which accesses meet, but for a swizzled array not where."""
+        self.units = {region: unit_of(region, own) for region, own in self.offsets.items()}
+        self.families = {r: list(families(r, own, self.units[r], setting)) for r, own in self.offsets.items()}
         self.family = {access: f for own in self.families.values() for f in own for access in f.members}
         self._axes: dict[Family, tuple[Poly, ...]] = {}
         self._sources: dict[object, list[Writer] | None] = {}
@@ -57,7 +59,15 @@ class Memory:
 
     def alone(self, access: Access) -> Family:
         assert access.region
-        return next(families(access.region, [access], self.units[access.region], self.setting))
+        offset = self.offsets[access.region][access]
+        return next(families(access.region, {access: offset}, self.units[access.region], self.setting))
+
+    def placed(self, region: Region) -> list[Family]:
+        """Families whose cells are where the accesses really are."""
+        offsets = {access: access.offset for access in self.offsets[region]}
+        if offsets == self.offsets[region]:
+            return self.families[region]
+        return list(families(region, offsets, unit_of(region, offsets), self.setting))
 
     def writes(self, region: Region) -> list[Family]:
         return [family for family in self.families.get(region, ()) if family.kind != "load"]
@@ -151,10 +161,11 @@ class Memory:
         yield (shared, 0, 0, position), dict(same)
         for depth in range(shared):
             counter, now = same[depth]
-            for lag in range(1, _LONGEST_LAG + 1 if counter.free & family.cell.free else 2):
+            longest = max(_LONGEST_LAG, _stages(family.cell, counter)) if counter.free & family.cell.free else 1
+            for lag in range(1, longest + 1):
                 yield (depth, 1, -lag, position), dict(same[:depth]) | {counter: now + (lag if later else -lag)}
             if counter.free & family.cell.free:
-                yield (depth, 1, -_LONGEST_LAG - 1, position), dict(same[:depth])
+                yield (depth, 1, -longest - 1, position), dict(same[:depth])
 
     def _last_iterations(self, family: Family, values: dict[Atom, Poly], given: dict[Atom, Poly]) -> Iterator[Instance]:
         """Where the cell does not tell the iteration, the last ones and the first are tried."""
@@ -185,8 +196,21 @@ class Memory:
         general = self._sources_of(self.own(family), family.region, family.cell)
         if general is None:
             return self._sources_of(reader, family.region, reader.put(cell_of(self, access, unit)))
-        put, scope = Substitution({**reader.values, **family.digits_of(access, unit)}), self.scope(reader)
-        found = []
+        return self._applied(general, Substitution({**reader.values, **family.digits_of(access, unit)}), reader)
+
+    def stored(self, family: Family, reader: Instance) -> Poly | None:
+        """What any one execution of a family of loads finds, if that is always something that a store left."""
+        general = self._sources_of(self.own(family), family.region, family.cell)
+        if not general or general[-1].writes is not TRUE or any(w.family.kind != "store" for w in general):
+            return None
+        *others, last = self._applied(general, reader.put, reader)
+        term = last.instance.put(last.family.value.term)
+        for writer in reversed(others):
+            term = ite(writer.writes, writer.instance.put(writer.family.value.term), term)
+        return self.scope(reader).assuming(thorough=False)(term)
+
+    def _applied(self, general: Sequence[Writer], put: Substitution, reader: Instance) -> list[Writer]:
+        scope, found = self.scope(reader), []
         for writer in general:
             if (writes := scope.assuming(thorough=False)(put(writer.writes))) is not FALSE:
                 values = {v: put(value) for v, value in writer.instance.values.items()}
@@ -247,6 +271,21 @@ class Memory:
         return True
 
 
+def _stages(cell: Poly, counter: Atom) -> int:
+    """How many iterations a ring of stages takes to come round."""
+    turning = (a for a in atoms([cell]) if a.kind == "mod" and a.free == counter.free)
+    return max((n for a in turning if (n := a.args[1].const) <= _MOST_STAGES), default=0)
+
+
+def _offsets(region: Region, accesses: Sequence[Access], setting: Setting) -> dict[Access, Poly]:
+    if region.space == "shared" and not region.cells and any(a.offset.marks & TABULAR for a in accesses):
+        from certify.prove.flow.swizzles import unswizzled
+
+        if offsets := unswizzled(accesses, setting):
+            return {access: offsets[access] for access in accesses}
+    return {access: access.offset for access in accesses}
+
+
 def _essence(scope: Scope, condition: Bool) -> Bool:
     """Without the conjuncts that always hold."""
     parts = condition.conjuncts
@@ -255,7 +294,7 @@ def _essence(scope: Scope, condition: Bool) -> Bool:
 
 def cell_of(memory: Memory, access: Access, unit: int) -> Poly:
     assert access.region
-    return access.offset.exactly(memory.units[access.region]) + unit
+    return memory.offsets[access.region][access].exactly(memory.units[access.region]) + unit
 
 
 def units_read(memory: Memory, access: Access, start: int, size: int) -> range:

@@ -41,7 +41,9 @@ def roll(entries: Iterable[tuple[Poly, Bool, T]], fixed: int) -> Iterator[Rolled
     for index, guard, member in entries:
         limits = sorted((c.poly for c in guard.conjuncts if c.kind == "ge"), key=lambda p: varying(p).serial)
         others, terms = every(c for c in guard.conjuncts if c.kind != "ge"), (index, *limits)
-        groups.setdefault((others, tuple(map(varying, terms))), []).append(_Run(terms, [member]))
+        # Cases of the sizes alone are no steps of each other, unless they differ by a constant.
+        kinds = (varying(index), *(varying(p) if p.free & ~fixed else p - p.const for p in limits))
+        groups.setdefault((others, kinds), []).append(_Run(terms, [member]))
     for (others, _), runs in groups.items():
         for run, digits, slot in _joined(runs, (), ZERO):
             yield Rolled(run.terms[0], every([others, *map(nonnegative, run.terms[1:])]), digits, slot, run.members)

@@ -14,8 +14,8 @@ from certify.smt.terms import FALSE
 
 def obligations(analysis: Analysis) -> Iterator[Obligation]:
     memory = analysis.memory
-    for region, families in memory.families.items():
-        for family in families:
+    for region in memory.families:
+        for family in memory.placed(region):
             own = memory.own(family)
             scope, span, offset = memory.scope(own), family.point.span, family.cell * family.unit
             if family.kind != "load" and not region.writable:

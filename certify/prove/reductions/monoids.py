@@ -43,6 +43,14 @@ class Monoid:
         fits = size == own and p.lo == 0 if self.type.is_float else size >= own
         return bool(p.atom and p.atom.kind == "apply" and p.atom.data.marks & marks and fits)
 
+    def chain(self, p: Poly) -> tuple[list[Poly], Poly]:
+        """The products that some multiply-adds in a row add, in that order, and what they add them to."""
+        products = []
+        while self.type.is_float and (found := operation(p)) and found[0].name == "fma" and (parts := self.parts(p)):
+            products.append(parts[0].term)
+            p = self.normal(parts[1].term)
+        return products[::-1], p
+
     def parts(self, p: Poly) -> list[Part] | None:
         """What a term combines, if it is a step of this monoid."""
         if not self.type.is_float:

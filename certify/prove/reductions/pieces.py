@@ -15,6 +15,7 @@ from certify.prove.flow.threads import Threads, describe
 from certify.prove.marks import CARRIED, READ
 from certify.prove.model.floats import as_choice, operation
 from certify.prove.reductions import atomics, online
+from certify.prove.reductions.chains import Chains
 from certify.prove.reductions.monoids import Monoid, Piece
 from certify.prove.reductions.network import Network, Spread
 from certify.prove.reductions.ratios import UnsupportedError
@@ -43,6 +44,7 @@ class Pieces:
         self._steps: dict[tuple[Accumulation, Monoid], list[Piece] | None] = {}
         self._counters: dict[int, Poly] = {}
         self._earlier: dict[Atom, Atom] = {}
+        self._chains = Chains(memory)
         self._heads: list[Poly] = []
         self._reals, self._rescaled = reals, online.rescaled(memory.trace)
         self.shifts: list[online.Power] = []
@@ -64,6 +66,9 @@ class Pieces:
             return [Piece(p)]
         if self._rescaled and (scaled := self._online(p, monoid, scope)) is not None:
             return scaled
+        if not self._rescaled and len((chain := monoid.chain(p))[0]) > 1:
+            rolled, rest = self._chains.rolled(chain[0], scope)
+            return rolled + [piece for term in (*rest, chain[1]) for piece in self._local(term, monoid, scope)]
         if parts := monoid.parts(p):
             own = ((part, piece) for part in parts for piece in self._local(part.term, part.monoid, scope))
             return [replace(piece, term=part.lift(piece.term)) if part.lift else piece for part, piece in own]

@@ -47,6 +47,7 @@ class Recogniser:
         self._resolver, self._pieces = Resolver(memory, floats=True), Pieces(memory, self.rewrite, reals)
         self.models: Sequence[Reduction] = ()
         self._found: dict[tuple[Poly, Type | None, Scope], Poly] = {}
+        self._clamps: dict[tuple[Atom, Scope], Poly] = {}
         self._covered: dict[object, bool] = {}
         self._index, self._depth = variable("k", 0), 0
 
@@ -179,7 +180,7 @@ class Recogniser:
                 replace(piece.put(Substitution(pinned), TRUE), bound=rest), monoid, scope, closely, splits
             )
             return
-        term = ite(data, piece.term, monoid.identity)
+        term = self._unclamped(ite(data, piece.term, monoid.identity), piece, guard, scope)
         piece = replace(piece, guard=guard, term=monoid.normal(inner(term) if closely else term))
         if (risks := self._risks_of_identity(piece.term, monoid)) is not None:
             if all(self._reals.is_excused(risk, ()) for risk in risks):
@@ -195,6 +196,20 @@ class Recogniser:
         for condition, outcome in ((choice, TRUE), (negate(choice), FALSE)):
             decided = replace(piece, term=Swap({choice: outcome})(piece.term), guard=both(guard, condition))
             yield from self._cases(decided, monoid, scope, closely, splits - 1)
+
+    def _unclamped(self, term: Poly, piece: Piece, guard: Bool, scope: Scope) -> Poly:
+        """A row that was clamped to the matrix when it was fetched is itself wherever its sums are stored."""
+        indices = mask(piece.bound) | self._setting.binders.free
+        clamps = [atom for atom in atoms([term]) if atom.kind == "min" and not atom.free & indices]
+        if not clamps:
+            return term
+        inner = scope.assuming(*(c for c in guard.conjuncts if not c.free & ~mask(self._setting.thread)))
+        for atom in clamps:
+            if (atom, inner) not in self._clamps:
+                sides = sorted(atom.args, key=lambda side: not side.free & ~self._setting.fixed)
+                least = (a for a, b in (sides, sides[::-1]) if inner.proves(le(a, b), GLANCE))
+                self._clamps[atom, inner] = next(least, atom.poly)
+        return Swap({atom: self._clamps[atom, inner] for atom in clamps})(term)
 
     def _risks_of_identity(self, p: Poly, monoid: Monoid) -> list[Risk] | None:
         """None unless the term adds nothing wherever it runs no risk."""
