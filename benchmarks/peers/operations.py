@@ -80,10 +80,6 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     return torch.mm(a, b)
 
 
-def product_transposed(a: Tensor, b: Tensor) -> Tensor:
-    return torch.mm(a, b.t())
-
-
 def product_into_f32(a: Tensor, b: Tensor) -> Tensor:
     return torch.mm(a, b) if a.dtype == torch.float32 else torch.mm(a, b, out_dtype=torch.float32)
 
@@ -96,7 +92,7 @@ _HALVES = (half2_1x2x1, half2_2x1x1, half2_2x2x1_col, half2_2x2x1_row)
 OPERATIONS = {
     **{f.__name__: Operation(f) for f in (head_to_token, token_to_head, transpose, gather, scatter, cast)},
     **{f.__name__: Operation(f, 2e-3) for f in (rms_norm, *_HALVES)},
-    **{f.__name__: Operation(f, 1e-2, cublas=True) for f in (product, product_transposed, hgemm)},
+    **{f.__name__: Operation(f, 1e-2, cublas=True) for f in (product, hgemm)},
     "scale_rows": Operation(scale_rows, 1e-6),
     "softmax": Operation(softmax, 1e-5),
     "histogram": Operation(histogram, compiles=False),

@@ -31,12 +31,9 @@ TARGETS = {
     "rms_norm": 0.99,
     "transpose": 1.0,
     "gather": 1.0,
-    "thin, m = 16 and 32, b[k, n]": 1.1,
-    "thin, m = 64 and 128, b[k, n]": 0.9,
-    "thin, m = 16 and 32, b[n, k]": 1.1,
-    "thin, m = 64 and 128, b[n, k]": 0.9,
-    "square, b[k, n]": 0.55,
-    "square, b[n, k]": 0.55,
+    "thin, m = 16 and 32": 1.1,
+    "thin, m = 64 and 128": 0.9,
+    "square": 0.55,
 }
 
 # By operation: the arguments, and the kernels with their constants.
@@ -46,30 +43,29 @@ MEMORY: dict[str, tuple[dict[str, float], dict[str, str]]] = {
     "softmax": ({"rows": 512 * 512, "cols": 512}, {"softmax_tuned": "", "softmax": ""}),
     "rms_norm": ({"rows": 65_536, "cols": 4096, "eps": 1e-5}, {"rms_norm_tuned": "", "rms_norm": ""}),
     "transpose": ({"rows": 16_384, "cols": 8192}, {"transpose_tuned": "", "transpose": ""}),
-    "gather": ({"tokens": 65_536, "vocab": 65_536, "width": 4096}, {"gather_tuned": "", "gather": ""}),
+    "gather": ({"tokens": 65_536, "vocab": 65_536, "width": 4096}, {"gather": "THREADS=256"}),
 }
 
-# By m and n = k: the constants of matmul_thin for b[k, n], and for b[n, k], to which TRANSPOSED=1 is added.
+# By m and n = k: the constants of matmul_thin.
+_CONSTANTS = ("TILE_M", "TILE_N", "TILE_K", "WARPS_M", "WARPS_N", "WARPS_K", "STAGES", "TAIL")
 THIN = {
-    (16, 1760): ("", ""),
-    (16, 2048): ("", ""),
-    (16, 2560): ("", ""),
-    (16, 4096): ("", ""),
-    (32, 1760): ("", ""),
-    (32, 2048): ("", ""),
-    (32, 2560): ("", ""),
-    (32, 4096): ("", ""),
-    (64, 1760): ("", ""),
-    (64, 2048): ("", ""),
-    (64, 2560): ("", ""),
-    (64, 4096): ("", ""),
-    (128, 1760): ("", ""),
-    (128, 2048): ("", ""),
-    (128, 2560): ("", ""),
-    (128, 4096): ("", ""),
+    (16, 1760): (16, 16, 256, 1, 1, 8, 6, 2),
+    (16, 2048): (16, 16, 256, 1, 1, 8, 6, 2),
+    (16, 2560): (16, 32, 256, 1, 1, 8, 6, 2),
+    (16, 4096): (16, 32, 256, 1, 1, 8, 4, 2),
+    (32, 1760): (16, 32, 256, 1, 1, 8, 5, 2),
+    (32, 2048): (16, 32, 256, 1, 1, 8, 5, 2),
+    (32, 2560): (32, 32, 256, 1, 1, 8, 5, 2),
+    (32, 4096): (32, 32, 128, 1, 1, 8, 6, 2),
+    (64, 1760): (32, 32, 256, 1, 1, 8, 5, 2),
+    (64, 2048): (32, 32, 256, 1, 1, 8, 5, 2),
+    (64, 2560): (64, 32, 128, 2, 1, 4, 6, 1),
+    (64, 4096): (32, 64, 128, 1, 2, 4, 7, 1),
+    (128, 1760): (64, 32, 128, 2, 1, 4, 6, 1),
+    (128, 2048): (64, 32, 128, 2, 1, 4, 7, 1),
+    (128, 2560): (48, 64, 128, 1, 2, 4, 6, 1),
+    (128, 4096): (64, 64, 128, 2, 2, 2, 4, 0),
 }
-# Likewise for matmul_square.
-SQUARE = {(4096, 4096): ("", "")}
 
 # The rest of the library, which has no targets. By kernel: the operation and the arguments.
 _CUBE = dict.fromkeys(("m", "n", "k"), 2048)
@@ -90,20 +86,19 @@ OTHERS: dict[str, tuple[str, dict[str, float]]] = {
 }
 
 
-def _products(group: str, table: Mapping[tuple[int, int], tuple[str, str]]) -> list[Row]:
-    rows = []
-    for transposed, (operation, layout) in enumerate((("product", "b[k, n]"), ("product_transposed", "b[n, k]"))):
-        for (m, n), constants in table.items():
-            heights = "" if group == "square" else "m = 16 and 32, " if m <= 32 else "m = 64 and 128, "
-            kernels = {f"matmul_{group}": f"{constants[transposed]}{' TRANSPOSED=1' * transposed}".strip()}
-            target, name = f"{group}, {heights}{layout}", f"{m} x {n} x {n}, {layout}"
-            rows.append(Row(group, operation, {"m": m, "n": n, "k": n}, kernels, target, name=name))
-    return rows
+def _product(group: str, m: int, n: int, constants: tuple[int, ...], target: str) -> Row:
+    settings = " ".join(f"{name}={value}" for name, value in zip(_CONSTANTS, constants, strict=False))
+    return Row(
+        group, "product", {"m": m, "n": n, "k": n}, {f"matmul_{group}": settings}, target, name=f"{m} x {n} x {n}"
+    )
 
 
 ROWS = [
     *(Row("memory", name, arguments, kernels, name) for name, (arguments, kernels) in MEMORY.items()),
-    *_products("thin", THIN),
-    *_products("square", SQUARE),
+    *(
+        _product("thin", m, n, own, f"thin, m = {'16 and 32' if m <= 32 else '64 and 128'}")
+        for (m, n), own in THIN.items()
+    ),
+    _product("square", 4096, 4096, (), "square"),
     *(Row("others", operation, values, {name: ""}, name=name) for name, (operation, values) in OTHERS.items()),
 ]

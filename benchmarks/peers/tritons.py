@@ -60,15 +60,14 @@ def _gather(table, ids, y, WIDTH: tl.constexpr, PIECE: tl.constexpr):
 
 
 @triton.jit
-def _product(a, b, c, m, n, k, TRANSPOSED: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+def _product(a, b, c, m, n, k, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
     i = tl.program_id(0) * BM + tl.arange(0, BM)[:, None]
     j = tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
     total = tl.zeros((BM, BN), tl.float32)
     for start in range(0, k, BK):
         across, down = start + tl.arange(0, BK)[None, :], start + tl.arange(0, BK)[:, None]
-        at = j * k + down if TRANSPOSED else down * n + j
         left = tl.load(a + i * k + across, (i < m) & (across < k), 0.0)
-        total = tl.dot(left, tl.load(b + at, (down < k) & (j < n), 0.0), total)
+        total = tl.dot(left, tl.load(b + down * n + j, (down < k) & (j < n), 0.0), total)
     tl.store(c + i * n + j, total.to(tl.float16), (i < m) & (j < n))
 
 
@@ -96,12 +95,10 @@ def gather(piece: int, warps: int, table: Tensor, ids: Tensor, y: Tensor) -> Non
     _gather[(y.numel() // piece,)](table, ids, y, y.shape[-1], piece, num_warps=warps)
 
 
-def product(
-    transposed: bool, bm: int, bn: int, bk: int, warps: int, stages: int, a: Tensor, b: Tensor, c: Tensor
-) -> None:
+def product(bm: int, bn: int, bk: int, warps: int, stages: int, a: Tensor, b: Tensor, c: Tensor) -> None:
     m, n = c.shape
     grid = triton.cdiv(m, bm), triton.cdiv(n, bn)
-    _product[grid](a, b, c, m, n, a.shape[1], transposed, bm, bn, bk, num_warps=warps, num_stages=stages)
+    _product[grid](a, b, c, m, n, a.shape[1], bm, bn, bk, num_warps=warps, num_stages=stages)
 
 
 _ROWS = [(1, 4), (2, 4), (2, 8), (4, 8)]
@@ -115,10 +112,8 @@ _CONFIGURATIONS: dict[tuple[str, str], tuple[Callable[..., None], list[Any]]] = 
     ("memory", "rms_norm"): (rms_norm, [(1, 4), (1, 8), (1, 16), (2, 16)]),
     ("memory", "transpose"): (transpose, [(32, 32, 4), (64, 32, 8), (64, 64, 8), (64, 64, 16)]),
     ("memory", "gather"): (gather, [(1024, 4), (2048, 8), (4096, 8), (4096, 16)]),
-    ("thin", "product"): (partial(product, False), _THIN),
-    ("thin", "product_transposed"): (partial(product, True), _THIN),
-    ("square", "product"): (partial(product, False), _SQUARE),
-    ("square", "product_transposed"): (partial(product, True), _SQUARE),
+    ("thin", "product"): (product, _THIN),
+    ("square", "product"): (product, _SQUARE),
 }
 
 

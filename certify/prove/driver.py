@@ -13,6 +13,7 @@ from certify.prove.assumptions import assumptions
 from certify.prove.decide import decide
 from certify.prove.dependencies import withdraw
 from certify.prove.events import Accumulation
+from certify.prove.fast_paths import by_path
 from certify.prove.limits import safe_limit
 from certify.prove.model.setting import Setting
 from certify.prove.model.sizes import cases, symbolic_sizes
@@ -35,6 +36,7 @@ from certify.prove.session import session
 from certify.smt.ledger import Ledger
 from certify.smt.solver import BRIEF, NORMAL, UNSAT, OutOfTimeError, Solver
 from certify.spec import ir
+from certify.spec.contract import Contract
 from certify.spec.tensor.expand import expand
 
 _OBLIGATIONS: dict[str, Callable[[Analysis], Iterable[Obligation]]] = {
@@ -69,10 +71,10 @@ def prove(
 
     def work(solver: Solver) -> list[_Case]:
         solver.ledger = ledger
-        found = [_case(replace(kernel, contract=contract), solver, timeout) for contract in cases(kernel.contract)]
+        found = _cases(kernel, cases(kernel.contract), solver, timeout, whole=True)
         if ledger:
             ledger.close()
-        return [case for case in found if case]
+        return found
 
     if not (found := session(work, timeout, not z3_only)):
         span = kernel.contract.requires[0].span if kernel.contract.requires else kernel.contract.span
@@ -97,18 +99,26 @@ def _names(kernel: ir.Kernel) -> list[str]:
     return [name for name in PROPERTIES if optional.get(name, True)]
 
 
-def _case(kernel: ir.Kernel, solver: Solver, timeout: float) -> _Case | None:
-    """None if no launch meets the contract."""
+def _cases(kernel: ir.Kernel, contracts: list[Contract], solver: Solver, timeout: float, whole: bool) -> list[_Case]:
+    found: list[_Case] = []
+    for contract in contracts:
+        case = _case(replace(kernel, contract=contract), solver, timeout, whole)
+        found += [case] if isinstance(case, _Case) else _cases(kernel, case, solver, timeout, whole=False)
+    return found
+
+
+def _case(kernel: ir.Kernel, solver: Solver, timeout: float, whole: bool) -> _Case | list[Contract]:
+    """Or the cases to prove in its place: none if no launch meets the contract, and some only if it is `whole`."""
     late = Finding(f"the time ran out after {timeout:g} s", hint="allow more with --timeout, or fix a size with --set")
     results = {name: PropertyResult(name, "unknown", "", (late,)) for name in _names(kernel)}
     analysis, witnesses = None, None
     solver.most_effort = NORMAL
     try:
         if (sizes := symbolic_sizes(kernel.contract, solver)) is None:
-            return None
+            return []
         setting = Setting(kernel, sizes, solver)
         if (answer := setting.launches.example()) is UNSAT:
-            return None
+            return []
         if answer.model is None:
             doubt = Finding("could not find any sizes that satisfy the contract", kernel.contract.span)
             return _Case({name: replace(result, findings=(doubt,)) for name, result in results.items()})
@@ -116,6 +126,8 @@ def _case(kernel: ir.Kernel, solver: Solver, timeout: float) -> _Case | None:
         if results["launch"].verdict == "refuted":
             solver.most_effort = BRIEF
         analysis = analyse(setting)
+        if whole and (paths := by_path(analysis)):
+            return paths
         witnesses = Witnesses(analysis)
         # Past an instruction that may do anything, nothing can be proved, and only an earlier fault can be shown.
         hopeless = any(not statement.pure for statement in analysis.trace.unmodelled)

@@ -38,7 +38,16 @@ def nonnegative(p: Poly) -> Bool:
             return nonnegative(shifted if sign > 0 else shifted + (divisor - 1))
         if atom.kind == "ite" and all(side.value is not None for side in atom.args):
             return choose(atom.data, *(nonnegative(side * sign + p.const) for side in atom.args))
+        if (sign, p.const) in ((-1, 0), (1, -1)) and (sides := _low_bits_of_either(atom)):
+            return (every if sign < 0 else some)(nonnegative(side * sign + p.const) for side in sides)
     return make_bool("ge", p)
+
+
+def _low_bits_of_either(atom: Atom) -> list[Poly]:
+    """For `(a | b) % 4`, which is 0 just when they are, `a % 4` and `b % 4`."""
+    inner, modulus = (atom.args[0].atom, atom.args[1].value or 0) if atom.kind == "mod" else (None, 0)
+    plain = inner and inner.kind == "or" and 0 < modulus <= 1 << inner.data and modulus.bit_count() == 1
+    return [mod(side, modulus) for side in inner.args] if inner and plain else []
 
 
 def zero(p: Poly) -> Bool:

@@ -41,12 +41,20 @@ def pick(index: Poly, options: Sequence[Poly]) -> Poly:
 
 def pick_condition(index: Poly, options: Sequence[Bool]) -> Bool:
     """`options[index]`, for an index in range."""
-    if all(option.kind == "ge" and (option.poly - options[0].poly).value is not None for option in options):
-        return nonnegative(pick(index, [option.poly for option in options]))
+    if columns := _stepping(options):
+        return every(c[0] if len(set(c)) == 1 else nonnegative(pick(index, [b.poly for b in c])) for c in columns)
     places: dict[Bool, list[Bool]] = {}
     for k, option in enumerate(options):
         places.setdefault(option, []).append(eq(index, k))
     return options[0] if len(places) == 1 else some(both(option, some(at)) for option, at in places.items())
+
+
+def _stepping(options: Sequence[Bool]) -> list[list[Bool]]:
+    """Their conjuncts side by side, if they differ only in the constants of inequalities."""
+    rows = [{c.poly - c.poly.const if c.kind == "ge" else c: c for c in option.conjuncts} for option in options]
+    whole = all(len(row) == len(option.conjuncts) for row, option in zip(rows, options, strict=True))
+    alike = whole and all(row.keys() == rows[0].keys() for row in rows)
+    return [[row[key] for row in rows] for key in rows[0]] if alike else []
 
 
 def _pick_unlike(index: Poly, options: Sequence[Poly]) -> Poly:
@@ -60,6 +68,10 @@ def _pick_unlike(index: Poly, options: Sequence[Poly]) -> Poly:
             pick(index, [value for _, value in cases]),
             defaults[0],
         )
+    choices = [atom for atom in atoms if atom.kind == "ite"]
+    if len(choices) == len(options) and _stepping(tests := [atom.data for atom in choices]):
+        sides = (pick(index, side) for side in zip(*(atom.args for atom in choices), strict=True))
+        return ite(pick_condition(index, tests), *sides)
     if len(atoms) == len(options) and {(a.kind, a.data, len(a.args)) for a in atoms} == {
         ("apply", atoms[0].data, len(atoms[0].args))
     }:
