@@ -308,6 +308,9 @@ class Executor:
         shared = self.broadcasts and region and region.space == "shared" and len(source.accesses) == 1
         if shared and not inputs & ~(self.setting.fixed | mask([*self.setting.block, *self.counters])):
             self.broadcast = True
+            if self.counters:
+                # A closed form names the thread's own load if it was found before the address was seen to be shared.
+                self.opaque(key, most, READ, source)
             return Value(self.opaque((key, BLOCK), most, READ, source, ZERO, ZERO, ZERO), flaw)
         return Value(self.opaque(key, most, READ, source), flaw)
 

@@ -16,7 +16,7 @@ from certify.smt.sums import expand
 from certify.smt.terms import OPAQUE, ZERO, Atom, Poly, mask
 from certify.spec.ir import Reg
 
-_LONGEST_PERIOD = 8
+_LONGEST_PERIOD = 16
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from itertools import combinations_with_replacement, product
+from itertools import combinations_with_replacement, pairwise, product
 
 from certify.prove.events import Access, Trace, Value
 from certify.prove.flow.families import Family, families, unit_of
@@ -22,7 +22,7 @@ from certify.smt.logic import both, choose, either, eq, every, ite, negate, some
 from certify.smt.rewrite import Substitution, atoms
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF, FAIR, GLANCE
-from certify.smt.terms import FALSE, TABULAR, TRUE, Atom, Bool, Poly
+from certify.smt.terms import FALSE, TABULAR, TRUE, Atom, Bool, Poly, mask
 
 _LONGEST_LAG, _MOST_STAGES = 3, 16
 
@@ -203,7 +203,9 @@ class Memory:
         general = self._sources_of(self.own(family), family.region, family.cell)
         if not general or general[-1].writes is not TRUE or any(w.family.kind != "store" for w in general):
             return None
-        *others, last = self._applied(general, reader.put, reader)
+        if not (writers := self._applied(general, reader.put, reader)):
+            return None
+        *others, last = writers
         term = last.instance.put(last.family.value.term)
         for writer in reversed(others):
             term = ite(writer.writes, writer.instance.put(writer.family.value.term), term)
@@ -277,8 +279,20 @@ def _stages(cell: Poly, counter: Atom) -> int:
     return max((n for a in turning if (n := a.args[1].const) <= _MOST_STAGES), default=0)
 
 
+def _is_swizzled(offset: Poly, setting: Setting) -> bool:
+    """By a bitwise operation, or by a rotation: a remainder of a sum in which two digits of the thread overlap."""
+    if offset.marks & TABULAR:
+        return True
+    for atom in atoms([offset]):
+        if atom.kind == "mod" and not atom.free & ~mask(setting.thread):
+            digits = sorted((abs(c), m[0].hi - m[0].lo) for m, c in atom.args[0].terms.items() if len(m) == 1)
+            if any(weight * span >= above for (weight, span), (above, _) in pairwise(digits)):
+                return True
+    return False
+
+
 def _offsets(region: Region, accesses: Sequence[Access], setting: Setting) -> dict[Access, Poly]:
-    if region.space == "shared" and not region.cells and any(a.offset.marks & TABULAR for a in accesses):
+    if region.space == "shared" and not region.cells and any(_is_swizzled(a.offset, setting) for a in accesses):
         from certify.prove.flow.swizzles import unswizzled
 
         if offsets := unswizzled(accesses, setting):
