@@ -52,6 +52,16 @@ EDGES = {
         *_sizes("m n k", (1, 1, 1), (63, 65, 7), (65, 63, 9), (1030, 700, 333)),
         *_sizes("m n k", (66, 5, 33), DEPTH=32),
     ],
+    "head_to_token_tuned": _sizes("positions", [1], [2], [77]),
+    "transpose_tuned": _sizes("rows cols", (1, 1), (63, 65), (68, 4), (700, 1001), (700, 1000)),
+    "scale_rows_tuned": _sizes("batches rows cols", (1, 1, 1), (1, 1, 4), (2, 5, 513), (20, 70, 1027), (20, 70, 1028)),
+    "softmax_tuned": _sizes("rows cols", (1, 1), (3, 512), (2, 513), (3000, 1000)),
+    "rms_norm_tuned": _sizes("rows cols", (1, 8), (3, 4096), (1, 4104), (2000, 9000)),
+    "matmul_thin": [
+        *_sizes("m n k", (1, 8, 8), (17, 40, 904), (3, 8, 136), (70, 520, 3000)),
+        *(case for tail in range(3) for case in _sizes("m n k", (70, 520, 3000), TAIL=tail, WARPS_K=4, STAGES=3)),
+    ],
+    "matmul_square": _sizes("m n k", (1, 8, 8), (131, 264, 168), (3, 8, 40), (1700, 1520, 1000)),
 }
 """For each library kernel, constants and sizes at which its guards and loops change."""
 

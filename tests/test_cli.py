@@ -107,7 +107,8 @@ def test_a_folder_is_reported_in_order_and_a_bad_file_stops_nothing(jobs):
 def test_a_bare_name_comes_from_the_library_and_a_path_never_does():
     assert "from the bundled library" in certify("check head_to_token.sm86").stdout
     assert "no such file" in certify("check ./head_to_token.sm86").stderr
-    assert "head_to_token.sm86" in certify("list").stdout
+    listed = certify("list").stdout
+    assert "head_to_token.sm86" in listed and "matmul_thin.sm86" in listed and ".inc" not in listed
 
 
 @pytest.mark.parametrize(

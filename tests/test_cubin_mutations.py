@@ -28,11 +28,12 @@ LONG = bool(os.environ.get("CERTIFY_LONG"))
 LIBRARY = Path(programs.__file__).parent
 NAMES = sorted(path.stem for path in LIBRARY.glob("*.sm86"))
 CASES = [(name, arch) for k, name in enumerate(NAMES) for arch in (ARCHES if LONG else [ARCHES[k % 2]])]
+SMALLER = {} if LONG else {"matmul_square": {"TILE_M": 32, "TILE_N": 32, "WARPS_M": 1, "WARPS_N": 2}}
 
 
 @cache
 def built(name, arch):
-    (kernel,) = load(LIBRARY / f"{name}.sm86", LoadOptions(arch=arch))
+    (kernel,) = load(LIBRARY / f"{name}.sm86", LoadOptions(values=SMALLER.get(name, {}), arch=arch))
     return kernel, compile_kernel(kernel)
 
 

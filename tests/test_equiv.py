@@ -197,6 +197,21 @@ def test_a_kernel_is_the_same_as_its_ptx(equiv, tmp_path):
     assert report("twin.sm86", "b.ptx", "--contract-b", "launch.toml")["outcome"] == "refuted"
 
 
+@pytest.mark.parametrize(
+    ("plain", "sense"),
+    [
+        ("head_to_token_any", "bit for bit"),
+        ("scale_rows", "bit for bit"),
+        ("transpose", "bit for bit"),
+        ("softmax", "over the reals"),
+        ("rms_norm", "over the reals"),
+    ],
+)
+def test_a_tuned_library_kernel_is_the_same_as_its_plain_one(plain, sense):
+    tuned = f"{plain.removesuffix('_any')}_tuned"
+    assert report(f"{plain}.sm86", f"{tuned}.sm86", "--timeout", "600")["outcome"] == f"proved {sense}"
+
+
 @pytest.mark.parametrize("form", ["text", "markdown"])
 def test_the_report_says_in_which_sense(equiv, form):
     equiv(each(""), each(""))

@@ -49,6 +49,10 @@ def halves(values):
         return values.astype(np.float16)
 
 
+def plain_and_tuned(name, plain, tuned):
+    return [(name, *sizes) for sizes in plain] + [(f"{name}_tuned", *sizes) for sizes in tuned]
+
+
 def assert_same_bits(actual, expected):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     bits = f"u{actual.itemsize}"
@@ -73,10 +77,11 @@ def test_token_to_head(run, random):
     assert_same_bits(run("token_to_head", tokens=tokens), halves(tokens.reshape(1024, 8, 64).transpose(1, 0, 2)))
 
 
+@pytest.mark.parametrize("name", ["head_to_token_any", "head_to_token_tuned"])
 @pytest.mark.parametrize(("heads", "positions", "width"), [(8, 1, 64), (8, 2, 64), (8, 77, 64), (3, 5, 16)])
-def test_head_to_token_any(run, random, heads, positions, width):
+def test_head_to_token_any(run, random, name, heads, positions, width):
     context = awkward(random, heads, positions, width)
-    tokens = run("head_to_token_any", {"HEADS": heads, "WIDTH": width}, context=context, positions=positions)
+    tokens = run(name, {"HEADS": heads, "WIDTH": width}, context=context, positions=positions)
     assert_same_bits(tokens, halves(context.transpose(1, 0, 2).reshape(positions, -1)))
 
 
@@ -86,10 +91,17 @@ def test_cast(run, random, n):
     assert_same_bits(run("cast", {"MAX_BLOCKS": 2}, x=x, n=n), halves(x))
 
 
-@pytest.mark.parametrize(("rows", "cols"), [(1, 1), (1, 65), (65, 1), (31, 33), (32, 32), (33, 31), (70, 100)])
-def test_transpose(run, random, rows, cols):
+@pytest.mark.parametrize(
+    ("name", "rows", "cols"),
+    plain_and_tuned(
+        "transpose",
+        [(1, 1), (1, 65), (65, 1), (31, 33), (32, 32), (33, 31), (70, 100)],
+        [(1, 1), (63, 65), (70, 100), (68, 66), (4, 4), (64, 64), (68, 132)],
+    ),
+)
+def test_transpose(run, random, name, rows, cols):
     x = awkward(random, rows, cols)
-    assert_same_bits(run("transpose", x=x, rows=rows, cols=cols), x.T)
+    assert_same_bits(run(name, x=x, rows=rows, cols=cols), x.T)
 
 
 @pytest.mark.parametrize(("tokens", "vocab", "width"), [(1, 1, 8), (9, 3, 1016), (5, 50, 1024), (3, 7, 2056)])
@@ -108,30 +120,52 @@ def test_scatter(run, random, tokens, slots, width):
     assert_same_bits(run("scatter", x=x, ids=ids, cache=cache, tokens=tokens, slots=slots, width=width), expected)
 
 
-@pytest.mark.parametrize(("batches", "rows", "cols"), [(1, 1, 1), (2, 7, 31), (1, 8, 32), (3, 9, 33), (2, 70, 100)])
-def test_scale_rows(run, random, batches, rows, cols):
+@pytest.mark.parametrize(
+    ("name", "batches", "rows", "cols"),
+    plain_and_tuned(
+        "scale_rows",
+        [(1, 1, 1), (2, 7, 31), (1, 8, 32), (3, 9, 33), (2, 70, 100)],
+        [(1, 1, 1), (2, 3, 130), (3, 5, 1027), (1, 1, 4), (1, 4, 512), (3, 5, 1028)],
+    ),
+)
+def test_scale_rows(run, random, name, batches, rows, cols):
     x, s = awkward(random, batches, rows, cols), awkward(random, batches, rows)
     with np.errstate(all="ignore"):
         expected = x / s[:, :, None]
-    assert_same_bits(run("scale_rows", x=x, s=s, batches=batches, rows=rows, cols=cols), expected)
+    assert_same_bits(run(name, x=x, s=s, batches=batches, rows=rows, cols=cols), expected)
 
 
-@pytest.mark.parametrize(("rows", "cols"), [(1, 1), (3, 31), (2, 33), (2, 255), (2, 256), (2, 257), (3, 1000)])
-def test_softmax(run, random, rows, cols):
+@pytest.mark.parametrize(
+    ("name", "rows", "cols"),
+    plain_and_tuned(
+        "softmax",
+        [(1, 1), (3, 31), (2, 33), (2, 255), (2, 256), (2, 257), (3, 1000)],
+        [(1, 1), (3, 129), (2, 511), (2, 512), (2, 513), (3, 1000)],
+    ),
+)
+def test_softmax(run, random, name, rows, cols):
     x = 5 * random.standard_normal((rows, cols), np.float32) + random.choice(np.float32([-500, 500]), (rows, 1))
     x[:, 1::5] = -np.inf
     weights = np.exp(x.astype(np.float64) - x.max(1, keepdims=True))
-    y = run("softmax", x=x, rows=rows, cols=cols)
+    y = run(name, x=x, rows=rows, cols=cols)
     np.testing.assert_allclose(y, weights / weights.sum(1, keepdims=True), rtol=1e-5)
 
 
-@pytest.mark.parametrize(("rows", "cols"), [(1, 8), (3, 264), (2, 2040), (2, 2048), (2, 2056), (2, 5000)])
-def test_rms_norm(run, random, rows, cols):
+@pytest.mark.parametrize(
+    ("name", "rows", "cols"),
+    plain_and_tuned(
+        "rms_norm",
+        [(1, 8), (3, 264), (2, 2040), (2, 2048), (2, 2056), (2, 5000)],
+        [(1, 8), (3, 264), (2, 1016), (2, 1024), (2, 1032), (2, 1800)],
+    ),
+)
+def test_rms_norm(run, random, name, rows, cols):
     x, weight = halves(300 * random.standard_normal((rows, cols))), halves(random.standard_normal(cols))
     x[1:2] = 0
     wide = x.astype(np.float64)
     expected = wide / np.sqrt((wide**2).mean(1, keepdims=True) + 1e-5) * weight
-    y = run("rms_norm", x=x, weight=weight, rows=rows, cols=cols, eps=1e-5)
+    constants = {"WARPS": 2} if name.endswith("tuned") else {}  # It then keeps 1,024 cells.
+    y = run(name, constants, x=x, weight=weight, rows=rows, cols=cols, eps=1e-5)
     np.testing.assert_allclose(y, expected, rtol=6e-4, atol=2.0**-24)
 
 
@@ -166,6 +200,13 @@ def test_matmul(run, random, m, n, k, depth):
         ("softmax", {"rows": 2**31 - 1, "cols": 300}),
         ("rms_norm", {"rows": 2**31 - 1, "cols": 4096}),
         ("matmul", {"m": 65_535 * 64, "n": 2**24, "k": 520}),
+        ("head_to_token_tuned", {"positions": 2**31 - 1}),
+        ("transpose_tuned", {"rows": 2**31 - 1, "cols": 1001}),
+        ("transpose_tuned", {"rows": 2**20 + 4, "cols": 65_535 * 32}),
+        ("scale_rows_tuned", {"batches": 65_535, "rows": 2**20, "cols": 100}),
+        ("softmax_tuned", {"rows": 2**31 - 1, "cols": 600}),
+        ("rms_norm_tuned", {"rows": 2**31 - 1, "cols": 4104}),
+        ("matmul_thin", {"m": 2**30, "n": 1_000_000, "k": 2200}),
     ],
 )
 def test_the_first_and_last_blocks_have_no_fault_where_32_bit_offsets_would_wrap(name, sizes):

@@ -1,11 +1,31 @@
 """The library's kernels are proved, and their faulty twins are refuted."""
 
+import os
+import re
+import runpy
 from pathlib import Path
 
 import pytest
 from cases import Case, summary, twins
 
-LIBRARY = {path.stem: path.read_text() for path in sorted((Path(__file__).parents[1] / "programs").glob("*.sm86"))}
+from certify.front.loader import LoadOptions, load
+from certify.prove.driver import prove
+
+ROOT = Path(__file__).parents[1]
+PIPELINE = (ROOT / "programs/pipeline.inc").read_text()
+LIBRARY = {
+    path.stem: path.read_text().replace('(include "pipeline.inc")', PIPELINE)
+    for path in sorted((ROOT / "programs").glob("*.sm86"))
+}
+SMALL = {
+    "matmul_square": {"TILE_M": 16, "TILE_N": 16, "WARPS_M": 1, "WARPS_N": 1, "STAGES": 3},
+    "matmul_thin": {"TILE_N": 16, "TILE_K": 32, "WARPS_K": 2, "STAGES": 3},
+    "rms_norm_tuned": {"WARPS": 1},
+    "softmax_tuned": {"WARPS": 2, "ITEMS": 1},
+}
+"""The constants of some kernels' twins. At full size a witness takes long to find, or is not found."""
+ONE_SIZE = "`(<= 1 m (** 2 30)) (<= 8 n 1_000_000) (<= 8 k (** 2 24))` -> `(== m 16) (== n 16) (== k 104)`"
+"""For a pipeline's twin, where the prover would search every size for long before it turned to a witness."""
 FAULTS = {
     "cast": [
         "tail_is_too_short: `(& n 7)` -> `(& n 3)`: refuted bijection",
@@ -44,6 +64,10 @@ FAULTS = {
         "offset_wraps: `ctaid.x (* HEADS WIDTH 2) tokens` -> `(* ctaid.x HEADS WIDTH) 2 tokens`: refuted bounds",
         "stride_is_fixed: `4) positions context` -> `4) 1 context`: refuted ensures",
     ],
+    "head_to_token_tuned": [
+        "guard_is_one_too_wide: `(>= position positions)` -> `(> position positions)`: refuted bounds",
+        "pairs_are_swapped: `(Pack (packed k)` -> `(Pack (packed (- 1 k))`: refuted ensures",
+    ],
     "hgemm_32x64x32": [
         "stage_never_flips: `(XOR stage stage 1)` -> ``, `(ensures` -> `;`: refuted race",
         "last_tile_is_dropped: `first (+ k 1) 32)` -> `first k 32)`: refuted ensures",
@@ -61,6 +85,24 @@ FAULTS = {
         "columns_are_not_guarded: `(< (+ col j) n)` -> `(< col n)`: refuted bounds",
         "rows_of_the_tile_are_misaligned: `(+ TILE 4)` -> `(+ TILE 1)`: refuted alignment",
     ],
+    "matmul_square": [
+        "wait_is_one_group_short: `(WaitGroups (- STAGES 2))\n        (Barrier)` -> "
+        "`(WaitGroups (- STAGES 1)) (Barrier)`, `(ensures` -> `;`: refuted race",
+        f"held_step_is_dropped: {ONE_SIZE}, `(when HELD (Multiply (- STEPS 1)))` -> ``: refuted ensures",
+    ],
+    "matmul_thin": [
+        "wait_is_one_group_short: `(WaitGroups (- STAGES 2))\n      (Barrier)` -> "
+        "`(WaitGroups (- STAGES 1)) (Barrier)`, `(ensures` -> `;`: refuted race",
+        f"barrier_is_missing: {ONE_SIZE}, `(Barrier)\n        (IADD end` -> `(IADD end`, "
+        "`(ensures` -> `;`: refuted race",
+        f"a_is_swizzled_only_when_read: {ONE_SIZE}, `(swizzled (+ a_row (* e A_ROWS)) a_col TILE_K)` -> "
+        "`(+ (* (+ a_row (* e A_ROWS)) TILE_K) a_col)`: refuted ensures",
+        f"last_step_is_dropped: {ONE_SIZE}, `(>= end k)` -> `(>= (+ end 8) k)`: refuted ensures",
+        "ring_is_filled_in_the_wrong_order: `(Fetch (* stage STAGE 2)` -> "
+        "`(Fetch (* (- STAGES 2 stage) STAGE 2)`, `(ensures` -> `;`: refuted race",
+        "ring_is_one_stage_short: `(== reading (* (- STAGES 1)` -> `(== reading (* (- STAGES 2)`, "
+        "`(ensures` -> `;`: refuted race",
+    ],
     "mma_matmul": [
         "copies_are_not_awaited: `(WaitGroups 1)` -> ``: refuted race",
         "fragment_is_transposed: `LoadMatrix.TRANS` -> `LoadMatrix`: refuted ensures",
@@ -74,9 +116,18 @@ FAULTS = {
         "refuted bijection",
         "block_is_short_of_a_warp: `(block THREADS)` -> `(block (- THREADS WARP))`: refuted init",
     ],
+    "rms_norm_tuned": [
+        "absent_cells_count_as_ones: `(MOV (kept i k) 0)` -> `(MOV (kept i k) 1)`: refuted ensures",
+        "weights_are_of_the_first_run: `(at weight first) (* i STEP 2)` -> `(at weight first)`: refuted ensures",
+        "rest_takes_the_first_weights: `(at weight (+ first col))` -> `(at weight first)`: refuted ensures",
+    ],
     "scale_rows": [
         "barrier_is_missing: `(Barrier)` -> ``: refuted race",
         "scale_is_of_the_first_row: `(at scales tid.y)` -> `(at scales 0)`: refuted ensures",
+    ],
+    "scale_rows_tuned": [
+        "even_rows_take_the_wide_path: `(& cols 3)` -> `(& cols 1)`: refuted alignment",
+        "narrow_path_skips_cells: `(* LANES ITEMS))` -> `(* LANES (+ ITEMS 1)))`: refuted bijection",
     ],
     "scatter": [
         "slots_may_repeat: `slots) distinct)` -> `slots))`: refuted race",
@@ -88,6 +139,10 @@ FAULTS = {
         "first_column_is_skipped: `(Store (at to col)` -> `(If (== col 0) (Continue)) (Store (at to col)`: "
         "refuted bijection",
     ],
+    "softmax_tuned": [
+        "reductions_share_an_array: `total sums WARPS` -> `total peaks WARPS`, `(ensures` -> `;`: refuted race",
+        "rest_is_left_out_of_the_sum: `(Rest col (Weigh value) (FADD total total value))` -> ``: refuted ensures",
+    ],
     "token_to_head": [
         "positions_overlap: `R16 R1 64` -> `R16 R1 32`: refuted bijection",
         "grid_is_too_long: `(grid 1024)` -> `(grid 1025)`: refuted bounds",
@@ -96,21 +151,57 @@ FAULTS = {
         "barrier_is_missing: `(Barrier)` -> ``: refuted race",
         "tile_is_not_transposed: `(swizzled tid.x line)` -> `(swizzled line tid.x)`: refuted init",
     ],
+    "transpose_tuned": [
+        "barrier_is_missing: `(Barrier)` -> ``, `(ensures` -> `;`: refuted race",
+        "odd_rows_take_the_wide_path: `(| rows cols)` -> `cols`, `(ensures` -> `;`: refuted alignment",
+    ],
     "wmma_matmul": [
         "tiles_are_not_awaited: `n)\n      (Barrier)` -> `n)`, `(ensures` -> `;`: refuted race",
         "pitch_is_on_eight_bytes: `(+ TILE 16)` -> `(+ TILE 4)`, `(ensures` -> `;`: refuted alignment",
     ],
 }
+
+
+def small(name):
+    text = LIBRARY[name]
+    for constant, value in SMALL.get(name, {}).items():
+        text, count = re.subn(rf"\(const {constant} \d+\)", f"(const {constant} {value})", text)
+        assert count == 1
+    return text
+
+
 TWINS = {
     case.name: case
     for name, faults in FAULTS.items()
-    for case in twins(name, LIBRARY[name], (f"; twin {fault}" for fault in faults))
+    for case in twins(name, small(name), (f"; twin {fault}" for fault in faults))
 }
 
 
 @pytest.mark.parametrize("name", LIBRARY)
 def test_a_library_kernel_is_proved(name, tmp_path):
     result = Case(name, LIBRARY[name], "proved").prove(tmp_path)
+    assert result.verdict == "proved", summary(result)
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_a_kernel_is_proved_with_the_constants_of_its_twins(name, tmp_path):
+    result = Case(name, small(name), "proved").prove(tmp_path)
+    assert result.verdict == "proved", summary(result)
+
+
+def thin_settings():
+    """All that the benchmark uses with CERTIFY_LONG=1, and else the first with TAIL=2 and with TAIL=1."""
+    rows = runpy.run_path(str(ROOT / "benchmarks/peers/rows.py"))["ROWS"]
+    texts = dict.fromkeys(row.kernels["matmul_thin"] for row in rows if row.group == "thin")
+    firsts = [next(text for text in texts if f"TAIL={tail}" in text) for tail in (2, 1)]
+    return list(texts) if os.environ.get("CERTIFY_LONG") else firsts
+
+
+@pytest.mark.parametrize("setting", thin_settings())
+def test_a_benchmarked_setting_of_the_thin_product_is_proved(setting):
+    values = {name: int(value) for name, value in (word.split("=") for word in setting.split())}
+    (kernel,) = load(ROOT / "programs/matmul_thin.sm86", LoadOptions(values=values, arch="sm_90"))
+    result = prove(kernel, timeout=600)
     assert result.verdict == "proved", summary(result)
 
 

@@ -70,7 +70,7 @@ def test_every_operation_of_the_core_has_machine_code():
     assert [name for name, group in groups.items() if len(encodable(group, "sm_90")[1]) < len(group.rows)] == []
 
 
-@pytest.mark.parametrize("name", sorted(EDGES))
+@pytest.mark.parametrize("name", NAMES)
 def test_the_bytes_of_a_library_kernel_compute_what_its_source_does(name):
     constants, sizes = EDGES[name][min(2, len(EDGES[name]) - 1)]
     assert_bytes_compute_the_same(library(name, "sm_86", constants), sizes)

@@ -92,6 +92,25 @@ def test_a_product_on_tensor_cores(run, name, m, n, k):
     np.testing.assert_allclose(run(name, a=a, b=b, m=m, n=n, k=k), a.astype(np.float64) @ b, rtol=1e-4, atol=1e-4)
 
 
+@large
+@pytest.mark.parametrize(
+    ("name", "constants", "m", "n", "k"),
+    [
+        ("matmul_thin", {}, 1, 8, 8),
+        *(("matmul_thin", {"TAIL": tail}, 17, 40, 904) for tail in range(3)),
+        *(("matmul_thin", {"TAIL": tail, "WARPS_K": 4, "STAGES": 3}, 5, 24, 392) for tail in range(3)),
+        ("matmul_square", {}, 1, 8, 8),
+        ("matmul_square", {}, 131, 264, 168),
+    ],
+    ids=str,
+)
+def test_a_pipelined_product(run, name, constants, m, n, k):
+    """The long ones go round the ring and end within a stage. With four warps along k, a step is held over."""
+    a, b = wholes((m, k), (k, n))
+    c = run(name, constants, a=typed(a, "f16"), b=typed(b, "f16"), m=m, n=n, k=k)
+    np.testing.assert_array_equal(c, typed(a @ b, "f16"))
+
+
 @pytest.mark.parametrize("shape", WMMA_SHAPES, ids=str)
 @pytest.mark.parametrize(
     ("factor", "total", "layouts"),
