@@ -65,7 +65,17 @@ def _block_directive(kernel: ir.Kernel) -> str:
         block = kernel.required_block or [evaluate(extent, {}) for extent in kernel.contract.block]
     except (KeyError, ZeroDivisionError):
         return f".maxntid {kernel.max_threads or TARGETS[kernel.target].threads}, 1, 1"
-    return f".reqntid {', '.join(map(str, block))}"
+    return f".reqntid {', '.join(map(str, block))}" + "\n.minnctapersm 1" * _runs_alone(kernel)
+
+
+def _runs_alone(kernel: ir.Kernel) -> bool:
+    """Whether shared memory leaves no room for a second block. Unaware of that, ptxas spills to make room for one."""
+    try:
+        dynamic = evaluate(kernel.contract.shared, {})
+    except (KeyError, ZeroDivisionError):
+        return False
+    static = sum(array.size or 0 for array in kernel.arrays if array.space == "shared")
+    return 2 * (static + dynamic) > TARGETS[kernel.target].large_shared
 
 
 def _check_static_shared(kernel: ir.Kernel) -> None:

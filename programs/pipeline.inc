@@ -13,6 +13,7 @@
 (const A_ROWS (/ (* THREADS 8) TILE_K))                 ; The rows of a stage that one copy by each thread fills.
 (const B_ROWS (/ (* THREADS 8) TILE_N))
 (const B_START (* TILE_M TILE_K))
+(const STAGE (+ B_START (* TILE_K TILE_N)))
 (const HELD (- 1 (% STEPS 2)))                          ; With an even count, the last step waits for the next stage.
 (const SUMS_PITCH (if (<= (* WARPS_K TILE_M (+ TILE_N 8) 4) 49_152) (+ TILE_N 8) TILE_N))
 
@@ -24,11 +25,11 @@
 (static-assert (in TAIL 0 1 2))
 (static-assert (>= STAGES 3) "one stage is read while another lands and a third is asked for")
 
-; Where [row + more, col] lies in a tile with rows of `length`. The 16-byte chunks of each 128 bytes are permuted, so
+; Where [row, col] lies in a tile with rows of `length`. The 16-byte chunks of each 128 bytes are permuted, so
 ; that a matrix load has no bank conflict. Padding would do that too, but copies into padded rows are much slower.
-(macro (swizzled row more col length)
-  (+ (* (+ row more) length)
-     (^ col (& (>> (* (+ row (% more 8)) 8) (log2 (max (/ 64 length) 1))) (- (min length 64) 8)))))
+; Rows that are 8 apart are permuted alike.
+(macro (swizzled row col length)
+  (+ (* row length) (^ col (& (>> (* row 8) (log2 (max (/ 64 length) 1))) (- (min length 64) 8)))))
 
 (macro (PipelinedProduct name)
   (kernel name
@@ -38,16 +39,20 @@
     (scalar i32 m n k)
     (requires (<= 1 m (** 2 30)) (<= 8 n 1_000_000) (<= 8 k (** 2 24)) (== (% n 8) 0) (== (% k 8) 0))
     (grid (cdiv m TILE_M) (cdiv n TILE_N)) (block THREADS)
-    (shared tiles (f16 STAGES (+ B_START (* TILE_K TILE_N))) dynamic) (large-shared)
+    (shared tiles (f16 STAGES STAGE) dynamic) (large-shared)
     (when (> WARPS_K 1) (shared partials (f32 WARPS_K TILE_M SUMS_PITCH)))
     (ensures (c i j) (f16 (sum l k (* (f32 (a i l)) (f32 (b l j))))))
     (program
       (reg i32 first_row first_col a_row a_col b_row b_col top left layer deep line half reading writing row col)
       (reg (ptr f16) (a_next (/ TILE_M A_ROWS)) (b_next (/ TILE_K B_ROWS)) to)
+      (reg (ptr shared f16) (a_to (cdiv 8 A_ROWS)) (b_to (cdiv 8 B_ROWS)) (a_from STEPS) (b_from (/ ACROSS 2)))
       (reg (fragment matrix_a 16 8 16 f16) (a_part 2 DOWN))
       (reg (fragment matrix_b 16 8 16 f16) (b_part 2 ACROSS))
       (reg (fragment accumulator 16 8 16 f32) (total DOWN ACROSS))
       (reg f16x2 pair)
+
+      ; An address in the first stage, moved on by bytes to another stage and by elements within it.
+      (macro (staged first stage further) (at (+ first stage) further))
 
       (macro (Copy guarded start to from inside)
         (when guarded
@@ -57,11 +62,11 @@
       ; Starts the copies into a stage. Steps past k are zeros. Rows and columns past the edge repeat the last, unused.
       (macro (Fetch stage start guarded)
         (repeat (e (/ TILE_K B_ROWS))
-          (Copy guarded start (at tiles stage (+ B_START (swizzled b_row (* e B_ROWS) b_col TILE_N))) (b_next e)
-                (< (+ start b_row (* e B_ROWS)) k)))
+          (Copy guarded start (staged (b_to (% e (cdiv 8 B_ROWS))) stage (* (& (* e B_ROWS) -8) TILE_N)) (b_next e)
+                (< b_row (- k (+ start (* e B_ROWS))))))
         (repeat (e (/ TILE_M A_ROWS))
-          (Copy guarded start (at tiles stage (swizzled a_row (* e A_ROWS) a_col TILE_K)) (a_next e)
-                (< (+ start a_col) k))))
+          (Copy guarded start (staged (a_to (% e (cdiv 8 A_ROWS))) stage (* (& (* e A_ROWS) -8) TILE_K)) (a_next e)
+                (< a_col (- k start)))))
 
       (macro (Commit)
         (CommitGroup)
@@ -71,11 +76,10 @@
       ; The factors of a warp's step, in one of two sets of registers.
       (macro (Read step)
         (repeat (i DOWN)
-          (LoadMatrix (a_part (% step 2) i)
-            (at tiles reading (swizzled (+ top line) (* i 16) (+ deep (* step 16) half) TILE_K))))
+          (LoadMatrix (a_part (% step 2) i) (staged (a_from step) reading (* i 16 TILE_K))))
         (repeat (j 0 ACROSS 2)
           (LoadMatrix.TRANS (slice (b_part (% step 2)) (* j 2) 4)
-            (at tiles reading (+ B_START (swizzled (+ deep line) (* step 16) (+ left (* j 8) half) TILE_N))))))
+            (staged (b_from (/ j 2)) reading (* step 16 TILE_N)))))
 
       (macro (Multiply step)
         (repeat (i DOWN)
@@ -118,7 +122,10 @@
       (MOV b_col (* (& tid.x (- (/ TILE_N 8) 1)) 8))
       (repeat (e (/ TILE_K B_ROWS)) (Locate (b_next e) b (+ b_row (* e B_ROWS)) n (min (+ first_col b_col) (- n 8))))
       (repeat (e (/ TILE_M A_ROWS)) (Locate (a_next e) a (min (+ first_row a_row (* e A_ROWS)) (- m 1)) k a_col))
-      (repeat (stage (- STAGES 1)) (Fetch stage (* stage TILE_K) 0) (Commit))
+      (repeat (e (cdiv 8 A_ROWS)) (MOV (a_to e) (at tiles 0 (swizzled (+ a_row (* e A_ROWS)) a_col TILE_K))))
+      (repeat (e (cdiv 8 B_ROWS))
+        (MOV (b_to e) (at tiles 0 (+ B_START (swizzled (+ b_row (* e B_ROWS)) b_col TILE_N)))))
+      (repeat (stage (- STAGES 1)) (Fetch (* stage STAGE 2) (* stage TILE_K) 0) (Commit))
 
       ; Its warp's part, and the row that it names in a matrix load.
       (MOV left (* (& (>> tid.x 5) (- WARPS_N 1)) ACROSS 8))
@@ -127,10 +134,13 @@
       (IMUL deep layer (* STEPS 16))
       (AND line tid.x 15)
       (MOV half (* (& (>> tid.x 4) 1) 8))
+      (repeat (s STEPS) (MOV (a_from s) (at tiles 0 (swizzled (+ top line) (+ deep (* s 16) half) TILE_K))))
+      (repeat (j (/ ACROSS 2))
+        (MOV (b_from j) (at tiles 0 (+ B_START (swizzled (+ deep line) (+ left (* j 16) half) TILE_N)))))
       (repeat (i DOWN) (repeat (j ACROSS) (Fill (total i j) 0)))
 
       (MOV reading 0)
-      (MOV writing (- STAGES 1))
+      (MOV writing (* (- STAGES 1) STAGE 2))
       (WaitGroups (- STAGES 2))
       (Barrier)
       (Read 0)
@@ -149,7 +159,7 @@
         (Barrier)
         (IADD end end TILE_K)
         (MOV writing reading)
-        (MOV reading (if (== reading (- STAGES 1)) 0 (+ reading 1)))
+        (MOV reading (if (== reading (* (- STAGES 1) STAGE 2)) 0 (+ reading (* STAGE 2))))
         (Read 0)
         (when HELD (Multiply (- STEPS 1)))
         (when (not TAIL) (If (>= (- end TILE_K) k) (Break))))

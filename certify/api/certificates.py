@@ -30,6 +30,7 @@ UNCHECKED = (
     "symbolic execution, which turns the kernel into obligations, and that they add up to each property",
     "term rewriting, with the intervals and tables that it uses, which simplifies an obligation before it is written",
     "the facts that a script asserts beside its obligation: the range of each term, and lemmas on products and floats",
+    "the splitting of a contract into cases, the renaming of swizzled cells, and the rolling of unrolled code",
     "the data-flow pass behind `hazard`, and the counting of cells behind `bijection`",
     "the emitter, the compiler and ptxas: the code is hashed, and the proof is of what was read",
 )
@@ -123,9 +124,10 @@ def derive(task: Task, kernel: Kernel, head: Manifest, direct: int | None = None
         prove(kernel, task.timeout, z3_only=True, ledger=bare)
     if len(bare.properties) < direct:
         return None
-    again = {name for name in bare.properties if bare.properties.count(name) == plain.properties.count(name)}
+    left = {name for name, _ in set(plain.properties) - set(bare.properties)}
+    again = {name for name, _ in bare.properties} - left
     steps = [step for step in bare.steps if step.topic in again or step.topic == "lemma"]
-    if set(plain.properties) - again:
+    if left:
         steps += [step for step in plain.steps if step.topic not in again]
     rows, scripts = _filed(steps)
     manifest = head | {

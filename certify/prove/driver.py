@@ -71,7 +71,7 @@ def prove(
 
     def work(solver: Solver) -> list[_Case]:
         solver.ledger = ledger
-        found = _cases(kernel, cases(kernel.contract), solver, timeout, whole=True)
+        found = _cases(kernel, cases(kernel.contract), solver, timeout, split=True)
         if ledger:
             ledger.close()
         return found
@@ -99,16 +99,19 @@ def _names(kernel: ir.Kernel) -> list[str]:
     return [name for name in PROPERTIES if optional.get(name, True)]
 
 
-def _cases(kernel: ir.Kernel, contracts: list[Contract], solver: Solver, timeout: float, whole: bool) -> list[_Case]:
+def _cases(kernel: ir.Kernel, contracts: list[Contract], solver: Solver, timeout: float, split: bool) -> list[_Case]:
     found: list[_Case] = []
     for contract in contracts:
-        case = _case(replace(kernel, contract=contract), solver, timeout, whole)
-        found += [case] if isinstance(case, _Case) else _cases(kernel, case, solver, timeout, whole=False)
+        if solver.ledger:
+            solver.ledger.case = contract.requires
+        case = _case(kernel, contract, solver, timeout, split)
+        found += [case] if isinstance(case, _Case) else _cases(kernel, case, solver, timeout, split=False)
     return found
 
 
-def _case(kernel: ir.Kernel, solver: Solver, timeout: float, whole: bool) -> _Case | list[Contract]:
-    """Or the cases to prove in its place: none if no launch meets the contract, and some only if it is `whole`."""
+def _case(whole: ir.Kernel, contract: Contract, solver: Solver, timeout: float, split: bool) -> _Case | list[Contract]:
+    """Or the cases to prove in its place: none if no launch meets the contract, and some only if it may be `split`."""
+    kernel = replace(whole, contract=contract)
     late = Finding(f"the time ran out after {timeout:g} s", hint="allow more with --timeout, or fix a size with --set")
     results = {name: PropertyResult(name, "unknown", "", (late,)) for name in _names(kernel)}
     analysis, witnesses = None, None
@@ -126,7 +129,7 @@ def _case(kernel: ir.Kernel, solver: Solver, timeout: float, whole: bool) -> _Ca
         if results["launch"].verdict == "refuted":
             solver.most_effort = BRIEF
         analysis = analyse(setting)
-        if whole and (paths := by_path(analysis)):
+        if split and (paths := by_path(analysis)):
             return paths
         witnesses = Witnesses(analysis)
         # Past an instruction that may do anything, nothing can be proved, and only an earlier fault can be shown.
@@ -155,7 +158,7 @@ def _case(kernel: ir.Kernel, solver: Solver, timeout: float, whole: bool) -> _Ca
     _allow_for_unmodelled(analysis, results)
     for name, (fault, _) in witnesses.faults.items():
         finding = fault.finding
-        if fault.wrapped and name == "bounds" and (limit := safe_limit(kernel, solver, finding)):
+        if fault.wrapped and name == "bounds" and (limit := safe_limit(whole, solver, finding)):
             finding = replace(finding, notes=(*finding.notes, Note(limit)))
         if name in results:
             results[name] = PropertyResult(name, "refuted", "simulator", (finding,))

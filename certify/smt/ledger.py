@@ -31,8 +31,10 @@ class Step:
 class Ledger:
     enough: int | None = None
     """After so many properties the proof is stopped, as if its time were up."""
-    properties: list[str] = field(default_factory=list)
-    """Those whose obligations were all met, once for each case of the contract."""
+    case: object = None
+    """The case of the contract that is being proved."""
+    properties: list[tuple[str, object]] = field(default_factory=list)
+    """Those whose obligations were all met, each with the case."""
     steps: list[Step] = field(default_factory=list)
     """Filled by `close`, with the obligations first."""
     _kept: tuple[int, int] = (0, 0)
@@ -48,7 +50,7 @@ class Ledger:
     def proved(self, name: str) -> None:
         """What follows the last such call is dropped, since where it ends may depend on the clock."""
         self._stop_if_enough()
-        self.properties.append(name)
+        self.properties.append((name, self.case))
         self._kept = len(self._obligations), len(self._lemmas)
         self._stop_if_enough()
 

@@ -35,6 +35,7 @@ class Family:
     unit: int
     """In bytes. It is the same for every access to the region, so two touch one byte just when their cells agree."""
     cell: Poly
+    """In a swizzled array it is only a name. `Memory.placed` gives the real ones."""
 
     @property
     def kind(self) -> str:
