@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import probes
@@ -98,6 +99,19 @@ def test_numbered_registers_keep_their_numbers(arch):
 def test_independent_loads_start_before_the_first_is_waited_for():
     names = [instruction.name for instruction in compile_kernel(library("transpose", "sm_90")).instructions]
     assert [name for name in names if name in ("LDG", "STS")] == ["LDG"] * 4 + ["STS"] * 4
+
+
+def test_a_guarded_copy_is_predicated_and_takes_its_offset():
+    code = compile_kernel(library("matmul_thin", "sm_90")).instructions
+    guarded = [i for i in code if i.name == "LDGSTS" and i.guard.cells]
+    assert len(guarded) == 3 and any(i.number("start") for i in guarded)
+
+
+def test_products_go_on_between_the_loads_and_copies_of_the_next_step():
+    code = compile_kernel(library("matmul_square", "sm_90", {"TILE_N": 128})).instructions
+    names = [i.name for i in code if i.name in ("HMMA", "LDSM", "LDGSTS")]
+    loop = names[names.index("HMMA") :]
+    assert "LDSM" in loop and ("LDSM", "LDSM") not in pairwise(loop)
 
 
 def test_a_manual_schedule_keeps_its_scoreboards_stalls_and_order(tmp_path):

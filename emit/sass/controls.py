@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from certify.emit.sass.code import copied
@@ -48,6 +49,7 @@ class _Scoreboards:
                 given = ((read, instruction.control.read), (write, instruction.control.write))
                 self.boards.update((flight, board) for flight, board in given if board is not None)
         self.authored = frozenset(self.boards)
+        self.stretches = list(accumulate(timing.unit(instruction, arch) == "control" for instruction in code))
 
     def solve(self) -> list[Instruction]:
         """Each flight starts with a scoreboard of its own, and gets a real one once something has to wait for it."""
@@ -101,6 +103,7 @@ class _Scoreboards:
             pending.remove(index := min(pending))
             flights = self._after_waits(before[index] or frozenset(), set(), self.code[index].control.waits)
             needs[index] = set(self._in_the_way(self.code[index], flights))
+            needs[index] |= self._old_matrices(index, flights, needs[index])
             flights = self._after_waits(
                 flights, needs[index], {self.boards[f] for f in needs[index] if f in self.boards}
             )
@@ -113,6 +116,19 @@ class _Scoreboards:
                     before[successor] = flights | (known or frozenset())
                     pending.add(successor)
         return needs
+
+    def _old_matrices(self, index: int, flights: frozenset[_Flight], needed: set[_Flight]) -> set[_Flight]:
+        """Matrix loads from before the last branch or barrier are waited for together.
+
+        By then they have about landed, and a later wait would also take in the new loads on their scoreboards.
+        """
+        old = {
+            flight
+            for flight in (flights - self.authored if needed else ())
+            if (self.code[flight.at].name, flight.kind) == ("LDSM", "write")
+            and (flight.at > index or self.stretches[flight.at] != self.stretches[index])
+        }
+        return old if old & needed else set()
 
     def _after_waits(
         self, flights: frozenset[_Flight], needed: set[_Flight], boards: frozenset[int] | set[int]

@@ -12,9 +12,12 @@ from certify.spec.sass.model import Cell, File, Instruction
 
 _USUAL_DELAYS = {"LDG": 400, "ATOMG": 600, "LDS": 30, "LDSM": 30, "ATOMS": 60, "SHFL": 25, "S2R": 25}
 _OTHER_DELAY = 20
+_OPERAND_DELAY = 40
 _SPACES = {"LDG": "global", "STG": "global", "ATOMG": "global", "RED": "global", "LDS": "shared", "STS": "shared"}
 _SPACES |= {"ATOMS": "shared", "SHFL": "warp", "VOTE": "warp", "B2R": "warp"}
 _SPACES |= dict.fromkeys(("LDSM", "LDGSTS", "LDGDEPBAR"), "shared")
+_PACES = {"HMMA": ("tensor", 8), "LDSM": ("shared", 16), "LDGSTS": ("shared", 24)}
+"""The unit that each keeps busy, and for about how many cycles. Bunched by kind, they would leave the other idle."""
 _OCCUPANCY_STEPS = (32, 40, 48, 64, 80, 128, 168, 255)
 """The register counts past which fewer warps fit on a multiprocessor."""
 _HEADROOM = 8
@@ -62,7 +65,9 @@ def _dependencies(run: Sequence[Instruction], arch: str) -> list[dict[int, int]]
         read += ["global"] * (instruction.name == "LDGSTS")
         before = [j for place in written for j in (*readers.pop(place, ()), writer.get(place)) if j is not None]
         for j in range(k) if timing.unit(instruction, arch) == "control" else before:
-            later[j][k] = 1
+            # An operand stays in use for a while after its instruction has issued.
+            in_use = run[j].name in ("LDSM", "LDGSTS") and not set(run[j].reads).isdisjoint(instruction.writes)
+            later[j][k] = _OPERAND_DELAY if in_use else 1
         for place in read:
             if (j := writer.get(place, -1)) >= 0:
                 delay = 1 if isinstance(place, str) else _delay(run[j], instruction, place, arch)
@@ -98,14 +103,23 @@ def _ordered(
 ) -> list[Instruction]:
     later = _dependencies(run, arch)
     height = [0] * len(run)
+    products = 0
     for k in reversed(range(len(run))):
+        products += _PACES["HMMA"][1] * (run[k].name == "HMMA")
         own = _USUAL_DELAYS.get(run[k].name, 0) if run[k].writes else 0
-        height[k] = max([own, *(delay + height[j] for j, delay in later[k].items())])
+        height[k] = max(
+            [own, products * (run[k].name == "HMMA"), *(delay + height[j] for j, delay in later[k].items())]
+        )
     waiting = Counter(j for edges in later for j in edges)
     reads, writes, kept = _versions(run, before, after)
     unread = Counter(version for versions in reads for version in versions) + Counter(kept)
     counts, ready = Counter(cell[0] for cell in before), {k: 0 for k in range(len(run)) if not waiting[k]}
     cycle, order, earliest = 0, [], [0] * len(run)
+    paces = [_PACES.get(instruction.name if products else "", ("", 0)) for instruction in run]
+    free: Counter[str] = Counter()
+
+    def start(k: int) -> int:
+        return max(ready[k], cycle, free[paces[k][0]])
 
     def growth(k: int) -> Counter[File]:
         change = Counter(cell[0] for cell, writer in writes[k] if unread[cell, writer])
@@ -116,11 +130,13 @@ def _ordered(
         return (more := growth(k)[file]) <= 0 or counts[file] + more <= budget[file]
 
     while ready:
-        first, ranked = min(ready), sorted(ready, key=lambda k: (max(ready[k], cycle), -height[k], k))
+        first, ranked = min(ready), sorted(ready, key=lambda k: (start(k), -height[k], k))
         # With predicates short, guarded loads go on in the author's order without waiting for each other.
         soon = min((k for k in ready if ready[k] <= cycle + _OTHER_DELAY), default=first)
         k = next(k for k in ranked if k == first or (fits(k, "R") and (k == soon or fits(k, "P"))))
-        cycle = max(ready.pop(k), cycle)
+        cycle = start(k)
+        free[paces[k][0]] = cycle + paces[k][1]
+        del ready[k]
         order.append(run[k])
         counts.update(growth(k))
         unread.subtract(reads[k])

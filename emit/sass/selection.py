@@ -57,7 +57,9 @@ def _is_predicable(block: ir.Block) -> bool:
     def plain(s: ir.Statement) -> bool:
         if isinstance(s, ir.Assign):
             return s.op.name not in ("div", "rem", "sqrt", "rcp")
-        return isinstance(s, ir.Load | ir.Store) or (isinstance(s, ir.Atomic) and accesses.is_one_instruction(s))
+        return (
+            accesses.is_one_instruction(s) if isinstance(s, ir.Atomic) else isinstance(s, ir.Load | ir.Store | ir.Copy)
+        )
 
     return len(block.body) <= _LONGEST_PREDICATED and all(map(plain, block.body))
 
@@ -112,6 +114,8 @@ class _Selection:
                 self._write(s.dst, self.ops.apply(s.op, *self._operands(s)), own, within)
             case ir.Load() | ir.Store():
                 self._access(s, guard, own, within)
+            case ir.Copy():
+                tensor.copy(self.ops, self.kernel, s, guard, self._operands(s))
             case ir.Atomic() if accesses.is_one_instruction(s):
                 self._access(s, guard, own, within)
             case ir.Block() if not self.kernel.manual and _is_predicable(s):
@@ -199,7 +203,7 @@ class _Selection:
             case ir.Barrier() | ir.WarpBarrier() | ir.Shuffle() | ir.Vote():
                 results = collectives.select(self.ops, s, args)
             case _ if isinstance(s, tensor.Statement):
-                results = tensor.select(self.ops, self.kernel, s, args)
+                results = tensor.select(self.ops, s, args)
             case ir.ActiveMask():
                 results = [collectives.ballot(code, constant(1, 1))]
             case ir.Fence(scope="block"):

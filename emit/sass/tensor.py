@@ -11,31 +11,31 @@ from certify.emit.sass.code import UNSCHEDULED, words_of
 from certify.emit.sass.integers import Operations, Value, constant, held
 from certify.spec import ir
 from certify.spec.sass import timing
-from certify.spec.sass.model import LONGEST_STALL, PT, RZ, Cell, Control, Immediate, Instruction
+from certify.spec.sass.model import LONGEST_STALL, PT, RZ, Cell, Control, Immediate, Instruction, Register
 from certify.spec.sass.table import make
 from certify.spec.sass.tensor import COPY_SCOREBOARD
 from certify.spec.types import BF16
 
-Statement = ir.Product | ir.MatrixLoad | ir.Copy | ir.Commit | ir.Wait
+Statement = ir.Product | ir.MatrixLoad | ir.Commit | ir.Wait
+_SHARED_OFFSETS = range(1 << 19)
 _IDLE_LOADS = 3
 """ptxas puts so many loads that never run between a load from shared memory and a later copy."""
 
 
-def select(ops: Operations, kernel: ir.Kernel, s: Statement, args: Sequence[Value]) -> list[Value]:
+def select(ops: Operations, s: Statement, args: Sequence[Value]) -> list[Value]:
     """The values of the registers that it writes."""
     code = ops.code
     if isinstance(s, ir.Commit):
         code.emit("LDGDEPBAR", control=replace(UNSCHEDULED, write=COPY_SCOREBOARD))
     elif isinstance(s, ir.Wait):
         code.emit("DEPBAR", pending=Immediate(s.pending))
-    elif isinstance(s, ir.Copy):
-        _copy(ops, kernel, s, *args)
     else:
         collectives.gather_warp(code)
         result = code.fresh(len(s.dsts))
         if isinstance(s, ir.MatrixLoad):
             mnemonic = f"LDSM.{'MT88' if s.transposed else 'M88'}.{len(s.dsts) if s.dsts[1:] else ''}"
-            code.emit(mnemonic, d=result, a=code.register(_moved(ops, args[0], s.offset).low))
+            base, offset = _shared_place(ops, args[0], s.offset)
+            code.emit(mnemonic, d=result, a=base, offset=offset)
         else:
             words, left, total = iter(arg.low for arg in args), s.fragments[0], s.fragments[3]
             a, b, c = (code.vector([next(words) for _ in operands]) for operands in (s.a, s.b, s.c))
@@ -49,15 +49,34 @@ def _moved(ops: Operations, address: Value, offset: int) -> Value:
     return ops.add(address, constant(offset, address.bits)) if offset else address
 
 
-def _copy(ops: Operations, kernel: ir.Kernel, s: ir.Copy, target: Value, source: Value, taken: Value) -> None:
-    code = ops.code
+def _shared_place(ops: Operations, address: Value, offset: int) -> tuple[Register, Immediate]:
+    """A register and an offset, which takes in a constant that was last added to the address."""
+    base = ops.code.register(_moved(ops, address, offset).low)
+    made = ops.code.definitions.get(base)
+    if made and made.name == "IADD3" and not made.modifiers and made.operands["c"] == RZ:
+        start, more = made.register("a"), made.operands["b"]
+        if isinstance(more, Immediate) and more.value in _SHARED_OFFSETS and not start.negated:
+            return start, more
+    return base, Immediate(0)
+
+
+def copy(ops: Operations, kernel: ir.Kernel, s: ir.Copy, guard: Register, args: Sequence[Value]) -> None:
+    code, (target, source, taken) = ops.code, args
     if not _is_all_or_nothing(kernel, s.taken, s.size):
         raise code.refusal("a copy that may read only part of its bytes")
-    reads = -ops.equal(taken, constant(0, 32)).predicate
-    shared = code.register(_moved(ops, target, s.target_offset).low)
+    reads = _is_nonzero(ops, taken)
+    shared, start = _shared_place(ops, target, s.target_offset)
     origin = code.vector(_moved(ops, source, s.source_offset).words)
     mnemonic = f"LDGSTS.{'BYPASS' * (s.cache == 'cg')}.{8 * s.size if s.size > 4 else ''}"
-    code.emit(mnemonic, b=shared, a=origin, desc=DESCRIPTOR, x=reads)
+    code.emit(mnemonic, guard, b=shared, start=start, a=origin, desc=DESCRIPTOR, x=reads)
+
+
+def _is_nonzero(ops: Operations, value: Value) -> Register:
+    """Of a choice between 0 and another number, that is the predicate which chose."""
+    made = ops.code.definitions.get(value.low)
+    if made and made.name == "SEL" and made.operands["a"] == RZ and isinstance(made.operands["b"], Immediate):
+        return -made.register("x")
+    return -ops.equal(value, constant(0, 32)).predicate
 
 
 def _is_all_or_nothing(kernel: ir.Kernel, taken: ir.Operand, size: int) -> bool:
