@@ -61,7 +61,11 @@ EDGES = {
         *_sizes("m n k", (1, 8, 8), (17, 40, 904), (3, 8, 136), (70, 520, 3000)),
         *(case for tail in range(3) for case in _sizes("m n k", (70, 520, 3000), TAIL=tail, WARPS_K=4, STAGES=3)),
     ],
-    "matmul_square": _sizes("m n k", (1, 8, 8), (131, 264, 168), (3, 8, 40), (1700, 1520, 1000)),
+    "matmul_square": [
+        *_sizes("m n k", (1, 8, 8), (131, 264, 168)),
+        *_sizes("m n k", (3, 8, 104), TILE_M=32, TILE_N=32, WARPS_M=1, WARPS_N=2),
+        *_sizes("m n k", (1700, 1520, 1000)),
+    ],
 }
 """For each library kernel, constants and sizes at which its guards and loops change."""
 

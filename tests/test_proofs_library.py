@@ -126,7 +126,7 @@ FAULTS = {
         "scale_is_of_the_first_row: `(at scales tid.y)` -> `(at scales 0)`: refuted ensures",
     ],
     "scale_rows_tuned": [
-        "even_rows_take_the_wide_path: `(& cols 3)` -> `(& cols 1)`: refuted alignment",
+        "even_rows_take_the_wide_path: `(& cols 3)` -> `(& cols 1)`, `(ensures` -> `;`: refuted alignment",
         "narrow_path_skips_cells: `(* LANES ITEMS))` -> `(* LANES (+ ITEMS 1)))`: refuted bijection",
     ],
     "scatter": [
@@ -190,11 +190,10 @@ def test_a_kernel_is_proved_with_the_constants_of_its_twins(name, tmp_path):
 
 
 def thin_settings():
-    """All that the benchmark uses with CERTIFY_LONG=1, and else the first with TAIL=2 and with TAIL=1."""
+    """All that the benchmark uses with CERTIFY_LONG=1, and else the first two."""
     rows = runpy.run_path(str(ROOT / "benchmarks/peers/rows.py"))["ROWS"]
     texts = dict.fromkeys(row.kernels["matmul_thin"] for row in rows if row.group == "thin")
-    firsts = [next(text for text in texts if f"TAIL={tail}" in text) for tail in (2, 1)]
-    return list(texts) if os.environ.get("CERTIFY_LONG") else firsts
+    return list(texts)[: None if os.environ.get("CERTIFY_LONG") else 2]
 
 
 @pytest.mark.parametrize("setting", thin_settings())

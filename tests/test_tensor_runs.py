@@ -99,7 +99,6 @@ def test_a_product_on_tensor_cores(run, name, m, n, k):
         ("matmul_thin", {}, 1, 8, 8),
         *(("matmul_thin", {"TAIL": tail}, 17, 40, 904) for tail in range(3)),
         *(("matmul_thin", {"TAIL": tail, "WARPS_K": 4, "STAGES": 3}, 5, 24, 392) for tail in range(3)),
-        ("matmul_square", {}, 1, 8, 8),
         ("matmul_square", {}, 131, 264, 168),
     ],
     ids=str,
