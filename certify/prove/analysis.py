@@ -9,6 +9,7 @@ from certify.prove.events import Trace
 from certify.prove.execution.execute import execute
 from certify.prove.flow.memory import Memory
 from certify.prove.flow.resolve import resolve_steering
+from certify.prove.flow.zones import separate
 from certify.prove.model.setting import Setting
 
 
@@ -26,6 +27,7 @@ class Analysis:
 
 def analyse(setting: Setting) -> Analysis:
     trace = execute(setting)
+    separate(trace.accesses)
     steered = trace.exit_marks
     for access in trace.accesses:
         steered |= access.offset.marks | access.point.guard.marks

@@ -32,6 +32,8 @@ def unswizzled(accesses: Sequence[Access], setting: Setting) -> dict[Access, Pol
             return None
         parts[access] = stage, np.where(care, places, places[care.argmax()]), care
     chunk = max(access.width for access in accesses)
+    origin = min(int(places.min()) for _, places, _ in parts.values()) // chunk * chunk
+    parts = {access: (stage, places - origin, care) for access, (stage, places, care) in parts.items()}
     reach = max(int(places.max()) for _, places, _ in parts.values()) // chunk * chunk + chunk
     period = gcd(*(stage.content() for stage, _, _ in parts.values())) or reach
     if period % chunk or not 0 < period <= chunk * _MOST_CHUNKS:
