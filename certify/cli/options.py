@@ -72,7 +72,12 @@ defines = click.option(
 )
 kernel = click.option("--kernel", "kernel_name", metavar="NAME", help="Take only this kernel of a file.")
 settings = click.option(
-    "--set", "settings", multiple=True, metavar="NAME=VALUE", callback=assignments, help="Fix a size. May be repeated."
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=assignments,
+    help="Fix a size or a constant. May be repeated.",
 )
 arch = click.option(
     "--arch", type=click.Choice(list(TARGETS)), help=f"The target.  [default: the file's own, else {DEFAULT_TARGET}]"

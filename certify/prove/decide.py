@@ -49,7 +49,7 @@ def decide(
     if witnesses:
         witnesses.search(name)
         if doubt := witnesses.doubts.get(name):
-            note = Note(f"the simulator saw what may be a fault: {doubt.finding.message}", doubt.finding.span)
+            note = Note(f"the simulator could not rule out a fault: {doubt.finding.message}", doubt.finding.span)
             findings[0] = Finding(
                 findings[0].message, findings[0].span, notes=(note,), hint=doubt.finding.hint or findings[0].hint
             )
