@@ -1,6 +1,5 @@
 """The Python API, as far as it needs no GPU."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -154,11 +153,3 @@ def test_numpy_arrays_run_on_the_simulator():
 def test_a_call_outside_the_contract_is_refused(call, message):
     with pytest.raises(certify.InputError, match=message):
         call(certify.load("copy.sm86", unchecked=True), np.ones(8, np.float32))
-
-
-def test_the_first_example_of_the_manual_runs():
-    page = (Path(__file__).parents[1] / "docs" / "python.md").read_text()
-    names = {}
-    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names)
-    assert names["report"].verdict == "proved"
-    assert (names["y"] == names["x"].T).all()

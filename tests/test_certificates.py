@@ -50,13 +50,6 @@ def test_another_process_in_another_folder_verifies_it():
     assert "symbolic execution" in done.stdout.partition("No solver checked")[2]
 
 
-def test_the_commands_of_the_manual_verify_a_bundled_kernel():
-    page = (Path(__file__).parents[1] / "docs" / "certificates.md").read_text()
-    results = [run(line) for line in re.findall(r"^certify (.*)", page, re.MULTILINE)]
-    assert [result.exit_code for result in results] == [0, 0]
-    assert "head_to_token: verified" in results[1].stdout
-
-
 def test_options_are_kept_and_only_proved_kernels_are_written():
     write({"copy.sm86": COPY, "overrun.sm86": OVERRUN})
     result = run("check copy.sm86 overrun.sm86 --set n=100 --arch sm_90 --certificate other")

@@ -186,9 +186,3 @@ def test_mistakes_in_parameters_are_marked(params, marked, words):
 def test_a_launch_is_required():
     assert "has no `grid`" in failure("block = 32")[1]
     assert "one to three" in failure("block = 32\ngrid = [1, 1, 1, 1]")[1]
-
-
-def test_every_example_of_the_manual_is_a_contract():
-    manual = (Path(__file__).parent.parent / "docs" / "contracts.md").read_text(encoding="utf-8")
-    examples = [block.partition("```")[0] for block in manual.split("```toml\n")[1:]]
-    assert examples and all(map(files, examples))

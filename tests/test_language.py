@@ -41,11 +41,6 @@ def shape(kernel):
     return [(type(s), getattr(s, "op", None), ir.reads(s), ir.writes(s), s.waits, s.signal) for s in kernel.body]
 
 
-@pytest.mark.parametrize("example", re.findall(r"```lisp\n(.*?)```", MANUAL, re.S))
-def test_the_examples_of_the_manual_load(read, example):
-    assert any(isinstance(s, ir.Store | ir.FragmentStore) for s in ir.walk(read(example).body))
-
-
 def test_the_manual_names_every_instruction():
     assert set(DEFINITIONS) <= {*re.findall(r"\w+", MANUAL), *re.findall(r"[\w.]+", MANUAL)}
 

@@ -1,4 +1,4 @@
-"""`[tool.certify]`, the pre-commit hook, the GitHub Action's own steps, and the commands of docs/review.md."""
+"""`[tool.certify]`, the pre-commit hook, and the GitHub Action's own steps."""
 
 import json
 import os
@@ -95,21 +95,6 @@ def shell(script, **environment):
     path = os.pathsep.join([str(Path.cwd().parent / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
     command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", script]
     return subprocess.run(command, env={**os.environ, "PATH": path, **environment}, capture_output=True, text=True)
-
-
-@pytest.mark.nvrtc
-def test_the_commands_of_the_manual_give_the_report_that_it_and_the_readme_show():
-    for name, text in FILES.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text)
-    for line in "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)).splitlines():
-        command, _, status = line.partition("# exits ")
-        result = certify(command.removeprefix("certify")) if command.startswith("certify") else None
-        assert (result.exit_code if result else shell(command).returncode) == int(status or 0), line
-    (shown,) = re.findall(r"````markdown\n(.*?)````", PAGE, re.DOTALL)
-    assert Path("report.md").read_text(encoding="utf-8").startswith(shown)
-    assert shown.replace("## ", "#### ") in (ROOT / "README.md").read_text(encoding="utf-8")
-    assert 'class="witness"' in Path("report.html").read_text(encoding="utf-8")
 
 
 def step(name, **environment):

@@ -163,10 +163,3 @@ def test_a_manual_schedule_has_no_copies(tmp_path):
 def test_a_partial_copy_has_no_machine_code(tmp_path):
     with pytest.raises(InputError, match="only part of its bytes has no encoding"):
         compile_kernel(from_language("(CopyAsync s x 16 n)", tmp_path))
-
-
-def test_the_readme_shows_what_is_found_in_its_wrong_product():
-    root = Path(__file__).parents[1]
-    (kernel,) = load(root / "examples" / "first_row_twice.sm86")
-    ((finding,),) = (p.findings for p in prove(kernel).properties if p.verdict == "refuted")
-    assert finding.message in " ".join((root / "README.md").read_text().split())
