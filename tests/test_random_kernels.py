@@ -23,7 +23,7 @@ def shrunk(tree, error, folder, options):
 def tally(numbers, folder, **options):
     counts = Counter()
     for seed in numbers:
-        tree = generate(seed)
+        _, tree = generate(seed)
         trial = judge(tree, folder, **options)
         for error in trial.errors:
             pytest.fail(f"seed {seed}: {error}\n{shrunk(tree, error, folder, options)}", pytrace=False)

@@ -1,38 +1,54 @@
 """Makes a kernel from a seed: an idiom with a slip or two, or free code with a claim that only just holds or fails."""
 
+import math
 import random
 
 from randomised.arithmetic import COMPARISONS
-from randomised.idioms import GLOBAL, IDIOMS, count, kernel
+from randomised.expressions import expression
+from randomised.idioms import DATA, GLOBAL, IDIOMS, count, kernel
+from randomised.layouts import LAYOUTS
 from randomised.oracle import examine
-from randomised.trees import parse, places, spliced
+from randomised.sums import SUMS
+from randomised.trees import clauses, parse, places, spliced, words
 
 EDGES = (2**31 - 1, -(2**31), 2**30, 65535, 65536, 0x55555556, -1431655765, 255, -256, 2**31 - 4)
 _KIN = [
     ("<", "<=", "!="), (">", ">=", "!="), ("==", "<=", ">="), ("+", "-", "|", "^"), ("min", "max"), ("and", "or"),
-    ("<<", ">>"), ("&", "|"), ("IDIV", "IREM"), ("n", "m"), ("i", "j", "tid.x"), ("a", "b"), ("v", "w"),
+    ("<<", ">>"), ("&", "|"), ("IDIV", "IREM"), ("n", "m"), ("i", "j", "tid.x"), ("a", "b"), ("v", "w", "e", "f", "g"),
     ("tid.x", "ctaid.x", "laneid", "tid.y"), ("ntid.x", "nctaid.x"), ("Break", "Continue", "Exit"),
     ("Vote.ALL", "Vote.ANY", "Vote.UNI"), ("Shuffle.UP", "Shuffle.DOWN", "Shuffle.BFLY", "Shuffle.IDX"),
+    ("FADD", "FSUB", "FMAX"), ("FMAX", "FMIN"), ("FMUL", "FDIV"), ("Atomic.ADD", "Atomic.MAX", "Atomic.EXCH"),
+    ("tid.y", "tid.z"), ("ctaid.y", "ctaid.z"),
 ]  # fmt: skip
 
 
 def generate(seed):
-    """The kernel may be ill-typed, if a slip made it read a register that nothing writes."""
+    """A family's name and a kernel, which may be ill-typed if a slip made it read a register that nothing writes."""
     rng = random.Random(seed)
-    if rng.random() < 0.55:
-        return rng.choice(FREE)(rng)
-    tree = parse(rng.choice(IDIOMS)(rng))
-    for _ in range(rng.choice([0, 1, 1, 1, 2])):
-        tree = _slip(rng, tree)
-    return tree
+    families = rng.choices([FREE, IDIOMS, LAYOUTS, SUMS, [expression]], [28, 20, 14, 26, 12])[0]
+    family = rng.choice(families)
+    if families is FREE:
+        return family.__name__.strip("_"), family(rng)
+    tree = parse(family(rng))
+    for _ in range(rng.choice([0, 0, 0, 1] if family is expression else [0, 0, 1, 1, 1, 1, 2])):
+        tree = _slip(rng, tree, 3 if families is SUMS else 0)
+    return family.__name__, tree
 
 
-def _slip(rng, tree):
-    words = {part for _, part in places(tree) if isinstance(part, str)}
-    edits = {"number": [], "word": [], "statement": []}
+def _rare(rng, tree):
+    """A condition that holds at one size, or in one lane or iteration, or both."""
+    _, low, _, high = clauses(tree, "requires")[0][1]
+    size, lane = ("==", "n", rng.randint(low, high)), ("==", "tid.x", rng.randint(0, 2))
+    index = ("==", "i", rng.choice([("-", "n", 1), rng.randint(0, high)])) if rng.random() < 0.3 else size
+    return rng.choice([("and", size, lane), ("and", size, lane), index, ("and", index, lane)])
+
+
+def _slip(rng, tree, weight_of_terms):
+    used, rare = words(tree[-1][4:]), _rare(rng, tree)
+    edits = {"number": [], "word": [], "statement": [], "term": [], "identity": []}
     for path, part in places(tree):
-        if len(path) < 2 or path[0] != len(tree) - 1 or path[1] < 3:
-            if part == "distinct":
+        if len(path) < 2 or path[0] != len(tree) - 1 or path[1] < 4:
+            if part in ("distinct", "zeroed"):
                 edits["statement"].append((path,))
             elif isinstance(part, int) and tree[path[0]][0] in ("grid", "block", "ensures", "shared"):
                 edits["number"] += [(path, other) for other in (part - 1, part + 1) if other > 0]
@@ -40,18 +56,28 @@ def _slip(rng, tree):
         match part:
             case int():
                 edits["number"] += [(path, other) for other in (part + 1, part - 1, part * 2) if abs(other) < 2**31]
+            case float():
+                edits["identity"] += [(path, other) for other in (0.0, -0.0, 1.0, -1024.0, -math.inf)]
             case str():
                 kin = [other for group in _KIN if part in group for other in group if other != part]
-                edits["word"] += [(path, other) for other in kin if path[-1] == 0 or other in words or "." in other]
+                edits["word"] += [(path, other) for other in kin if path[-1] == 0 or other in used or "." in other]
             case ("Barrier" | "WarpBarrier",):
                 edits["statement"] += [(path,), (path, ("If", ("<", "tid.x", rng.randint(1, 8)), part))] * 2
             case ("If", condition, *body) if body[-1][0] != "Else":
-                edits["statement"] += [(path, *body), (path, ("If", condition, ("If", ("!=", "n", 5), *body)))]
+                edits["statement"] += [(path, *body), (path, ("If", condition, ("If", ("not", rare), *body)))]
             case ("Store" | "Load", *_):
-                rare = ("and", ("==", "n", rng.randint(1, 6)), ("==", "tid.x", rng.randint(0, 2)))
                 edits["statement"] += [(path, ("If", ("not", rare), part)), (path, ("If", rare, ("Exit",)), part)]
                 edits["statement"].append((path, part, ("If", rare, part)))
-    return spliced(tree, *rng.choice(rng.choice([group for group in edits.values() if group])))
+            case (mnemonic, target, source, amount, *rest) if mnemonic.startswith("Shuffle"):
+                other = ("if", rare, rng.choice([("+", amount, 1), 0]), amount)
+                edits["term"].append((path, (mnemonic, target, source, other, *rest)))
+            case (mnemonic, target, *rest) if mnemonic == "Atomic.ADD" or (
+                target in DATA and target in words(tuple(rest))
+            ):
+                edits["term"] += [(path, ("If", ("not", rare), part)), (path, part, ("If", rare, part))]
+                edits["term"] += [(path, part, part), (path,)][: rng.randint(0, 2)]
+    groups = [group for group in [*edits.values(), *[edits["term"]] * weight_of_terms] if group]
+    return spliced(tree, *rng.choice(rng.choice(groups)))
 
 
 class Code:

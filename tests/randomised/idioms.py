@@ -1,14 +1,16 @@
 """Correct kernels in the shapes that people write, each with its details drawn at random."""
 
 GLOBAL = "(+ (* ctaid.x ntid.x) tid.x)"
-REGISTERS = "(reg i32 a b c d i j v w) (reg pred p)"
+DATA = ("v", "w", "e", "f", "g", "h")
 
 
-def kernel(contract, program):
-    return f"(kernel random {contract} (program {REGISTERS} {program}))"
+def kernel(contract, program, kind="i32", more=""):
+    """The registers for data have the type `kind`."""
+    registers = f"(reg i32 a b c d i j) (reg {kind} {' '.join(DATA)} {more}) (reg pred p)"
+    return f"(kernel random {contract} (program {registers} {program}))"
 
 
-def _guard(rng, condition, body):
+def guard(rng, condition, body):
     return rng.choice([f"(If {condition} {body})", f"(If (not {condition}) (Exit)) {body}"])
 
 
@@ -33,14 +35,14 @@ def count(rng, counter, start, end, step, body):
     return rng.choice(forms)
 
 
-def _cover(rng, size, body):
+def cover(rng, size, body):
     """A launch, and code that runs `body` once for each `i` below `size`."""
     block, items = rng.choice([2, 3, 4, 8]), rng.choice([2, 3, 4])
     tiles = f"(grid (cdiv {size} {block * items})) (block {block})"
     guarded = f"(If (< i {size}) {body})"
     chunk = f"(MOV c (* {GLOBAL} {items}))"
     return rng.choice([
-        (f"(grid (cdiv {size} {block})) (block {block})", f"(MOV i {GLOBAL}) {_guard(rng, f'(< i {size})', body)}"),
+        (f"(grid (cdiv {size} {block})) (block {block})", f"(MOV i {GLOBAL}) {guard(rng, f'(< i {size})', body)}"),
         (f"(grid {rng.randint(1, 3)}) (block {block})", count(rng, "i", GLOBAL, size, "(* nctaid.x ntid.x)", body)),
         (tiles, count(rng, "j", 0, items, 1, f"(IMAD i (+ (* ctaid.x {items}) j) {block} tid.x) {guarded}")),
         (tiles, chunk + count(rng, "i", "c", f"(min {size} (+ c {items}))", 1, body)),
@@ -61,7 +63,7 @@ def mapping(rng):
         (f"(MOV a (if (< i {k}) i (- i {k})))", f"(if (< i {k}) i (- i {k}))"),
     ])  # fmt: skip
     value, formula = rng.choice([("v", "{}"), ("(+ v i)", "(i32 (+ {} i))"), (f"(* v {k})", f"(i32 (* {{}} {k}))")])
-    launch, program = _cover(rng, "n", f"{code} (Load v (at x a)) (Store (at y i) {value})")
+    launch, program = cover(rng, "n", f"{code} (Load v (at x a)) (Store (at y i) {value})")
     return kernel(
         f"""(scalar i32 n) (in x (i32 n)) (out y (i32 n)) (requires (<= 1 n {rng.randint(5, 26)})) {launch}
         (ensures (y i) {formula.format(f"(x {index})")})""",
@@ -76,10 +78,10 @@ def transpose(rng):
     corner = f"(IMAD a ctaid.y {tile} {{}}) (IMAD b ctaid.x {tile} {{}})"
     tiles = f"(grid (cdiv m {tile}) (cdiv n {tile})) (block {tile} {tile})"
     launch, program = rng.choice([
-        _cover(rng, "(* n m)", f"(IDIV a i m) {rng.choice(['(IREM b i m)', '(MOV b (- i (* a m)))'])} {move}"),
+        cover(rng, "(* n m)", f"(IDIV a i m) {rng.choice(['(IREM b i m)', '(MOV b (- i (* a m)))'])} {move}"),
         ("(grid 2) (block 3)", count(rng, "a", "ctaid.x", "n", 2, count(rng, "b", "tid.x", "m", 3, move))),
         ("(grid n) (block 1)", "(MOV a ctaid.x)" + count(rng, "b", 0, "m", 1, move)),
-        (tiles, corner.format("tid.y", "tid.x") + _guard(rng, "(and (< a n) (< b m))", move)),
+        (tiles, corner.format("tid.y", "tid.x") + guard(rng, "(and (< a n) (< b m))", move)),
         (f"{tiles} (shared s (i32 {tile * tile + tile}))", f"""{corner.format("tid.y", "tid.x")}
             (If (and (< a n) (< b m)) (Load v (at x (+ (* a m) b))) (Store (at s {slot.format("tid.y", "tid.x")}) v))
             (Barrier) {corner.format("tid.x", "tid.y")}
@@ -151,7 +153,7 @@ def shuffle(rng):
         f"""(scalar i32 n) (in x (i32 n)) (out y (i32 n)) (requires (<= 29 n 37)) (grid (cdiv n {block}))
         (block {block}) (ensures (y i) (if (< {source} n) (x {source}) 0))""",
         f"""(MOV i {GLOBAL}) (MOV v 0) (If (< i n) (Load v (at x i))) (Shuffle.{mode} w v {k} (width {width}))
-        {_guard(rng, "(< i n)", "(Store (at y i) w)")}""",
+        {guard(rng, "(< i n)", "(Store (at y i) w)")}""",
     )
 
 
@@ -204,12 +206,12 @@ def indexed(rng):
          "(For (d 0 2 1) (Load b (at ids i)) (Load v (at x b)) (Store (at ids i) (min (+ b 1) 2)))"),
         ("(in ids (i32 n) (values 0 3) distinct) (out y (i32 n))", "(If (< a n) (Store (at y a) i))"),
     ])  # fmt: skip
-    launch, program = _cover(rng, "n", f"(Load a (at ids i)) {body}")
+    launch, program = cover(rng, "n", f"(Load a (at ids i)) {body}")
     return kernel(f"(scalar i32 n) {buffers} (requires (<= 1 n 3)) {launch}", program)
 
 
 def in_place(rng):
-    launch, program = _cover(rng, "n", "(Load v (at y i)) (Store (at y i) (+ v 1))")
+    launch, program = cover(rng, "n", "(Load v (at y i)) (Store (at y i) (+ v 1))")
     return kernel(
         f"(scalar i32 n) (inout y (i32 n)) (requires (<= 1 n 14)) {launch} (ensures (y i) (i32 (+ (y i) 1)))", program
     )
@@ -244,7 +246,7 @@ def overwriting(rng):
         (f"(MOV v i) {count(rng, 'b', 0, 'm', 1, '(MOV v (+ v n))')} {put('v')}", "(+ i (* n m))"),
         (f"{put(1)} (Atomic.ADD _ (at y i) m)", "(+ m 1)"),
     ])  # fmt: skip
-    launch, program = _cover(rng, "n", body)
+    launch, program = cover(rng, "n", body)
     buffer = rng.choice(["(out y (i32 n) rewrite)", "(inout y (i32 n))"])
     return kernel(
         f"(scalar i32 n m) {buffer} (requires (<= 1 n 9) (<= 1 m 3)) {launch} (ensures (y i) (i32 {formula}))", program

@@ -1,4 +1,4 @@
-"""Kernels as nested tuples of words and integers: reading, printing and editing them."""
+"""Kernels as nested tuples of words and numbers: reading, printing and editing them."""
 
 import re
 
@@ -15,9 +15,15 @@ def parse(text):
             form = tuple(stack.pop())
             stack[-1].append(form)
         else:
-            stack[-1].append(int(word, 0) if re.match(r"-?\d", word) else word)
+            stack[-1].append(_word(word))
     ((tree,),) = stack
     return tree
+
+
+def _word(word):
+    if re.fullmatch(r"-?(inf|\d+\.\d+)", word):
+        return float(word)
+    return int(word, 0) if re.match(r"-?\d", word) else word
 
 
 def show(tree, depth=1):
@@ -40,6 +46,10 @@ def spliced(tree, path, *parts):
     """The tree with any number of parts in the place of one."""
     at, *rest = path
     return (*tree[:at], *([spliced(tree[at], rest, *parts)] if rest else parts), *tree[at + 1 :])
+
+
+def words(tree):
+    return {part for _, part in places(tree) if isinstance(part, str)}
 
 
 def clauses(kernel, *heads):
