@@ -1,7 +1,6 @@
 """The library's kernels are proved, and their faulty twins are refuted."""
 
 import os
-import re
 import runpy
 from pathlib import Path
 
@@ -17,15 +16,6 @@ LIBRARY = {
     path.stem: path.read_text().replace('(include "pipeline.inc")', PIPELINE)
     for path in sorted((ROOT / "programs").glob("*.sm86"))
 }
-SMALL = {
-    "matmul_square": {"TILE_M": 16, "TILE_N": 16, "WARPS_M": 1, "WARPS_N": 1, "STAGES": 3},
-    "matmul_thin": {"TILE_N": 16, "TILE_K": 32, "WARPS_K": 2, "STAGES": 3},
-    "rms_norm_tuned": {"WARPS": 1},
-    "softmax_tuned": {"WARPS": 2, "ITEMS": 1},
-}
-"""The constants of some kernels' twins. At full size a witness takes long to find, or is not found."""
-ONE_SIZE = "`(<= 1 m (** 2 30)) (<= 8 n 1_000_000) (<= 8 k (** 2 24))` -> `(== m 16) (== n 16) (== k 104)`"
-"""For a pipeline's twin, where the prover would search every size for long before it turned to a witness."""
 FAULTS = {
     "cast": [
         "tail_is_too_short: `(& n 7)` -> `(& n 3)`: refuted bijection",
@@ -69,11 +59,11 @@ FAULTS = {
         "pairs_are_swapped: `(Pack (packed k)` -> `(Pack (packed (- 1 k))`: refuted ensures",
     ],
     "hgemm_32x64x32": [
-        "stage_never_flips: `(XOR stage stage 1)` -> ``, `(ensures` -> `;`: refuted race",
+        "stage_never_flips: `(XOR stage stage 1)` -> ``: refuted race",
         "last_tile_is_dropped: `first (+ k 1) 32)` -> `first k 32)`: refuted ensures",
         "first_tile_is_counted_twice: `(Fetch next k)` -> `(Fetch (- next first) k)`: refuted ensures",
         "beta_is_applied_twice: `beta (others e)` -> `(* beta beta) (others e)`: refuted ensures",
-        "halves_share_the_partials: `(when h (Barrier))` -> ``, `(ensures` -> `;`: refuted race",
+        "halves_share_the_partials: `(when h (Barrier))` -> ``: refuted race",
     ],
     "histogram": [
         "clearing_is_not_awaited: `0))\n    (Barrier)` -> `0))`: refuted race",
@@ -87,21 +77,19 @@ FAULTS = {
     ],
     "matmul_square": [
         "wait_is_one_group_short: `(WaitGroups (- STAGES 2))\n        (Barrier)` -> "
-        "`(WaitGroups (- STAGES 1)) (Barrier)`, `(ensures` -> `;`: refuted race",
-        f"held_step_is_dropped: {ONE_SIZE}, `(when HELD (Multiply (- STEPS 1)))` -> ``: refuted ensures",
+        "`(WaitGroups (- STAGES 1)) (Barrier)`: refuted race",
+        "held_step_is_dropped: `(when HELD (Multiply (- STEPS 1)))` -> ``: refuted ensures",
     ],
     "matmul_thin": [
         "wait_is_one_group_short: `(WaitGroups (- STAGES 2))\n      (Barrier)` -> "
-        "`(WaitGroups (- STAGES 1)) (Barrier)`, `(ensures` -> `;`: refuted race",
-        f"barrier_is_missing: {ONE_SIZE}, `(Barrier)\n        (IADD end` -> `(IADD end`, "
-        "`(ensures` -> `;`: refuted race",
-        f"a_is_swizzled_only_when_read: {ONE_SIZE}, `(swizzled (+ a_row (* e A_ROWS)) a_col TILE_K)` -> "
+        "`(WaitGroups (- STAGES 1)) (Barrier)`: refuted race",
+        "barrier_is_missing: `(Barrier)\n        (IADD end` -> `(IADD end`: refuted race",
+        "a_is_swizzled_only_when_read: `(swizzled (+ a_row (* e A_ROWS)) a_col TILE_K)` -> "
         "`(+ (* (+ a_row (* e A_ROWS)) TILE_K) a_col)`: refuted ensures",
-        f"last_step_is_dropped: {ONE_SIZE}, `(>= end k)` -> `(>= (+ end 8) k)`: refuted ensures",
+        "last_step_is_dropped: `(>= end k)` -> `(>= (+ end 8) k)`: refuted ensures",
         "ring_is_filled_in_the_wrong_order: `(Fetch (* stage STAGE 2)` -> "
-        "`(Fetch (* (- STAGES 2 stage) STAGE 2)`, `(ensures` -> `;`: refuted race",
-        "ring_is_one_stage_short: `(== reading (* (- STAGES 1)` -> `(== reading (* (- STAGES 2)`, "
-        "`(ensures` -> `;`: refuted race",
+        "`(Fetch (* (- STAGES 2 stage) STAGE 2)`: refuted race",
+        "ring_is_one_stage_short: `(== reading (* (- STAGES 1)` -> `(== reading (* (- STAGES 2)`: refuted race",
     ],
     "mma_matmul": [
         "copies_are_not_awaited: `(WaitGroups 1)` -> ``: refuted race",
@@ -126,7 +114,7 @@ FAULTS = {
         "scale_is_of_the_first_row: `(at scales tid.y)` -> `(at scales 0)`: refuted ensures",
     ],
     "scale_rows_tuned": [
-        "even_rows_take_the_wide_path: `(& cols 3)` -> `(& cols 1)`, `(ensures` -> `;`: refuted alignment",
+        "even_rows_take_the_wide_path: `(& cols 3)` -> `(& cols 1)`: refuted alignment",
         "narrow_path_skips_cells: `(* LANES ITEMS))` -> `(* LANES (+ ITEMS 1)))`: refuted bijection",
     ],
     "scatter": [
@@ -140,7 +128,7 @@ FAULTS = {
         "refuted bijection",
     ],
     "softmax_tuned": [
-        "reductions_share_an_array: `total sums WARPS` -> `total peaks WARPS`, `(ensures` -> `;`: refuted race",
+        "reductions_share_an_array: `total sums WARPS` -> `total peaks WARPS`: refuted race",
         "rest_is_left_out_of_the_sum: `(Rest col (Weigh value) (FADD total total value))` -> ``: refuted ensures",
     ],
     "token_to_head": [
@@ -152,40 +140,24 @@ FAULTS = {
         "tile_is_not_transposed: `(swizzled tid.x line)` -> `(swizzled line tid.x)`: refuted init",
     ],
     "transpose_tuned": [
-        "barrier_is_missing: `(Barrier)` -> ``, `(ensures` -> `;`: refuted race",
-        "odd_rows_take_the_wide_path: `(| rows cols)` -> `cols`, `(ensures` -> `;`: refuted alignment",
+        "barrier_is_missing: `(Barrier)` -> ``: refuted race",
+        "odd_rows_take_the_wide_path: `(| rows cols)` -> `cols`: refuted alignment",
     ],
     "wmma_matmul": [
-        "tiles_are_not_awaited: `n)\n      (Barrier)` -> `n)`, `(ensures` -> `;`: refuted race",
-        "pitch_is_on_eight_bytes: `(+ TILE 16)` -> `(+ TILE 4)`, `(ensures` -> `;`: refuted alignment",
+        "tiles_are_not_awaited: `n))\n      (Barrier)` -> `n))`: refuted race",
+        "pitch_is_on_eight_bytes: `(+ TILE 16)` -> `(+ TILE 4)`: refuted alignment",
     ],
 }
-
-
-def small(name):
-    text = LIBRARY[name]
-    for constant, value in SMALL.get(name, {}).items():
-        text, count = re.subn(rf"\(const {constant} \d+\)", f"(const {constant} {value})", text)
-        assert count == 1
-    return text
-
-
 TWINS = {
     case.name: case
     for name, faults in FAULTS.items()
-    for case in twins(name, small(name), (f"; twin {fault}" for fault in faults))
+    for case in twins(name, LIBRARY[name], (f"; twin {fault}" for fault in faults))
 }
 
 
 @pytest.mark.parametrize("name", LIBRARY)
 def test_a_library_kernel_is_proved(name, tmp_path):
     result = Case(name, LIBRARY[name], "proved").prove(tmp_path)
-    assert result.verdict == "proved", summary(result)
-
-
-@pytest.mark.parametrize("name", SMALL)
-def test_a_kernel_is_proved_with_the_constants_of_its_twins(name, tmp_path):
-    result = Case(name, small(name), "proved").prove(tmp_path)
     assert result.verdict == "proved", summary(result)
 
 

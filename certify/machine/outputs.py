@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from certify.machine.scenario import Fault
 from certify.machine.values import NONE, POISON, Value
 from certify.machine.wording import who
 from certify.spec.contract import Formula
+from certify.spec.expr import Reduce, walk
 
 Settled = Sequence[tuple[str, int]]
 _PIECE = 1 << 16
@@ -73,8 +75,9 @@ def check_formulas(launch: Launch, settled: Settled) -> None:
     regions = {region.name: region for region in launch.regions}
     for formula in launch.kernel.contract.ensures:
         region = regions[formula.buffer]
+        costly = any(isinstance(node, Reduce) for node in walk(formula.value))
         try:
-            for cells in _growing(_conclusive(launch, formula, region, settled)):
+            for cells in _growing(_conclusive(launch, formula, region, settled), costly):
                 if launch.late or not launch.wants("ensures"):
                     return
                 _check(launch, formula, region, cells)
@@ -103,13 +106,15 @@ def _conclusive(launch: Launch, formula: Formula, region: Region, settled: Settl
             yield cells.take(np.isin(region.view.offsets(cells.index), final))
 
 
-def _growing(groups: Iterator[Named]) -> Iterator[Named]:
-    """In pieces that grow, so that a costly formula is checked at some cells at least."""
+def _growing(groups: Iterator[Named], costly: bool) -> Iterator[Named]:
+    """In pieces that grow, so that a costly formula is checked at some cells at least, from all over the buffer."""
     size = 64
     for cells in groups:
         left = np.arange(cells.index[0].size)
+        if costly and left.size > size:
+            left = left * next(s for s in count(int(left.size * 0.618)) if math.gcd(s, left.size) == 1) % left.size
         while left.size:
-            yield cells.take(left[:size])
+            yield cells.take(np.sort(left[:size]))
             left, size = left[size:], min(8 * size, _PIECE)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -18,7 +19,7 @@ from certify.spec.evaluate import evaluate
 from certify.spec.expr import Call, walk
 from certify.spec.ir import Kernel
 
-_TERMS_A_STEP = 10
+_TERMS_A_STEP = 200
 _SHOWN = 8
 
 
@@ -32,7 +33,7 @@ def replay(kernel: Kernel, scenario: Scenario) -> Outcome:
         execute(launch)
         check_coverage(launch, scenario.settled)
         check_formulas(launch, scenario.settled)
-    return launch.outcome()
+    return replace(launch.outcome(), steps=scenario.steps - launch.steps)
 
 
 def prepare(kernel: Kernel, scenario: Scenario) -> Launch:

@@ -46,3 +46,5 @@ class Outcome:
     """What looks like a fault but rests on something not modelled: a fence, or an inexact result."""
     finished: bool = True
     """Every thread ran to its exit."""
+    steps: int = field(default=0, compare=False)
+    """How many of the scenario's steps a replay took."""

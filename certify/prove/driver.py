@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from certify.diagnostics.errors import InputError
@@ -12,7 +14,6 @@ from certify.prove.analysis import Analysis, analyse
 from certify.prove.assumptions import assumptions
 from certify.prove.decide import decide
 from certify.prove.dependencies import withdraw
-from certify.prove.events import Accumulation
 from certify.prove.fast_paths import by_path
 from certify.prove.limits import safe_limit
 from certify.prove.model.setting import Setting
@@ -31,10 +32,10 @@ from certify.prove.properties import (
     race,
     termination,
 )
-from certify.prove.search.witnesses import Witnesses
+from certify.prove.search.witnesses import AFTER_A_FAULT, Witnesses
 from certify.prove.session import session
 from certify.smt.ledger import Ledger
-from certify.smt.solver import BRIEF, NORMAL, UNSAT, OutOfTimeError, Solver
+from certify.smt.solver import BRIEF, NORMAL, UNSAT, OutOfTimeError, OutOfWorkError, Solver
 from certify.spec import ir
 from certify.spec.contract import Contract
 from certify.spec.tensor.expand import expand
@@ -52,15 +53,26 @@ _OBLIGATIONS: dict[str, Callable[[Analysis], Iterable[Obligation]]] = {
     "ensures": ensures.obligations,
 }
 _NEED_THE_WHOLE_RUN = ("bijection", "ensures")
-_MANY_SUMS = 32
+_MOOT = Finding("it is not decided for machine code that has a hazard")
+_NOT_PURSUED = Finding("it was left undecided, because the kernel is refuted", hint="mend the fault, and check again")
 _RANK = {"refuted": 0, "unknown": 1, "proved": 2}
 
 
 @dataclass(slots=True)
 class _Case:
-    results: dict[str, PropertyResult]
+    """The launches that one contract allows, and what is known of them so far."""
+
+    contract: Contract
+    results: dict[str, PropertyResult] = field(default_factory=dict)
+    setting: Setting | None = None
+    """None if there is nothing to work from."""
+    witnesses: Witnesses | None = None
     assumptions: dict[str, None] = field(default_factory=dict)
     warnings: list[Finding] = field(default_factory=list)
+
+    def leave(self, names: Iterable[str], *findings: Finding) -> None:
+        """Whichever of these has no result yet is unknown."""
+        self.results |= {n: PropertyResult(n, "unknown", "", findings) for n in names if n not in self.results}
 
 
 def prove(
@@ -68,10 +80,11 @@ def prove(
 ) -> KernelResult:
     """`z3_only` leaves every comparison and wrap-around to Z3. Raises InputError if no launch meets the contract."""
     start, kernel = time.monotonic(), expand(kernel)
+    late = Finding(f"the time ran out after {timeout:g} s", hint="allow more with --timeout, or fix a size with --set")
 
     def work(solver: Solver) -> list[_Case]:
         solver.ledger = ledger
-        found = _cases(kernel, cases(kernel.contract), solver, timeout, split=True)
+        found = _Prover(kernel, solver, late).cases(cases(kernel.contract))
         if ledger:
             ledger.close()
         return found
@@ -99,75 +112,102 @@ def _names(kernel: ir.Kernel) -> list[str]:
     return [name for name in PROPERTIES if optional.get(name, True)]
 
 
-def _cases(kernel: ir.Kernel, contracts: list[Contract], solver: Solver, timeout: float, split: bool) -> list[_Case]:
-    found: list[_Case] = []
-    for contract in contracts:
+@dataclass(slots=True)
+class _Prover:
+    kernel: ir.Kernel
+    solver: Solver
+    late: Finding
+    refuted: bool = False
+
+    def cases(self, contracts: list[Contract], whole: _Case | None = None) -> list[_Case]:
+        """Those that some launch meets. `launch` is quick, so it is decided for all before any can use up the time."""
+        found: list[_Case] = []
+        for case in [case for contract in contracts if (case := self._open(contract, whole))]:
+            paths = self._work_on(case, split=whole is None)
+            found += self.cases(paths, case) if paths else [self._conclude(case)]
+        return found
+
+    @contextmanager
+    def _within_limits(self, case: _Case) -> Iterator[None]:
+        solver = self.solver
         if solver.ledger:
-            solver.ledger.case = contract.requires
-        case = _case(kernel, contract, solver, timeout, split)
-        found += [case] if isinstance(case, _Case) else _cases(kernel, case, solver, timeout, split=False)
-    return found
+            solver.ledger.case = case.contract.requires
+        try:
+            yield
+        except OutOfTimeError:
+            case.leave(_names(self.kernel), self.late)
+        except OutOfWorkError:
+            case.leave(_names(self.kernel), _NOT_PURSUED)
+        finally:
+            solver.most_effort, solver.most_work, solver.alarm = NORMAL, math.inf, None
 
+    def _open(self, contract: Contract, whole: _Case | None) -> _Case | None:
+        """Decides `launch`, unless no launch meets the contract."""
+        case = _Case(contract)
+        if whole and whole.results["launch"].verdict == "proved":
+            case.results["launch"] = whole.results["launch"]  # It stands if the time runs out.
+        with self._within_limits(case):
+            if (sizes := symbolic_sizes(contract, self.solver)) is None:
+                return None
+            setting = Setting(replace(self.kernel, contract=contract), sizes, self.solver)
+            if (answer := setting.launches.example()) is UNSAT:
+                return None
+            if answer.model:
+                case.results["launch"], case.setting = launch.check(setting), setting
+            else:
+                doubt = Finding("could not find any sizes that satisfy the contract", contract.span)
+                case.leave(_names(self.kernel), doubt)
+        return case
 
-def _case(whole: ir.Kernel, contract: Contract, solver: Solver, timeout: float, split: bool) -> _Case | list[Contract]:
-    """Or the cases to prove in its place: none if no launch meets the contract, and some only if it may be `split`."""
-    kernel = replace(whole, contract=contract)
-    late = Finding(f"the time ran out after {timeout:g} s", hint="allow more with --timeout, or fix a size with --set")
-    results = {name: PropertyResult(name, "unknown", "", (late,)) for name in _names(kernel)}
-    analysis, witnesses = None, None
-    solver.most_effort = NORMAL
-    try:
-        if (sizes := symbolic_sizes(kernel.contract, solver)) is None:
+    def _work_on(self, case: _Case, split: bool) -> list[Contract]:
+        """Decides the other properties, or gives the contracts to prove in the place of one that may be `split`."""
+        if case.setting is None:
             return []
-        setting = Setting(kernel, sizes, solver)
-        if (answer := setting.launches.example()) is UNSAT:
-            return []
-        if answer.model is None:
-            doubt = Finding("could not find any sizes that satisfy the contract", kernel.contract.span)
-            return _Case({name: replace(result, findings=(doubt,)) for name, result in results.items()})
-        results["launch"] = launch.check(setting)
-        if results["launch"].verdict == "refuted":
-            solver.most_effort = BRIEF
-        analysis = analyse(setting)
-        if split and (paths := by_path(analysis)):
-            return paths
-        witnesses = Witnesses(analysis)
-        # Past an instruction that may do anything, nothing can be proved, and only an earlier fault can be shown.
-        hopeless = any(not statement.pure for statement in analysis.trace.unmodelled)
-        if hopeless:
-            solver.most_effort = BRIEF
-            results |= {name: replace(results[name], findings=()) for name in _OBLIGATIONS if name in results}
-        for name, obligations in _OBLIGATIONS.items():
-            if name == "ensures" and name in results and _has_many_sums(analysis):
-                witnesses.glance()  # To fail to match them takes far longer than to run the kernel.
-                if name in witnesses.faults:
-                    continue
-            if name in results and not (hopeless and name in _NEED_THE_WHOLE_RUN):
-                results[name] = decide(name, obligations(analysis), witnesses, "dataflow" if name == "hazard" else "")
-                if analysis.trace.issues and "hazard" in witnesses.faults:
-                    moot = Finding("it is not decided for machine code that has a hazard")
-                    results |= {n: PropertyResult(n, "unknown", "", (moot,)) for n in _OBLIGATIONS if n in results}
-                    break
-                if witnesses.faults:
-                    solver.most_effort = BRIEF  # The verdict is settled, and what follows a fault is often hard.
-    except OutOfTimeError:
-        if analysis is None or witnesses is None:
-            return _Case(results)
-    assert analysis and witnesses
-    solver.most_effort = NORMAL
-    _allow_for_unmodelled(analysis, results)
-    for name, (fault, _) in witnesses.faults.items():
-        finding = fault.finding
-        if fault.wrapped and name == "bounds" and (limit := safe_limit(whole, solver, finding)):
-            finding = replace(finding, notes=(*finding.notes, Note(limit)))
-        if name in results:
-            results[name] = PropertyResult(name, "refuted", "simulator", (finding,))
-    rejected = [Finding(doubt.claim, doubt.point.span) for doubt in analysis.trace.rejected]
-    return _Case(withdraw(analysis, results), analysis.assumptions, [*analysis.warnings, *rejected])
+        with self._within_limits(case):
+            if case.results["launch"].verdict == "refuted":
+                self.solver.most_effort, self.refuted = BRIEF, True
+            if self.refuted:
+                self.solver.allow(AFTER_A_FAULT)
+            analysis = analyse(case.setting)
+            if split and (paths := by_path(analysis)):
+                return paths
+            case.witnesses = Witnesses(analysis)
+            _decide_each(case, case.witnesses)
+        return []
+
+    def _conclude(self, case: _Case) -> _Case:
+        if case.witnesses is None:
+            return case
+        analysis, results = case.witnesses.analysis, {name: case.results[name] for name in _names(self.kernel)}
+        _allow_for_unmodelled(analysis, results)
+        for name, (fault, _) in case.witnesses.faults.items():
+            finding = fault.finding
+            if fault.wrapped and name == "bounds" and (limit := safe_limit(self.kernel, self.solver, finding)):
+                finding = replace(finding, notes=(*finding.notes, Note(limit)))
+            if name in results:
+                results[name], self.refuted = PropertyResult(name, "refuted", "simulator", (finding,)), True
+        warnings = [*analysis.warnings, *(Finding(doubt.claim, doubt.point.span) for doubt in analysis.trace.rejected)]
+        case.setting = case.witnesses = None
+        return replace(case, results=withdraw(analysis, results), assumptions=analysis.assumptions, warnings=warnings)
 
 
-def _has_many_sums(analysis: Analysis) -> bool:
-    return sum(isinstance(source, Accumulation) for source in analysis.trace.sources.values()) >= _MANY_SUMS
+def _decide_each(case: _Case, witnesses: Witnesses) -> None:
+    analysis, solver = witnesses.analysis, witnesses.setting.solver
+    names = [name for name in _OBLIGATIONS if name in _names(analysis.setting.kernel)]
+    # Past an instruction that may do anything, nothing can be proved, and only an earlier fault can be shown.
+    if any(not statement.pure for statement in analysis.trace.unmodelled):
+        solver.most_effort = BRIEF
+        case.leave(names)
+        names = [name for name in names if name not in _NEED_THE_WHOLE_RUN]
+    witnesses.watch()
+    for name in names:
+        method = "dataflow" if name == "hazard" else ""
+        case.results[name] = decide(name, _OBLIGATIONS[name](analysis), witnesses, method)
+        if analysis.trace.issues and "hazard" in witnesses.faults:
+            case.results |= {other: PropertyResult(other, "unknown", "", (_MOOT,)) for other in names}
+            return
+        if witnesses.faults:
+            solver.most_effort = BRIEF
 
 
 def _allow_for_unmodelled(analysis: Analysis, results: dict[str, PropertyResult]) -> None:

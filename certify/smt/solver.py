@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from certify.smt import products
 from certify.smt.rewrite import Rewriter
 from certify.smt.smtlib import Script, name
-from certify.smt.terms import FALSE, Atom, Bool, Poly, const
+from certify.smt.terms import FALSE, Atom, Bool, Poly, const, take_effort
 
 if TYPE_CHECKING:
     from certify.smt.ledger import Ledger
@@ -19,10 +20,15 @@ if TYPE_CHECKING:
 GLANCE, BRIEF, FAIR, NORMAL = 150_000, 400_000, 1_000_000, 4_000_000
 """Z3's resource limits: for what would only be nice to know, for a guess or a first try, for a step that has another
 way round it, and for an obligation. Nonlinear search starts from `FAIR`."""
+_RESOURCES_A_TICK, _CHARACTERS_A_TICK, _POLYNOMIALS_A_TICK = 300, 1000, 60
 
 
 class OutOfTimeError(Exception):
     """The kernel's time is spent. Nothing catches this to try another way, or verdicts would depend on the clock."""
+
+
+class OutOfWorkError(Exception):
+    """`Solver.most_work` is spent. It may leave an analysis half changed, so nothing more is proved from that one."""
 
 
 class Model(Rewriter):
@@ -58,13 +64,36 @@ class Solver:
     def __init__(self, seconds: float) -> None:
         self.deadline = time.monotonic() + seconds
         self.calls = 0
+        self.work = 0
+        """In ticks, of a few to the millisecond. It is counted, not timed, so what depends on it repeats."""
+        self.most_work = math.inf
+        self.alarm: tuple[int, Callable[[], None]] | None = None
+        """What to call, once, when the work has come to so much."""
         self.most_effort = NORMAL
         self.ledger: Ledger | None = None
         """Set while a certificate is being made."""
         self._context: Any = None
+        self._resources = 0
         self._answers: dict[Bool, tuple[tuple[int, bool], Answer]] = {}
 
     def tick(self) -> None:
+        self.check_time()
+        self.work += 1 + take_effort(_POLYNOMIALS_A_TICK)
+        if self.work > self.most_work:
+            raise OutOfWorkError
+        if self.alarm and self.work >= self.alarm[0]:
+            self._ring()
+
+    def _ring(self) -> None:
+        assert self.alarm
+        call, self.alarm = self.alarm[1], None
+        call()
+
+    def allow(self, work: int) -> None:
+        """No more than this much from now on."""
+        self.most_work = min(self.most_work, self.work + work)
+
+    def check_time(self) -> None:
         if time.monotonic() > self.deadline:
             raise OutOfTimeError
 
@@ -84,7 +113,11 @@ class Solver:
     def _solve(self, condition: Bool, effort: int, search: bool) -> Answer:
         """Linear arithmetic is quick and steady, and nonlinear search erratic, so that comes last."""
         script = Script(condition)
-        answer = self._run(script.linear, script, effort)
+        answer = self._run(script.linear, script, first := min(effort, FAIR) if self.alarm else effort)
+        if answer.status == "unknown" and first < effort:
+            if self.alarm and self.work + effort // _RESOURCES_A_TICK >= self.alarm[0]:
+                self._ring()  # Z3 cannot be interrupted at a count of work, so it rings before a long run.
+            answer = self._run(script.linear, script, min(effort, self.most_effort))
         if script.is_exact or answer.model is None:
             return answer
         if not search:
@@ -115,9 +148,11 @@ class Solver:
         solver.set("arith.nl.nra", False)  # It can run for minutes on a few units of the resource limit.
         solver.from_string(text)
         status = solver.check()
+        before, self._resources = self._resources, solver.statistics().get_key_value("rlimit count")
+        self.work += (self._resources - before) % 2**32 // _RESOURCES_A_TICK + len(text) // _CHARACTERS_A_TICK
         if status == z3.sat:
             return Answer("sat", Model(partial(_values, solver.model(), script.atoms)))
-        self.tick()
+        self.check_time()
         return UNSAT if status == z3.unsat else Answer("unknown")
 
 

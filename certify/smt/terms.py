@@ -204,12 +204,14 @@ class _Table:
         self.nodes: dict[Any, Any] = {}
         self.variables: list[Atom] = []
         self.shortcuts = True
+        self.effort = 0
 
 
 _table = _Table()
 
 
 def poly(terms: dict[Monomial, int]) -> Poly:
+    _table.effort += 1
     if 0 in terms.values():
         terms = {m: c for m, c in terms.items() if c}
     key = frozenset(terms.items())
@@ -317,6 +319,12 @@ TRUE, FALSE = make_bool("all", ZERO), make_bool("any", ZERO)
 _PERMANENT = dict(_table.nodes)
 
 
+def take_effort(unit: int) -> int:
+    """How many polynomials were worked out since the last call, in whole units."""
+    units, _table.effort = divmod(_table.effort, unit)
+    return units
+
+
 def shortcuts() -> bool:
     """Off, no comparison is decided and no wrap-around is ruled out by anything but Z3."""
     return _table.shortcuts
@@ -324,5 +332,5 @@ def shortcuts() -> bool:
 
 def restart(shortcuts: bool = True) -> None:
     """Drops every term, so that one proof neither keeps another's memory nor changes the order of its terms."""
-    _table.shortcuts = shortcuts
+    _table.shortcuts, _table.effort = shortcuts, 0
     _table.serials, _table.nodes, _table.variables = count(len(_PERMANENT)), dict(_PERMANENT), []

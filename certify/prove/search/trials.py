@@ -1,4 +1,4 @@
-"""Launches worth a try when the solver has no case that replays: small sizes, corner blocks and awkward values."""
+"""Launches worth a try without a case from the solver: small sizes, long loops, corner blocks and awkward values."""
 
 from __future__ import annotations
 
@@ -8,21 +8,31 @@ from fractions import Fraction
 from itertools import product
 from math import prod
 
+from certify.diagnostics.verdicts import Triple
 from certify.machine.scenario import Scenario
+from certify.prove.events import Trace
+from certify.prove.flow.instances import Instance
 from certify.prove.model.regions import Region
 from certify.prove.model.setting import Setting
 from certify.prove.model.sizes import example
+from certify.smt.logic import both, le
 from certify.smt.solver import Model
+from certify.spec import ir
 from certify.spec.evaluate import evaluate
 from certify.spec.floats import FRACTION_BITS, infinity, to_bits
 
 _SIZES = (0, 2, 5, 37, 300, 1100)
 _AWKWARD_AT, _AWKWARD_CELLS = 37, 512
 _STEPS = 5_000
+_MOST_LOOPS = 4
 
 
 def threads(setting: Setting, model: Model) -> int:
     return prod(model[extent] for extent in (*setting.grid, *setting.block_shape))
+
+
+def length(setting: Setting) -> int:
+    return sum(1 for _ in ir.walk(setting.kernel.body))
 
 
 def trials(setting: Setting, most_threads: int) -> Iterator[tuple[Scenario, Model]]:
@@ -30,15 +40,33 @@ def trials(setting: Setting, most_threads: int) -> Iterator[tuple[Scenario, Mode
     for least in _SIZES if sizes.variables else (_AWKWARD_AT,):
         if (model := example(setting.solver, sizes, least)) is None:
             continue
-        corners = product(*({0, min(1, model[extent] - 1), model[extent] - 1} for extent in setting.grid))
-        blocks = tuple((x, y, z) for x, y, z in sorted(corners))
-        plain = Scenario(sizes.values(model), blocks if threads(setting, model) > most_threads else None, steps=_STEPS)
+        plain = _launch(setting, model, most_threads, rounds=2)
         yield plain, model
         for pattern in range(5) if least == _AWKWARD_AT else ():
             regions = enumerate(setting.regions.values())
             cells = {region.name: own for k, region in regions if (own := _awkward(setting, region, plain, pattern, k))}
             if cells:
-                yield replace(plain, blocks=blocks, cells=cells), model
+                yield replace(plain, blocks=_corners(setting, model), cells=cells), model
+
+
+def long_trials(setting: Setting, trace: Trace, most_threads: int) -> Iterator[tuple[Scenario, Model]]:
+    """Sizes that take each loop into its third iteration, and then any ring of stages round twice."""
+    stages = 2 + max((pending for _, pending in trace.waits), default=0)
+    loops = {access.point.counters[-1]: access.point for access in reversed(trace.accesses) if access.point.counters}
+    for rounds, (counter, point) in product((2, 2 * stages + 1), list(loops.items())[:_MOST_LOOPS]):
+        late = both(setting.launches.hypothesis, Instance(setting, point).facts, le(rounds, counter.poly))
+        if model := example(setting.solver, replace(setting.sizes, allowed=late), _AWKWARD_AT):
+            yield _launch(setting, model, most_threads, rounds), model
+
+
+def _launch(setting: Setting, model: Model, most_threads: int, rounds: int) -> Scenario:
+    blocks = _corners(setting, model) if threads(setting, model) > most_threads else None
+    return Scenario(setting.sizes.values(model), blocks, steps=max(_STEPS, 2 * (rounds + 1) * length(setting)))
+
+
+def _corners(setting: Setting, model: Model) -> tuple[Triple, ...]:
+    corners = product(*({0, min(1, model[extent] - 1), model[extent] - 1} for extent in setting.grid))
+    return tuple((x, y, z) for x, y, z in sorted(corners))
 
 
 def _awkward(setting: Setting, region: Region, scenario: Scenario, pattern: int, place: int) -> dict[int, int]:

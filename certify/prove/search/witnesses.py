@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, islice
 from math import prod
 
 from certify.diagnostics.verdicts import Triple
@@ -17,17 +18,23 @@ from certify.prove.marks import CELL
 from certify.prove.model.regions import Region
 from certify.prove.model.sizes import smallest
 from certify.prove.obligations import Obligation
-from certify.prove.search.trials import threads, trials
+from certify.prove.search.trials import length, long_trials, threads, trials
 from certify.smt.digits import div
 from certify.smt.logic import both, eq, every, le, lt, ne, negate, some
-from certify.smt.solver import GLANCE, UNSAT, Model
+from certify.smt.solver import BRIEF, GLANCE, UNSAT, Model
 from certify.smt.terms import FALSE, Bool, Poly
 from certify.spec.evaluate import evaluate
 
 _WHOLE_GRID_THREADS = 1 << 15
 _MOST_WRITERS = 24
 _FIRST_TRIALS = 3
-_STEPS = 50_000
+_STEPS, _STEPS_A_TICK = 50_000, 4
+_PATIENCE, _PATIENCE_A_STATEMENT = 10_000, 6
+"""The work that a proof gets before launches are tried beside it. A longer kernel takes longer to run."""
+_SHARE = 8
+"""After such a launch, the proof gets so many times the work that it took."""
+AFTER_A_FAULT = 6_000
+"""The work for all that remains once a kernel is refuted. What follows a fault is often hard, and matters little."""
 
 
 class Witnesses:
@@ -39,6 +46,9 @@ class Witnesses:
         self._replayed: set[str] = set()
         self._tried = 0
         self._trials = self._trial_runs()
+        self._sidelines = chain(
+            long_trials(self.setting, analysis.trace, _WHOLE_GRID_THREADS), trials(self.setting, _WHOLE_GRID_THREADS)
+        )
 
     def smaller(self, name: str) -> Bool:
         """That the sizes come before those of the property's fault."""
@@ -76,10 +86,26 @@ class Witnesses:
             if self.faults or (briefly and self._tried >= _FIRST_TRIALS):
                 break
 
-    def glance(self) -> None:
-        """Tries the small sizes, up to one past a usual tile."""
-        while not self.faults and self._tried <= _FIRST_TRIALS and next(self._trials, None):
-            self._tried += 1
+    def watch(self) -> None:
+        """From now on, a proof that takes much work is interrupted now and then to try a launch."""
+        solver = self.setting.solver
+        solver.alarm = solver.work + max(_PATIENCE, _PATIENCE_A_STATEMENT * length(self.setting)), self._interrupt
+
+    def _interrupt(self) -> None:
+        solver = self.setting.solver
+        start = solver.work
+        if self.faults or not (trial := next(self._sidelines, None)):
+            return
+        self._replay(*trial)
+        if not self.faults:
+            solver.alarm = solver.work + _SHARE * (solver.work - start), self._interrupt
+            return
+        solver.most_effort = BRIEF
+        found = dict(self.faults)
+        for smaller in islice(trials(self.setting, _WHOLE_GRID_THREADS), _FIRST_TRIALS + 1):
+            self._replay(*smaller)
+            if self.faults != found:
+                break
 
     def _trial_runs(self) -> Iterator[bool]:
         setting = self.setting
@@ -90,9 +116,9 @@ class Witnesses:
                     "", Obligation(doubt.claim, doubt.point.span, setting.threads, FALSE, (own,)), doubt.failure, model
                 )
                 yield True
-        for scenario, model in trials(
-            setting, _WHOLE_GRID_THREADS * (1 if self.faults or setting.sizes.variables else 16)
-        ):
+        small = trials(setting, _WHOLE_GRID_THREADS * (1 if self.faults or setting.sizes.variables else 16))
+        long = long_trials(setting, self.analysis.trace, _WHOLE_GRID_THREADS)
+        for scenario, model in chain(islice(small, _FIRST_TRIALS + 1), long, small):
             self._replay(scenario, model)
             yield True
 
@@ -156,8 +182,10 @@ class Witnesses:
             return
         self._replayed.add(repr(scenario))
         outcome = replay(setting.kernel, replace(scenario, deadline=setting.solver.deadline))
-        setting.solver.tick()
+        setting.solver.check_time()
+        setting.solver.work += outcome.steps // _STEPS_A_TICK
         for fault in outcome.faults:
+            setting.solver.allow(AFTER_A_FAULT)
             if fault.property not in self.faults or model(self.smaller(fault.property)) is not FALSE:
                 self.faults[fault.property] = fault, model
         for doubt in outcome.doubts:
