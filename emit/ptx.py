@@ -9,6 +9,7 @@ from typing import assert_never
 from certify.diagnostics.errors import InputError
 from certify.emit import ptx_memory, ptx_tensor
 from certify.emit.ptx_ops import Operations
+from certify.emit.ptx_predicates import in_words
 from certify.emit.ptx_text import Text, Value, comment, constant, identifier, place, type_name
 from certify.spec import ir
 from certify.spec.contract import Buffer, Scalar
@@ -26,7 +27,7 @@ def emit_ptx(kernel: ir.Kernel) -> str:
     """The parameters are the contract's, in order. Raises InputError for what PTX cannot say."""
     function = _Function(kernel)
     function.prologue()
-    function.body(kernel.body, {})
+    function.body(in_words(kernel.body), {})
     if not (kernel.body and isinstance(kernel.body[-1], ir.Exit) and kernel.body[-1].guard is None):
         function.text.start(kernel.span)
         function.text.write("ret")

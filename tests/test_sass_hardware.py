@@ -79,8 +79,9 @@ def test_an_exact_sequence_agrees_with_ptx_on_four_million_operands(op):
 def test_tangled_control_flow_gives_the_answers_of_the_simulator(seed, tmp_path):
     kernel = from_text(tangle(seed), tmp_path, gpu_arch())
     arguments = random_arguments(kernel.contract, {}, {}, 0)
-    real, simulated = execute(as_machine_code(kernel), arguments, "gpu"), execute(kernel, arguments, "cpu")
-    np.testing.assert_array_equal(real["y"], simulated["y"])
+    simulated = execute(kernel, arguments, "cpu")
+    for code in (as_machine_code(kernel), kernel):
+        np.testing.assert_array_equal(execute(code, arguments, "gpu")["y"], simulated["y"])
 
 
 @pytest.mark.parametrize(("limit", "status"), [(64, 0), (37, 1)])
