@@ -81,9 +81,12 @@
           (LoadMatrix.TRANS (slice (b_part (% step 2)) (* j 2) 4)
             (staged (b_from (/ j 2)) reading (* step 16 TILE_N)))))
 
+      ; Down one column and up the next, so that each product shares a factor with the last.
       (macro (Multiply step)
-        (repeat (i DOWN)
-          (repeat (j ACROSS) (MMA (total i j) (a_part (% step 2) i) (b_part (% step 2) j) (total i j)))))
+        (repeat (j ACROSS)
+          (repeat (turn DOWN)
+            (const i (if (% j 2) (- DOWN 1 turn) turn))
+            (MMA (total i j) (a_part (% step 2) i) (b_part (% step 2) j) (total i j)))))
 
       ; The two neighbouring sums that a lane has in the i-th 8 rows and the j-th 8 columns of its warp.
       (macro (sums i j) (slice (total (/ i 2) j) (* (% i 2) 2) 2))
