@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from certify.prove.events import Accumulation, Carry, Doubt, Point, Trace, Value
 from certify.prove.execution import invariants
-from certify.prove.execution.recurrences import Recurrence, advance, closed_forms, self_contained
+from certify.prove.execution.recurrences import Recurrence, advance, closed_forms, prefetched, self_contained
 from certify.prove.execution.state import State, merge
 from certify.prove.execution.trips import Course, course
 from certify.prove.marks import CARRIED, GUESSED, READ, UNSET
@@ -222,6 +222,8 @@ class _Run:
             lo = -(1 << r.reg.bits - 1) if self.is_signed(r) else 0
             function = Function(r.reg.name, lo, lo + (1 << r.reg.bits) - 1, CARRIED)
             forms[r.now] = self.base(r) + self.of(function, inputs | look.counter.free)
+            if r.reg not in self.executor.steering:
+                forms[r.now] = prefetched(r, look.counter, unsolved, forms[r.now])
         return forms
 
     def of(self, function: Function, inputs: int) -> Poly:
@@ -294,7 +296,7 @@ class _Run:
             assert back
             carry.again, carry.repeats = executor.value(back, reg).undefined, back.guard
         for r in look.open:
-            if back and (atom := put(forms[r.now]).atom):
+            if back and (atom := put(forms[r.now]).atom) and atom.kind == "apply":
                 following, point = executor.value(back, r.reg).term, carries[r.reg].point
                 executor.trace.sources[atom.data] = Accumulation(point, atom.poly, r.first, following, back.guard)
 

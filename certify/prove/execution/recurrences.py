@@ -9,7 +9,7 @@ from functools import reduce
 from certify.prove.execution.words import reduced
 from certify.prove.marks import GUESSED
 from certify.smt.digits import mod
-from certify.smt.logic import eq, ite
+from certify.smt.logic import eq, ite, negate
 from certify.smt.rewrite import Substitution, pick
 from certify.smt.scope import Scope
 from certify.smt.sums import expand
@@ -68,6 +68,20 @@ def _single(r: Recurrence, counter: Atom, unsolved: int) -> Poly | None:
             later = mod(r.first + t * step, modulus)
             return later if mod(r.first, modulus) is r.first else ite(eq(t, 0), r.first, later)
     return None
+
+
+def prefetched(r: Recurrence, counter: Atom, unsolved: int, unknown: Poly) -> Poly:
+    """A register that is loaded for the next iteration only if there is one. `unknown` stands for its value."""
+    choice = r.following.atom
+    if choice is None or choice.kind != "ite" or r.now.poly not in choice.args or choice.data.marks & OPAQUE:
+        return unknown
+    test, loaded = (
+        (choice.data, choice.args[0]) if choice.args[1] is r.now.poly else (negate(choice.data), choice.args[1])
+    )
+    if (test.free | loaded.free) & unsolved or loaded.marks & GUESSED or not loaded.marks & OPAQUE:
+        return unknown
+    before = Substitution({counter: counter.poly - 1})
+    return ite(eq(counter.poly, 0), r.first, ite(before(test), before(loaded), unknown))
 
 
 def self_contained(recurrences: Sequence[Recurrence], start: Recurrence, unsolved: int) -> list[Recurrence] | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from certify.prove.analysis import Analysis
 from certify.prove.flow.families import Family
 from certify.prove.flow.instances import Instance
-from certify.prove.marks import REDUCED
+from certify.prove.marks import FLOAT, REDUCED
 from certify.prove.model.expressions import ReductionError, Translator
 from certify.prove.model.regions import Region
 from certify.prove.obligations import Obligation
@@ -163,9 +163,8 @@ def _stores(analysis: Analysis, formula: Formula, family: Family, comparison: Co
             if goal is not TRUE and not memory.written_once(region) and not scope.proves(goal, FAIR):
                 goal = either(goal, _overwritten(analysis, own, region, offset, scope))
             claim = f"this store leaves in `{region.name}` what the formula says"
-            hint = (
-                _SUMS if expected.value.marks & REDUCED else _ROUNDING * (region.element.is_float and not formula.real)
-            )
+            rounds = region.element.is_float and not formula.real and bool((value.marks | expected.value.marks) & FLOAT)
+            hint = _SUMS if expected.value.marks & REDUCED else _ROUNDING * rounds
             yield Obligation(claim, member.point.span, scope, goal, (own,), (region, offset), hint)
 
 
