@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from certify.api import fingerprint
+from certify.api.files import write_whole
 from certify.api.sources import Source
 from certify.diagnostics.errors import InputError
 from certify.front.inputs import Facts, Inputs, observe, still_hold
@@ -52,12 +53,10 @@ class Slot:
         finished = all(0 < entry.result.seconds < self.timeout for entry in report.entries)
         if report.errors or not (finished and inputs.complete and still_hold(inputs.facts)):
             return
-        draft = self.path.with_name(f"draft-{os.urandom(8).hex()}")
-        with suppress(OSError, RecursionError):
+        with suppress(OSError, InputError, RecursionError):
             payload = pickle.dumps((inputs.facts, report))
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(self._checksum(payload) + payload)
-            draft.replace(self.path)
+            write_whole(self.path, self._checksum(payload) + payload)
             _prune(self.path.parent)
 
     def _checksum(self, payload: bytes) -> bytes:

@@ -16,6 +16,7 @@ from certify import __version__, programs
 from certify.api import fingerprint
 from certify.api.batch import Task, read_source
 from certify.api.checking import check_kernel, failed, internal_error
+from certify.api.files import write_whole
 from certify.diagnostics.errors import InputError
 from certify.front.inputs import Inputs, digest
 from certify.prove.driver import prove
@@ -196,8 +197,8 @@ def _without_places(value: Any) -> Any:
 def _write(folder: Path, certificate: Certificate) -> None:
     """The manifest comes last, so that a certificate cut short does not pass."""
     folder.mkdir(parents=True, exist_ok=True)
-    for old in (*folder.glob("[0-9]*-*.smt2"), folder / MANIFEST):
+    for old in (folder / MANIFEST, *folder.glob("[0-9]*-*.smt2")):
         old.unlink(missing_ok=True)
     for name, script in certificate.scripts.items():
-        (folder / name).write_bytes(script.encode())
-    (folder / MANIFEST).write_bytes(json.dumps(certificate.manifest, indent=2).encode() + b"\n")
+        write_whole(folder / name, script.encode())
+    write_whole(folder / MANIFEST, json.dumps(certificate.manifest, indent=2).encode() + b"\n")

@@ -11,6 +11,7 @@ from typing import TextIO
 
 import click
 
+from certify.api.files import write_whole
 from certify.diagnostics.errors import InputError
 from certify.spec.span import Span
 
@@ -58,28 +59,6 @@ def require_writable(path: Path | None, inputs: Iterable[Path]) -> None:
         raise InputError(f"cannot write here: there is no folder {path.parent}", place)
     if os.path.exists(path) and any(os.path.exists(other) and path.samefile(other) for other in inputs):
         raise InputError("the output would overwrite an input", place, "give it another name")
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    """Afterwards a file holds all of the data or is as it was."""
-    try:
-        if path.exists() and not path.is_file():
-            path.write_bytes(data)  # A device or a pipe must not be replaced.
-        else:
-            _replace(Path(os.path.realpath(path)), data)
-    except OSError as error:
-        raise InputError(f"cannot write this file: {error.strerror}", Span(str(path))) from None
-
-
-def _replace(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".certify-{os.urandom(6).hex()}")
-    try:
-        draft.write_bytes(data)
-        with suppress(FileNotFoundError):
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _echo(text: str | bytes, stream: TextIO) -> None:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
+from certify.api.files import write_whole
 from certify.api.sources import Source, find_file
 from certify.cli import options
 from certify.cli.check import require_proof
-from certify.cli.output import require_writable, show, write_whole
+from certify.cli.output import require_writable, show
 from certify.diagnostics.errors import InputError
 from certify.report.excerpts import COLOURS, draw, printable
 from certify.report.model import EXIT_STATUS
