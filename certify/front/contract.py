@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from functools import reduce
 from pathlib import Path
 
@@ -23,6 +24,8 @@ _KEYS = (
     "kernel", "grid", "block", "shared", "large_shared", "sizes", "requires", "ensures", "written", "terms", "params",
     "variables", "include", "define", "flags",
 )  # fmt: skip
+_CLAIMS = ("requires", "ensures", "written")
+_OPTIONAL = tuple(key for key in _KEYS if key not in ("grid", "block"))
 _NAME = r"[A-Za-z_][A-Za-z_0-9]*"
 
 _Keys = Mapping[str, list[Value]]
@@ -147,10 +150,18 @@ def _parameter(name: str, value: Value, aliases: Mapping[str, str]) -> Buffer | 
     try:
         return Text(value, aliases).parameter(name, value.key_span)
     except InputError:
-        if value.key not in _KEYS or str(value.data).startswith(("in ", "out ", "inout ")):
-            raise
-        message = f"`{value.key}` stands below [{value.path[-2] if len(value.path) == 2 else 'params'}]"
-        raise InputError(f"{message}, and is read as part of it", value.key_span, "move it above the table") from None
+        if not str(value.data).startswith(("in ", "out ", "inout ")):
+            _refuse_strayed(value, _KEYS)
+        raise
+
+
+def _refuse_strayed(value: Value, keys: Collection[str]) -> None:
+    """A table takes every line below it, so a key of the contract that comes too late would lose its meaning."""
+    meant = [value.key] if value.key in keys else get_close_matches(value.key[:200], _CLAIMS, 1, 0.85)
+    if meant:
+        table = next(part for part in value.path if part in _KEYS)
+        message = f"`{value.key}` stands below [{table}], and is read as part of it"
+        raise InputError(message, value.key_span, f"{suggest(value.key, meant)} move it above the table".strip())
 
 
 def _variable(value: Value, aliases: Mapping[str, str]) -> Buffer:
@@ -180,6 +191,7 @@ def _terms(value: Value, aliases: Mapping[str, str]) -> Iterator[Term]:
         yield from (Text(item, aliases).term() for item in value.items())
         return
     for key, body in value.table().items():
+        _refuse_strayed(body, _OPTIONAL)
         head = re.fullmatch(r"\s*(\w+)\s*(?:\((.*)\))?\s*", key)
         if not head:
             raise InputError(f"`{key}` cannot name a term", body.key_span, 'write scale = "..." or "mean(r)" = "..."')
@@ -205,5 +217,6 @@ def _defines(value: Value) -> Iterator[str]:
         yield checked_define(value.expect(str), value.span)
         return
     for name, setting in value.table().items():
+        _refuse_strayed(setting, _OPTIONAL)
         data = setting.expect(str, int, float, bool)
         yield checked_define(f"{name}={int(data) if isinstance(data, bool) else data}", setting.key_span)

@@ -120,7 +120,9 @@ def _compile(compiler: Compiler, path: Path, hostless: Hostless, target: str, in
 
     if compiler.takes_host_code:
         attempt = run(Path(os.path.abspath(path)))
-        if attempt.ptx is not None or not HOST_LIBRARY.fullmatch(_missing_header(attempt.log)):
+        # nvcc reads no UTF-16 and no no-break spaces, and a copy has neither.
+        undecoded = re.search("null character|unrecognized token", attempt.log)
+        if attempt.ptx is not None or not (undecoded or HOST_LIBRARY.fullmatch(_missing_header(attempt.log))):
             return attempt
     copy = hostless.copy(path)
     for _ in range(_PASSES):

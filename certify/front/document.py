@@ -11,8 +11,11 @@ from functools import cached_property
 from typing import Any
 
 from certify.diagnostics.errors import InputError
-from certify.front.source import Source, suggest
+from certify.front.source import Source, check_length, suggest
 from certify.spec.span import Span
+
+MAX_CHARACTERS = 1 << 20
+MAX_NESTING = 32
 
 _Path = tuple[str | int, ...]
 _Stretch = tuple[int, int]
@@ -21,6 +24,9 @@ _TOKEN = re.compile(
     r"""\#.*|"{3}(?:\\[\s\S]|[^\\])*?"{3,5}|'{3}[\s\S]*?'{3,5}|"(?:\\.|[^"\\])*"|'[^']*'|[\n\[\]{},=.]|[^\s\[\]{},=.#]+"""
 )
 _CHARACTER = re.compile(r"(\\[ \t]*\n\s*)|\\u.{4}|\\U.{8}|\\.|[\s\S]")
+_KEY_PART = r"""(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+"""
+_LONG_KEY = re.compile(rf"(?m)(?:^|[{{,])[ \t[]*+(?:{_KEY_PART}){{{MAX_NESTING}}}")
+"""tomllib's time grows with the square of a key's parts."""
 _KINDS = {bool: "true or false", int: "an integer", float: "a float", str: "a string", list: "a list", dict: "a table"}
 
 
@@ -101,15 +107,22 @@ class Value:
 
 
 def read_document(source: Source) -> Value:
+    check_length(source, MAX_CHARACTERS)
+    if found := _LONG_KEY.search(source.text):
+        raise _too_deep(source.span_at(found.start(), 1))
     document = _Document(source, {}, {})
     try:
         data = tomllib.loads(source.text)
         _Scanner(document).scan()
     except RecursionError:
-        raise InputError("the file nests too deeply", Span(source.name)) from None
+        raise _too_deep(Span(source.name)) from None
     except ValueError as error:
         raise _malformed(str(error), source) from None
     return Value(data, (), document)
+
+
+def _too_deep(span: Span) -> InputError:
+    return InputError(f"the file nests too deeply, past the limit of {MAX_NESTING} tables and lists", span)
 
 
 def _malformed(complaint: str, source: Source) -> InputError:
@@ -172,6 +185,8 @@ class _Scanner:
 
     def _value(self, path: _Path, first: re.Match[str]) -> str:
         """Reads a value, and gives the token that ends it."""
+        if len(path) > MAX_NESTING:
+            raise _too_deep(self._document.span(*first.span()))
         if closer := {"[": "]", "{": "}"}.get(first[0]):
             count, ending = 0, ""
             while ending != closer:

@@ -5,9 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import islice
 
 from certify.diagnostics.errors import InputError
-from certify.front.inference import FUNCTIONS, Inference, Term, buffer_named, check_new, constant, is_storable
+from certify.front.inference import (
+    FUNCTIONS,
+    MAX_NODES,
+    Inference,
+    Term,
+    buffer_named,
+    check_new,
+    check_product,
+    constant,
+    is_storable,
+)
 from certify.front.source import find_type, suggest
 from certify.spec.contract import Buffer, Cells, Contract, Formula, Place, Scalar
 from certify.spec.evaluate import evaluate
@@ -103,7 +114,9 @@ def _check_declarations(raw: Contract, terms: Sequence[Term]) -> None:
 
 def _check_names(term: Term, blank: Inference) -> None:
     """A term gets its types where it is used. This catches the misspellings in one that is not."""
-    nodes = list(walk(term.body))
+    nodes = list(islice(walk(term.body), MAX_NODES + 1))
+    if len(nodes) > MAX_NODES:
+        raise InputError(f"this term is past the limit of {MAX_NODES:,} parts", term.span)
     indices = [node.name for node in nodes if isinstance(node, Reduce)]
     known = {*term.params, *indices, *blank.sizes, *blank.params, *blank.terms}
     for node in nodes:
@@ -126,6 +139,7 @@ def _amount(raw: Expr, clause: Inference) -> Expr:
 def _check_buffer(raw: Buffer, blank: Inference) -> Buffer:
     _check_attributes(raw)
     checked = replace(raw, shape=tuple(_amount(extent, _clause(blank, "a shape")) for extent in raw.shape))
+    check_product(checked.shape, raw.span)
     if raw.strides is not None:
         checked = replace(checked, strides=tuple(_amount(s, _clause(blank, "a stride")) for s in raw.strides))
     if raw.values:

@@ -27,6 +27,7 @@ _Node = Any
 
 _MARK = len("$e")
 _MAX_DIGITS = 400
+MAX_CHARACTERS = 20_000
 _DIRECTIONS: dict[str, Literal["in", "out", "inout"]] = {"in": "in", "out": "out", "inout": "inout"}
 _KEYWORDS = ("and", "or", "else", "where", "strides", "align", "values", "rewrite", "distinct", "zeroed")
 _FORMS = {
@@ -129,6 +130,9 @@ class Text:
 
     def _parse(self, mark: str) -> _Node:
         text = self.value.expect(str, hint=_FORMS.get(mark, ""))
+        if len(text) > MAX_CHARACTERS:
+            message = f"this string is longer than the limit of {MAX_CHARACTERS:,} characters"
+            raise InputError(message, self.value.key_span, "name its parts under `terms`")
         try:
             return _parser().parse(mark + text).children[1]
         except UnexpectedInput as error:

@@ -18,6 +18,7 @@ from certify.spec.types import F32, F64, PRED, TYPES, Type
 
 MAX_DEPTH = 150
 MAX_NODES = 10_000
+MAX_BITS = 4096
 
 # Stand-in types of an expression made of literals alone, until a neighbour settles it.
 _WHOLE = Type("whole literal", 0, "signed")
@@ -91,7 +92,9 @@ class Inference:
     def _start(self, raw: Expr) -> Expr:
         self._visited = 0
         bound = {name: Name(name) for name in self.indices}
-        return self._infer(raw, _Scope(bound, frozenset((*self.indices, *self.sizes, *self.params))), 0)
+        typed = self._infer(raw, _Scope(bound, frozenset((*self.indices, *self.sizes, *self.params))), 0)
+        check_product([typed], raw.span)
+        return typed
 
     def _infer(self, raw: Expr, scope: _Scope, depth: int) -> Expr:
         self._visited += 1
@@ -320,6 +323,20 @@ def _bounded(expr: Expr) -> Expr:
         _within_limits(nodes, depth, expr.span)
         level, depth = [child for node in level for child in _children(node)], depth + 1
     return expr
+
+
+def check_product(factors: Iterable[Expr], span: Span) -> None:
+    """Refuses what could grow too large to compute with, or to print."""
+    if sum(map(_bits, factors)) > MAX_BITS:
+        raise InputError(f"this can be a number past the limit of {MAX_BITS:,} bits", span)
+
+
+def _bits(expr: Expr) -> int:
+    """Roughly those of an integer's value, counting one for each name."""
+    if isinstance(expr, Number):
+        return expr.value.bit_length() if isinstance(expr.value, int) else 1
+    parts = [_bits(child) for child in _children(expr)]
+    return sum(parts) if isinstance(expr, Call) and expr.op == "*" else max(parts, default=1)
 
 
 def _children(expr: Expr) -> tuple[Expr, ...]:

@@ -50,6 +50,9 @@ class Source:
     def span(self, line: int, column: int = 0, length: int = 0) -> Span:
         return Span(self.name, line, column, length, self._lines[line - 1] if 0 < line <= len(self._lines) else "")
 
+    def span_at(self, offset: int, length: int) -> Span:
+        return self.span(self.text.count("\n", 0, offset) + 1, offset - self.text.rfind("\n", 0, offset), length)
+
 
 def read_bytes(path: Path) -> bytes:
     whole = Span(str(path))
@@ -78,7 +81,17 @@ def read_source(path: Path) -> Source:
     if "\0" in text.rstrip("\0\r\n"):
         raise InputError("this is a binary file, and text was expected", whole)
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    return Source(str(path), text.replace("\0", "").replace("\ufeff", "").replace("\xa0", " "))
+    source = Source(str(path), text.replace("\0", "").replace("\ufeff", "").replace("\xa0", " "))
+    _refuse_line_numbers(source)
+    return source
+
+
+def _refuse_line_numbers(source: Source) -> None:
+    """No language here starts with two lines that start with numbers."""
+    found = re.match(r"\s*+(\d{1,9})\b.*+\s++(\d{1,9})\b", source.text)
+    if found and int(found[1]) < int(found[2]):
+        span = source.span_at(found.start(1), len(found[1]))
+        raise InputError("this is a listing with line numbers", span, "remove the number that starts each line")
 
 
 def _decode(data: bytes) -> str:
@@ -90,6 +103,22 @@ def _decode(data: bytes) -> str:
             return data.decode(encoding)
     # A byte that is no UTF-8 comes back as a lone surrogate, and is then read as Latin-1.
     return re.sub("[\udc80-\udcff]", lambda m: chr(ord(m[0]) - 0xDC00), data.decode("utf-8", "surrogateescape"))
+
+
+def check_length(source: Source, most: int) -> None:
+    if len(source.text) > most:
+        raise InputError(f"the file is longer than the limit of {most:,} characters", Span(source.name))
+
+
+def check_nesting(source: Source, brackets: str, ignored: str, most: int) -> None:
+    """Far quicker than parsing. `brackets` open and close in turn, and `ignored` matches comments and strings."""
+    openers, depth = brackets[::2], 0
+    if sum(map(source.text.count, openers)) <= most:
+        return
+    for found in re.finditer(f"{ignored}|([{re.escape(brackets)}])", source.text):
+        if found[1] and (depth := depth + (1 if found[1] in openers else -1)) > most:
+            span = source.span_at(found.start(), 1)
+            raise InputError(f"brackets nest too deeply, past the limit of {most:,}", span, "is a closing one missing?")
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -131,14 +131,14 @@ class Builder:
         self.unrounded: set[Statement] = set()
         self.placeholders: set[Statement] = set()
         """Values of no known meaning that stand for no instruction, and can go if nothing depends on them."""
-        self._count = 0
+        self.serial = 0
 
     def error(self, message: str, hint: str = "") -> InputError:
         return InputError(message, self.span.via or self.span, hint)
 
     def unique(self) -> str:
-        self._count += 1
-        return f"#{self._count}"
+        self.serial += 1
+        return f"#{self.serial}"
 
     def temporary(self, bits: int) -> Reg:
         return Reg(f"%t{self.unique()}", bits)
@@ -213,7 +213,7 @@ class Builder:
         if name[0] in "-.0123456789":
             pattern = None if type_.half else float_pattern(name, bits)
             if pattern is None:
-                raise NotModelled
+                raise self._unreadable(name)
             return Const(pattern, bits)
         if name[0] == "!" and bits == 1:
             return self.compute("not", PRED, self.value(name[1:], PRED))
@@ -228,8 +228,14 @@ class Builder:
         parts = _DISPLACED.fullmatch(text)
         offset = integer_value(parts[2] or parts[3] or "0") if parts else None
         if not parts or offset is None:
-            raise NotModelled
+            raise self._unreadable(text)
         return parts[1], offset
+
+    def _unreadable(self, text: str) -> Exception:
+        """Of an operand with constants, which may be valid PTX of a form that has no rule."""
+        if grouped := re.search(r"(?<![%$\w.])\d\w*_\w*", text):
+            return self.error(f"`{grouped[0]}` is not a number", "PTX has no `_` between digits")
+        return NotModelled()
 
     def _address_of(self, text: str, bits: int) -> Operand:
         name, offset = self.displaced(text)

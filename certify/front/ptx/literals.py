@@ -26,6 +26,8 @@ def integer_value(text: str) -> int | None:
             if not found:
                 return None
             product *= (int(found[1], 0) if found[1] else int(found[2], 8)) * (-1) ** (len(factor) - len(digits))
+            if product.bit_length() > 128:
+                return None
         total += product
     return total
 

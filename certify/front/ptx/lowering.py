@@ -13,6 +13,7 @@ from certify.front.names import demangle
 from certify.front.ptx import arithmetic, collectives, memory, tensor
 from certify.front.ptx.arithmetic import CARRY, PURE, Rule, Terms
 from certify.front.ptx.builder import PTX_TYPES, Builder, Mnemonic, Names, NotModelled, Slot, decode
+from certify.front.ptx.frames import Frame, renew
 from certify.front.ptx.fusion import flag_fusable
 from certify.front.ptx.locations import Locations
 from certify.front.ptx.slots import copy_to_local, fold_addresses
@@ -24,7 +25,8 @@ from certify.spec.span import Span
 from certify.spec.types import U32
 
 MAX_INLINED = 500_000
-"""Statements of one kernel past which no further call is inlined."""
+"""The instructions that inlined calls may add to one kernel."""
+MAX_CALL_DEPTH = 64
 
 _CLUSTER_DIRECTIVES = ("explicitcluster", "reqnctapercluster", "blocksareclusters")
 
@@ -37,6 +39,11 @@ class Lowering:
         self._origin: Span | None = None
         self._calls: list[tuple[Function, str]] = []
         """The functions being lowered, each with the label that it returns to."""
+        self._frames: dict[Statement, Frame] = {}
+        self._locals: list[Variable] = []
+        """Of the function being lowered."""
+        self._sizes: dict[Function, int] = {}
+        self._inlined = 0
         self._rules: dict[str, Rule] = {
             **arithmetic.RULES, **memory.RULES, **collectives.RULES, **tensor.RULES,
             "bra": self._branch, "brx": self._indexed_branch, "call": self._call,
@@ -51,6 +58,7 @@ class Lowering:
                 b.emit(Unmodelled(f"a launch in clusters (.{directive})", span=b.span))
         self._function(entry, Names("", {slot.variable.name: slot for slot in arguments}), END)
         nodes = graph(b.code)
+        renew(b, nodes, self._frames)
         _drop_unused(nodes, b.placeholders)
         flag_fusable(nodes, b.unrounded)
         return structure(nodes[0])
@@ -99,7 +107,8 @@ class Lowering:
         if variable.space == "param":
             names.declared[variable.name] = Slot(variable)
         elif variable.space == "local":
-            names.declared[variable.name] = replace(variable)  # Each inlined call has its own.
+            self._locals.append(replace(variable))  # Each inlined call has its own.
+            names.declared[variable.name] = self._locals[-1]
         elif variable.space != "reg":
             names.declared[variable.name] = variable
         elif variable.numbered is None:
@@ -207,15 +216,29 @@ class Lowering:
             self._call_runtime(name, results, args)
         elif any(callee is active for active, _ in self._calls):
             raise NotModelled(f"a recursive call of `{demangle(name)}`")
-        elif callee.is_entry or len(b.code) > MAX_INLINED:
+        elif callee.is_entry or len(self._calls) > MAX_CALL_DEPTH or self._inlined + self._size(callee) > MAX_INLINED:
             reason = "a kernel" if callee.is_entry else "too much to inline"
             raise NotModelled(f"a call of `{demangle(name)}`, which is {reason}")
         else:
             self._promise(m)
             self._inline(callee, results, args)
 
+    def _size(self, function: Function, depth: int = 0) -> int:
+        """Its instructions once its calls are inlined, which is known without inlining them."""
+        if function not in self._sizes and function.body and depth <= MAX_CALL_DEPTH:
+            self._sizes[function] = 0  # A recursive call is not inlined.
+            code = list(function.body.instructions())
+            names = (term for i in code if decode(i.opcode).name == "call" for term in i.operands[:2])
+            callees = (self._module.functions.get(name) for name in names if isinstance(name, str))
+            self._sizes[function] = len(code) + sum(self._size(callee, depth + 1) for callee in callees if callee)
+        return self._sizes.get(function, 0)
+
     def _inline(self, callee: Function, results: Terms, args: Terms) -> None:
         b = self.builder
+        assert callee.body
+        self._inlined += sum(1 for _ in callee.body.instructions())
+        start, first = Unmodelled("the start of a call", span=b.span), b.serial + 1
+        b.emit(start)
         formals, after = Names(b.unique()), f"$return{b.unique()}"
         returned = []
         for formal, actual in zip((*callee.params, *callee.results), (*args, *results), strict=True):
@@ -231,8 +254,10 @@ class Lowering:
                 b.move(reg, b.value(actual, PTX_TYPES[formal.type]))
             else:
                 returned.append((b.register(actual, formal.bits), reg))
-        b.assumptions["A device function that a loop calls again finds its variables as it left them."] = None
+        callers, self._locals = self._locals, []
         self._function(callee, formals, after)
+        self._frames[start] = Frame(range(first, b.serial + 1), tuple(self._locals))
+        self._locals = callers
         b.code.append(Label(after))
         for dst, reg in returned:
             b.move(dst, reg)

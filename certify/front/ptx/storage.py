@@ -50,6 +50,9 @@ class Storage:
             self._names[variable] = self._declare(variable)
         return self._names[variable]
 
+    def is_used(self, variable: Variable) -> bool:
+        return variable in self._names
+
     def _declare(self, variable: Variable) -> str:
         dynamic = variable.space == "shared" and (variable.count is None or "extern" in variable.qualifiers)
         if dynamic and self._dynamic:
@@ -85,8 +88,8 @@ class Storage:
         if buffer.strides or any(isinstance(node, Name) for extent in extents for node in walk(extent)):
             raise InputError(f"the variable `{buffer.name}` is dense and of one size", buffer.span, "give its numbers")
         size = buffer.type.size * math.prod(evaluate(extent, {}) for extent in buffer.shape)
-        if size > variable.size:
-            raise InputError(f"`{buffer.name}` has {variable.size} bytes, and the contract says {size}", buffer.span)
+        if size > (own := variable.size or len(contents(variable) or b"")):
+            raise InputError(f"`{buffer.name}` has {own} bytes, and the contract says {size}", buffer.span)
         if variable.space == "const" and buffer.direction != "in":
             raise InputError(f"`{buffer.name}` is constant memory, which can only be `in`", buffer.span)
         return variable

@@ -14,7 +14,9 @@ from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedInput
 
 from certify.diagnostics.errors import InputError
 from certify.front.ptx.literals import integer_value
-from certify.front.source import Source
+from certify.front.source import Source, check_nesting
+
+MAX_BRACKETS = 64
 
 
 class Group(NamedTuple):
@@ -152,6 +154,8 @@ def _variable(qualifiers: Token, declared: Token, initialiser: Token | None) -> 
     if alignment is not None and alignment.bit_count() != 1:
         raise _Malformed("an alignment must be a power of two", qualifiers)
     lengths = [_number(n, declared) if n.strip() else None for n in re.findall(r"\[([^]]*)]", declared)]
+    if sum(n.bit_length() - 1 for n in lengths if n) >= 64:
+        raise _Malformed("this array is larger than the address space", declared)
     numbered = re.search(r"<\s*(\d+)", declared)
     return Variable(
         name=re.split(r"[\s<[]", declared)[0],
@@ -229,6 +233,7 @@ def _parser() -> Lark:
 
 
 def parse(source: Source) -> Module:
+    check_nesting(source, "{}()[]", r'//.*|/\*(?:[\s\S]*?\*/|[\s\S]*)|"[^"\n]*"|\[[^][(){}]*]', MAX_BRACKETS)
     try:
         module: Any = _parser().parse(source.text)
     except _Malformed as error:

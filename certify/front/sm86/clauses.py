@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from certify.diagnostics.errors import InputError
 from certify.front.elaborate import Term, check_contract
-from certify.front.inference import FUNCTIONS, Inference, constant, is_storable
+from certify.front.inference import FUNCTIONS, Inference, check_product, constant, is_storable
 from certify.front.sm86.builder import Shared
 from certify.front.sm86.constants import OPERATORS
 from certify.front.sm86.expand import DIRECTIVES, PARAMETERS
@@ -70,7 +70,8 @@ class Clauses:
         for form in self.all(clause):
             (node,) = arguments(form, f"({clause} {usual})", 1, 1)
             if word(node) not in choices:
-                raise InputError(f"{quote(node)} is not a {clause}", node.span, f"write one of {', '.join(choices)}")
+                hint = f"{suggest(word(node), choices)} write one of {', '.join(choices)}".strip()
+                raise InputError(f"{quote(node)} is not a {clause}", node.span, hint)
             return word(node)
         return usual
 
@@ -214,7 +215,8 @@ def _formula(form: Form, buffers: Collection[str]) -> Formula:
     relation = word(rest.pop(0)) if word(rest[0]) in ("=", "~=") else "="
     last = rest.pop() if rest and head(rest[-1]) == "where" else None
     if not (isinstance(cell, Form) and cell.items and len(rest) == 1):
-        raise InputError("expected a cell of a buffer, and its value", form.span, f"write {usage}")
+        hint = (rest[1:] and suggest(head(rest[-1]), ["where"])) or f"write {usage}"
+        raise InputError("expected a cell of a buffer, and its value", form.span, hint)
     where = expression(arguments(last, "(where condition)", 1, 1)[0], buffers) if isinstance(last, Form) else None
     name, value = identifier(cell.items[0], "a buffer"), expression(rest[0], buffers)
     place = Place(tuple(expression(index, buffers) for index in cell.args))
@@ -242,6 +244,7 @@ def read_shared(clauses: Clauses, contract: Contract) -> tuple[Contract, tuple[A
                 f"an array cannot have the type {type_}", layout.span, f"declare it as {type_.half or 'u8'}"
             )
         extents = [Inference("a shape", contract.size_names).integer(extent) for extent in raw]
+        check_product(extents, layout.span)
         shape = tuple(map(constant, extents))
         if any(extent is not None and extent < 1 for extent in shape):
             raise InputError("an extent must be at least 1", layout.span)

@@ -10,9 +10,8 @@ from itertools import pairwise
 from typing import Any
 
 from certify.diagnostics.errors import InputError
+from certify.front.inference import MAX_BITS
 from certify.front.sm86.syntax import Form, Number, check_count
-
-MAX_BITS = 4096
 
 
 def _divide(a: int | Fraction, b: int | Fraction) -> int | Fraction:

@@ -8,9 +8,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import count, product
 from pathlib import Path
@@ -20,10 +18,12 @@ from certify.diagnostics.errors import InputError
 from certify.front.inference import FUNCTIONS
 from certify.front.inputs import is_file
 from certify.front.sm86.constants import OPERATORS, fold
+from certify.front.sm86.forecast import least_steps
 from certify.front.sm86.fragments import read_fragment
 from certify.front.sm86.instruction import OPTIONS
-from certify.front.sm86.parse import parse
+from certify.front.sm86.parse import MAX_WORDS, parse
 from certify.front.sm86.registers import is_numbered
+from certify.front.sm86.scopes import Argument, Macro, Names, Scope
 from certify.front.sm86.syntax import (
     Form,
     Kind,
@@ -47,47 +47,11 @@ from certify.spec.tensor.fragments import Fragment
 from certify.spec.types import I32, PRED
 
 MAX_DEPTH = 100
-MAX_STEPS = 500_000
+MAX_STEPS = MAX_WORDS
 MAX_ARRAY = 1024
 
 DIRECTIVES = ("include", "const", "macro", "repeat", "when", "static-assert", "reg")
 PARAMETERS = ("in", "out", "inout")
-
-
-@dataclass(frozen=True, slots=True)
-class _Macro:
-    params: tuple[str, ...]
-    rest: str | None
-    body: tuple[Node, ...]
-    scope: _Scope
-
-
-@dataclass(frozen=True, slots=True)
-class _Argument:
-    nodes: tuple[Node, ...]
-    scope: _Scope
-
-
-_Binding = Number | Named | Symbol | _Macro | _Argument
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class _Scope:
-    names: ChainMap[str, _Binding]
-    via: Span | None = None
-    """The call or repetition that this text is expanded for. Constants outside any can be overridden."""
-
-    def inner(self, via: Span | None = None) -> _Scope:
-        return _Scope(self.names.new_child(), via or self.via)
-
-    def place(self, node: Node) -> Span:
-        return replace(node.span, via=self.via) if self.via else node.span
-
-    def define(self, node: Node, what: str, binding: _Binding) -> None:
-        name = name_of(replace(node, span=self.place(node)), what)
-        if name in self.names.maps[0]:
-            raise InputError(f"`{name}` is already defined", self.place(node), "choose a new name")
-        self.names[name] = binding
 
 
 @dataclass
@@ -104,33 +68,34 @@ class Expander:
     _steps: int = 0
 
     def file(self, nodes: Sequence[Node]) -> list[Form]:
-        return self._sequence(nodes, _Scope(ChainMap()))
+        return self._sequence(nodes, Scope(Names()))
 
-    @contextmanager
-    def _deeper(self, span: Span) -> Iterator[None]:
-        self._step(span)
+    def _descend(self, node: Node, scope: Scope) -> None:
+        """The caller takes 1 from the depth when it is done with the node."""
+        self._step(node, scope)
         if self._depth >= MAX_DEPTH:
+            span = _short(scope.place(node))
             hint = "a macro that calls itself must stop, under `when`"
-            raise InputError(f"forms and macro calls nest deeper than the limit of {MAX_DEPTH}", _short(span), hint)
+            raise InputError(f"forms and macro calls nest deeper than the limit of {MAX_DEPTH}", span, hint)
         self._depth += 1
-        yield
-        self._depth -= 1
 
-    def _step(self, span: Span, steps: int = 1) -> None:
+    def _step(self, node: Node, scope: Scope, steps: int = 1, to_come: int = 0) -> None:
         self._steps += steps
-        if self._steps > MAX_STEPS:
+        if self._steps + to_come > MAX_STEPS:
+            span = _short(scope.place(node))
             hint = "repeat less, or use `For`, which loops while the kernel runs"
-            raise InputError(f"the file expands past the limit of {MAX_STEPS:,} words and forms", _short(span), hint)
+            raise InputError(f"the file expands past the limit of {MAX_STEPS:,} words and forms", span, hint)
 
-    def _sequence(self, nodes: Sequence[Node], scope: _Scope) -> list[Form]:
+    def _sequence(self, nodes: Sequence[Node], scope: Scope) -> list[Form]:
         forms: list[Form] = []
         for node in nodes:
-            with self._deeper(scope.place(node)):
-                forms += self._statement(node, scope)
+            self._descend(node, scope)
+            forms += self._statement(node, scope)
+            self._depth -= 1
         return forms
 
-    def _statement(self, node: Node, scope: _Scope) -> list[Form]:
-        if isinstance(node, Symbol) and isinstance(bound := scope.names.get(node.text), _Argument):
+    def _statement(self, node: Node, scope: Scope) -> list[Form]:
+        if isinstance(node, Symbol) and isinstance(bound := scope.names.get(node.text), Argument):
             return self._sequence(bound.nodes, bound.scope.inner())
         if not (isinstance(node, Form) and node.items and isinstance(node.items[0], Symbol)):
             message = f"expected a form that starts with a word, not {quote(node)}"
@@ -155,34 +120,36 @@ class Expander:
             self._reserve(form.head, items, scope)
         return [Form((first, *items), form.span)]
 
-    def _reserve(self, clause: str, items: Sequence[Node], scope: _Scope) -> None:
+    def _reserve(self, clause: str, items: Sequence[Node], scope: Scope) -> None:
         """Keeps the program's registers and constants from hiding what a clause declares."""
         declared = {"scalar": items[1:], "size": items, **dict.fromkeys((*PARAMETERS, "shared"), items[:1])}
         for item in declared.get(clause, ()):
             if isinstance(item, Symbol):
                 scope.names[item.text] = item
 
-    def _callee(self, first: Symbol, scope: _Scope) -> tuple[Symbol, _Macro | None]:
+    def _callee(self, first: Symbol, scope: Scope) -> tuple[Symbol, Macro | None]:
         """The head of a form, which a macro may have been given as an argument."""
         match scope.names.get(first.text):
-            case _Argument(nodes=(Symbol() as given,), scope=outer):
+            case Argument(nodes=(Symbol() as given,), scope=outer):
                 return self._callee(given, outer)
-            case _Macro() as macro:
+            case Macro() as macro:
                 return Symbol(first.text, scope.place(first)), macro
         return Symbol(first.text, scope.place(first)), None
 
-    def _call(self, macro: _Macro, call: Form, scope: _Scope) -> _Scope:
+    def _call(self, macro: Macro, call: Form, scope: Scope) -> Scope:
         fixed = len(macro.params)
         words = (quote(call.items[0]).strip("`"), *macro.params, *([macro.rest] if macro.rest else []))
         args = arguments(call, f"({' '.join(words)})", fixed, None if macro.rest else fixed)
+        if scope.via is None:
+            self._step(call, scope, 0, least_steps([call], scope))
         inner = macro.scope.inner(call.span)
         for name, arg in zip(macro.params, args, strict=False):
-            inner.names[name] = _Argument((arg,), scope)
+            inner.names[name] = Argument((arg,), scope)
         if macro.rest:
-            inner.names[macro.rest] = _Argument(args[fixed:], scope)
+            inner.names[macro.rest] = Argument(args[fixed:], scope)
         return inner
 
-    def _directive(self, form: Form, scope: _Scope) -> list[Form]:
+    def _directive(self, form: Form, scope: Scope) -> list[Form]:
         match form.head:
             case "include":
                 self._include(form, scope)
@@ -210,7 +177,7 @@ class Expander:
                 return self._repeat(form, scope)
         return []
 
-    def _include(self, form: Form, scope: _Scope) -> None:
+    def _include(self, form: Form, scope: Scope) -> None:
         (name,) = arguments(form, '(include "common.inc")', 1, 1)
         if not isinstance(name, Text | Symbol):
             raise InputError(f"expected a file's name, not {quote(name)}", scope.place(name))
@@ -228,7 +195,7 @@ class Expander:
             self._including.pop()
             scope.names[mark] = Symbol(mark, form.span)
 
-    def _define_macro(self, form: Form, scope: _Scope) -> None:
+    def _define_macro(self, form: Form, scope: Scope) -> None:
         usage = "(macro (NAME parameter ...) form ...)"
         signature, *body = arguments(form, usage, 2)
         if not (isinstance(signature, Form) and signature.items):
@@ -240,10 +207,10 @@ class Expander:
             raise InputError("two parameters have the same name", scope.place(signature))
         if signature.head in (*DIRECTIVES, *OPERATORS):
             raise InputError(f"`{signature.head}` is built in", scope.place(signature), "choose a new name")
-        macro = _Macro(names, rest.text if isinstance(rest, Symbol) else None, tuple(body), scope)
+        macro = Macro(names, rest.text if isinstance(rest, Symbol) else None, tuple(body), scope)
         scope.define(signature.items[0], "a macro", macro)
 
-    def _repeat(self, form: Form, scope: _Scope) -> list[Form]:
+    def _repeat(self, form: Form, scope: Scope) -> list[Form]:
         usage = "(repeat (i count) form ...) or (repeat (i start end step) form ...)"
         header, *body = arguments(form, usage, 1)
         if not (isinstance(header, Form) and 2 <= len(header.items) <= 4):
@@ -252,7 +219,9 @@ class Expander:
         if bounds[2:] == [0]:
             raise InputError("the step is 0", scope.place(header))
         values = range(*bounds)
-        self._step(form.span, len(values[: MAX_STEPS + 1]))
+        rounds = len(values[: MAX_STEPS + 1])
+        worth_a_forecast = rounds > (8 if scope.via else 0)
+        self._step(form, scope, rounds, rounds * least_steps(body, scope, header.items[:1]) if worth_a_forecast else 0)
         forms: list[Form] = []
         for value in values:
             inner = scope.inner(form.span)
@@ -260,7 +229,7 @@ class Expander:
             forms += self._sequence(body, inner)
         return forms
 
-    def _declare(self, form: Form, scope: _Scope) -> None:
+    def _declare(self, form: Form, scope: Scope) -> None:
         if not self._in_program:
             raise InputError("registers are declared inside `program`", form.span)
         written, *names = arguments(form, "(reg TYPE name (array extent ...) ...)", 2)
@@ -276,10 +245,10 @@ class Expander:
             self._allocate(name, kind, shape, scope, fragment)
 
     def _allocate(
-        self, name: Node, kind: Kind, shape: tuple[int, ...], scope: _Scope, fragment: Fragment | None = None
+        self, name: Node, kind: Kind, shape: tuple[int, ...], scope: Scope, fragment: Fragment | None = None
     ) -> None:
         text, regs = name_of(replace(name, span=scope.place(name)), "a register"), []
-        self._step(scope.place(name), math.prod(shape))
+        self._step(name, scope, math.prod(shape))
         for index in product(*map(range, shape)):
             unique = wanted = "_".join([re.sub(r"\W", "_", text, flags=re.ASCII), *map(str, index)])
             while unique in self._registers or is_numbered(unique):
@@ -288,7 +257,7 @@ class Expander:
             regs.append(Reg(unique, kind.bits))
         scope.define(name, "a register", Named(text, kind, tuple(regs), shape, name.span, fragment))
 
-    def _instruction(self, form: Form, scope: _Scope) -> list[Form]:
+    def _instruction(self, form: Form, scope: Scope) -> list[Form]:
         first = form.items[0]
         if isinstance(first, Symbol) and first.text.startswith("@"):
             return self._instruction(_predicated(form, first), scope)
@@ -311,7 +280,7 @@ class Expander:
             items = self._sequence(body, inner)
         return [Form((first, header, *items), form.span)]
 
-    def _constant(self, node: Node, scope: _Scope) -> Number:
+    def _constant(self, node: Node, scope: Scope) -> Number:
         in_program, self._in_program = self._in_program, True
         value = self._expression(node, scope)
         self._in_program = in_program
@@ -323,34 +292,38 @@ class Expander:
         hint = suggest(value.text, known) if isinstance(value, Symbol) else ""
         raise InputError(f"a constant is needed here, and {quote(value)} is not one", value.span, hint)
 
-    def _expressions(self, nodes: Sequence[Node], scope: _Scope) -> tuple[Node, ...]:
+    def _expressions(self, nodes: Sequence[Node], scope: Scope) -> tuple[Node, ...]:
         expanded: list[Node] = []
         for node in nodes:
-            if isinstance(node, Symbol) and isinstance(bound := scope.names.get(node.text), _Argument):
-                with self._deeper(scope.place(node)):
-                    expanded += self._expressions(bound.nodes, bound.scope)
+            if isinstance(node, Symbol) and isinstance(bound := scope.names.get(node.text), Argument):
+                self._descend(node, scope)
+                expanded += self._expressions(bound.nodes, bound.scope)
+                self._depth -= 1
             elif isinstance(node, Form):
-                with self._deeper(scope.place(node)):
-                    expanded.append(self._application(node, scope))
+                self._descend(node, scope)
+                expanded.append(self._application(node, scope))
+                self._depth -= 1
             else:
                 expanded.append(self._atom(node, scope))
         return tuple(expanded)
 
-    def _expression(self, node: Node, scope: _Scope) -> Node:
+    def _expression(self, node: Node, scope: Scope) -> Node:
         expanded = self._expressions([node], scope)
         if len(expanded) != 1:
             raise InputError(f"{quote(node)} stands for {len(expanded)} values, and one is needed", scope.place(node))
         return expanded[0]
 
-    def _atom(self, node: Node, scope: _Scope) -> Node:
+    def _atom(self, node: Node, scope: Scope) -> Node:
         span = scope.place(node)
-        self._step(span)
-        bound = scope.names.get(node.text, node) if isinstance(node, Symbol) else node
-        if isinstance(bound, _Macro | _Argument):
+        self._step(node, scope)
+        bound = (scope.names.get(node.text) if isinstance(node, Symbol) else None) or node
+        if isinstance(bound, Macro | Argument):
             raise InputError(f"{quote(node)} is a macro", span, "call it in parentheses")
+        if isinstance(bound, Symbol):
+            return Symbol(bound.text, span)
         return bound if bound.span is span else replace(bound, span=span)
 
-    def _operator(self, written: Sequence[Node], scope: _Scope) -> tuple[Node, ...]:
+    def _operator(self, written: Sequence[Node], scope: Scope) -> tuple[Node, ...]:
         """A value cannot be applied, so in `(mask mask)` or `(max max x)` the first word keeps its own meaning."""
         expanded = self._expressions(written, scope)
         match written, expanded:
@@ -359,7 +332,7 @@ class Expander:
                     return (Symbol(first.text, scope.place(first)),)
         return expanded
 
-    def _application(self, node: Form, scope: _Scope) -> Node:
+    def _application(self, node: Form, scope: Scope) -> Node:
         span = scope.place(node)
         if node.items and isinstance(node.items[0], Symbol):
             first, macro = self._callee(node.items[0], scope)

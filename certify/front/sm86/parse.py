@@ -12,16 +12,19 @@ from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 from certify import spec
 from certify.diagnostics.errors import InputError
 from certify.front.sm86.syntax import Form, Node, Number, Symbol, Text
-from certify.front.source import Source
+from certify.front.source import Source, check_length, check_nesting
 from certify.spec.span import Span
 
 MAX_CHARACTERS = 4 << 20
+MAX_BRACKETS = 10_000
+MAX_WORDS = 500_000
 
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _INTEGER = re.compile(rf"[-+]?(?:0x[0-9a-f]+(?:_[0-9a-f]+)*|0b[01]+(?:_[01]+)*|({_DIGITS}))", re.IGNORECASE)
 _DECIMAL = re.compile(rf"([-+]?(?:{_DIGITS}(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]{{1,3}})?)f?", re.IGNORECASE)
 _NUMERIC = re.compile(r"[-+]?\.?[0-9]")
 _MAX_NUMBER = 200
+_IGNORED = r';.*|"[^"\n]*"'
 
 
 @cache
@@ -30,8 +33,10 @@ def _parser() -> Lark:
 
 
 def parse(source: Source) -> tuple[Node, ...]:
-    if len(source.text) > MAX_CHARACTERS:
-        raise InputError(f"the file is longer than the limit of {MAX_CHARACTERS:,} characters", Span(source.name))
+    check_length(source, MAX_CHARACTERS)
+    check_nesting(source, "()", _IGNORED, MAX_BRACKETS)
+    if len(source.text) > MAX_WORDS and _words(source.text) > MAX_WORDS:
+        raise InputError(f"the file is past the limit of {MAX_WORDS:,} words and forms", Span(source.name))
     try:
         tree = _parser().parse(source.text)
     except UnexpectedCharacters as error:
@@ -41,6 +46,10 @@ def parse(source: Source) -> tuple[Node, ...]:
             raise InputError("this `)` closes nothing", _span(source, error.token), "remove it") from None
         raise _unclosed(source) from None
     return _nodes(tree, source)
+
+
+def _words(text: str) -> int:
+    return len(re.sub(_IGNORED, " ", text).replace("(", " ( ").replace(")", " ").split())
 
 
 def _nodes(root: Tree[Token], source: Source) -> tuple[Node, ...]:
