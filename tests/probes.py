@@ -1,6 +1,6 @@
 """Kernels that apply everything in the core IR to edge and random operands, a row of answers for each probe.
 
-`python tests/probes.py FILE` records a GPU's answers, as in tests/data/h100.npz.
+`python tests/probes.py FILE` records a GPU's answers to these and to those of ptx_probes, as in tests/data/h100.npz.
 """
 
 import math
@@ -145,8 +145,12 @@ class Probes:
         """The threads whose answers are kept: those with edge cases, and a few more."""
         return min(math.prod(len(edges(t, len(self.types) == 1)) for t in self.types), MOST_EDGES) + 64
 
+    @property
+    def columns(self):
+        return operands(self.types)
+
     def run(self, device, kernel=None):
-        arguments = {"operands": operands(self.types), "scratch": np.zeros((THREADS, 2), np.uint64)}
+        arguments = {"operands": self.columns, "scratch": np.zeros((THREADS, 2), np.uint64)}
         return execute(kernel or self.kernel(), arguments, device)["answers"]
 
 
@@ -374,13 +378,15 @@ def suite():
     }
 
 
-def record(path, answers):
+def record(path, groups):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_LZMA) as archive:
-        for name, rows in answers.items():
+        for name, group in groups.items():
             if not name.startswith("constant"):
                 with archive.open(f"{name}.npy", "w") as file:
-                    np.save(file, rows[:, : suite()[name].recorded])
+                    np.save(file, group.run("gpu")[:, : group.recorded])
 
 
 if __name__ == "__main__":
-    record(sys.argv[1], {name: probes.run("gpu") for name, probes in suite().items()})
+    import ptx_probes
+
+    record(sys.argv[1], suite() | ptx_probes.suite())

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import probes
+import ptx_probes
 import pytest
 from ptx_support import read
 
@@ -14,7 +15,7 @@ from certify.spec import ir
 from certify.spec.floats import FRACTION_BITS
 from certify.spec.types import BF16, F64
 
-SUITE = probes.suite()
+SUITE = probes.suite() | ptx_probes.suite()
 RECORDED = [name for name in SUITE if not name.startswith("constant")]
 
 
@@ -62,7 +63,7 @@ def agree(op, operands, simulated, real, any_nan):
 
 def differences(name, simulated, real):
     group, count = SUITE[name], real.shape[1]
-    columns = dict(zip(group.args, probes.operands(group.types)[:, :count], strict=True))
+    columns = dict(zip(group.args, group.columns[:, :count], strict=True))
     found = []
     for (label, op, args), ours, theirs in zip(group.rows, simulated[:, :count], real, strict=True):
         operands = [np.full(count, a.value, np.uint64) if isinstance(a, ir.Const) else columns[a] for a in args]
@@ -80,20 +81,10 @@ def test_the_simulator_gives_the_recorded_answers_of_an_h100(name):
     assert differences(name, SUITE[name].run("cpu"), recording()[name]) == []
 
 
-@pytest.mark.parametrize("name", RECORDED)
+@pytest.mark.parametrize("name", [name for name in RECORDED if name in probes.suite()])
 def test_emitted_ptx_that_is_read_back_gives_the_recorded_answers(name):
     group = SUITE[name]
-    contract = f"""
-        grid = [{probes.THREADS // probes.BLOCK}]
-        block = [{probes.BLOCK}]
-        shared = {group.shared}
-        large_shared = true
-        [params]
-        operands = "in u64[{len(group.types)}, {probes.THREADS}]"
-        scratch = "inout u64[{probes.THREADS}, 2]"
-        answers = "out u64[{len(group.rows)}, {probes.THREADS}]"
-    """
-    (kernel,) = read(emit_ptx(group.kernel()), contract)
+    (kernel,) = read(emit_ptx(group.kernel()), ptx_probes.contract(group))
     # The reader allows for a host that changes a module's variables.
     data = {f"probes_{array.name}": array.data for array in group.arrays}
     kernel = replace(kernel, arrays=tuple(replace(array, data=data.get(array.name)) for array in kernel.arrays))

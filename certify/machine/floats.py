@@ -15,7 +15,7 @@ import numpy as np
 from certify.machine.arrays import UNSIGNED, Array, as_signed, some
 from certify.spec.floats import FRACTION_BITS, infinity
 from certify.spec.ops import Op
-from certify.spec.types import BF16, F32, F64, Type
+from certify.spec.types import BF16, F16, F32, F64, Type
 
 _NATIVE: dict[str, Any] = {"f16": np.float16, "f32": np.float32, "f64": np.float64}
 _LEAST_EXPONENT = {"f16": -14, "bf16": -126, "f32": -126, "f64": -1022}
@@ -105,6 +105,8 @@ def floating(op: Op, args: Sequence[Array]) -> Array:
         return _finish(op, _from_integer(args[0], source, op))
     if _flushes(op, source):
         args = [_flush(a, source) for a in args]
+    if source == F64 and op.flags >= {"approx", "ftz"}:  # These read only the high word.
+        args = [a >> 32 << 32 for a in args]
     xs = [decode(a, source) for a in args]
     if op.name == "cmp":
         return _compare(op.mode, *xs)
@@ -114,7 +116,8 @@ def floating(op: Op, args: Sequence[Array]) -> Array:
 
 
 def _flushes(op: Op, type_: Type) -> bool:
-    return "ftz" in op.flags and (op.name != "convert" or type_ == F32)
+    """ptxas drops the flag from a conversion to f16, which shows when that rounds a subnormal away from zero."""
+    return "ftz" in op.flags and (op.name != "convert" or (type_ == F32 and op.type != F16))
 
 
 def _flush(bits: Array, type_: Type) -> Array:

@@ -153,7 +153,7 @@ def _convert(ops: Operations, op: Op, args: Sequence[Value]) -> Value | None:
         return held(code.compute(f"F2FP.{'BF16' * (BF16 in (to, to.half))}.{_suffixes(op)}", a=high, b=low), to.bits)
     if to.half or BF16 in (to, source):
         return None
-    if "ftz" in op.flags and source == F32:
+    if "ftz" in op.flags and source == F32 and to != F16:
         a = held(code.compute("FADD.FTZ", a=a.low, b=-RZ))
     if to == source:
         result = a

@@ -18,6 +18,7 @@ Terms = tuple[Term, ...]
 Rule = Callable[[Builder, Mnemonic, Terms], None]
 
 CARRY = Reg("%carry", 1)
+"""After a subtraction the hardware holds the complement of the borrow, which shows if an addition reads it."""
 
 _ROUNDINGS = {"rn": "", "rz": "rz", "rm": "rm", "rp": "rp"}
 _FLAGS = {"ftz": "ftz", "sat": "sat", "relu": "relu", "NaN": "nan", "approx": "approx", "full": "approx"}
@@ -135,19 +136,21 @@ def _sum(b: Builder, m: Mnemonic, terms: Terms) -> None:
     unsigned, total, carries = integer(type_.bits, False), args[0], []
     addends = [args[1]]
     if carries_in:
-        addends.append(b.compute("select", unsigned, Const(1, type_.bits), Const(0, type_.bits), CARRY))
+        amounts = (Const(amount, type_.bits) for amount in ((1, 0) if name == "add" else (0, 1)))
+        addends.append(b.compute("select", unsigned, *amounts, CARRY))
     for addend in addends:
         before, total = total, b.compute(name, unsigned, total, addend)
         if "cc" in m.modifiers:
             carries.append(b.compute("cmp", unsigned, total if name == "add" else before, addend, mode="lt"))
     if carries:
-        b.assign(CARRY, Op("or" if carries_in else "mov", PRED), *carries)
+        out = b.compute("or", PRED, *carries) if carries_in else carries[0]
+        b.assign(CARRY, Op("mov" if name == "add" else "not", PRED), out)
     b.move(dst, total)
     return None
 
 
 def _extreme(b: Builder, m: Mnemonic, terms: Terms) -> None:
-    """min and max. With `.xorsign.abs` they choose a magnitude, and give it the sign that a product would have."""
+    """min and max. With `.xorsign.abs` they choose a magnitude, and give it a product's sign unless it is a NaN."""
     if len(terms) == 4:
         raise NotModelled
     signed = {"xorsign", "abs"}
@@ -157,7 +160,11 @@ def _extreme(b: Builder, m: Mnemonic, terms: Terms) -> None:
     dst, args = _operands(b, terms, type_.bits, type_, type_)
     op = _form(m._replace(modifiers=m.modifiers - signed)).op
     magnitude = b.assign(b.temporary(type_.bits), op, *(b.compute("abs", type_, arg) for arg in args))
-    signs = Const(0x80008000 if type_.half else 1 << type_.bits - 1, type_.bits)
+    single, each = type_.half or type_, 0x10001 if type_.half else 1
+    sign = 1 << single.bits - 1
+    # The sign bit of each half survives this subtraction just when that half is a number.
+    numbers = b.compute("sub", raw, Const((sign + infinity(single)) * each, type_.bits), magnitude)
+    signs = b.compute("and", raw, numbers, Const(sign * each, type_.bits))
     b.assign(dst, Op("or", raw), magnitude, b.compute("and", raw, b.compute("xor", raw, *args), signs))
     return None
 
