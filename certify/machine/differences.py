@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -15,11 +15,10 @@ from certify.machine.engine import execute
 from certify.machine.floats import decode, is_nan
 from certify.machine.launch import Launch
 from certify.machine.memory import Region
-from certify.machine.replay import prepare
+from certify.machine.replay import is_finite, prepare
 from certify.machine.scenario import Scenario
 from certify.machine.values import NONE, Tag, Value
 from certify.machine.wording import show_bits, who
-from certify.spec.floats import from_bits
 from certify.spec.ir import Kernel
 
 
@@ -48,17 +47,9 @@ def differences(kernels: Sequence[Kernel], scenarios: Sequence[Scenario]) -> lis
             if launch.faults or doubtful or not launch.finished:
                 return []
             launches.append(launch)
-        finite = all(_are_finite(kernels[0], scenarios[0]))
+        finite = is_finite(kernels[0], scenarios[0])
         outputs = [name for name, buffer in kernels[0].contract.buffers.items() if buffer.direction != "in"]
         return [found for name in outputs if (found := _difference(launches, name, finite))]
-
-
-def _are_finite(kernel: Kernel, scenario: Scenario) -> Iterator[bool]:
-    for name, bits in scenario.scalars.items():
-        yield from_bits(bits, kernel.contract.scalars[name].type) is not None
-    for name, cells in scenario.cells.items():
-        if (type_ := kernel.contract.buffers[name].type).is_float:
-            yield all(from_bits(bits, type_) is not None for bits in set(cells.values()))
 
 
 def _final(launches: Sequence[Launch], regions: Sequence[Region]) -> Array:

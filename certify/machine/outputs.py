@@ -71,9 +71,12 @@ def _unwritten(launch: Launch, region: Region, offset: int, wholly: bool) -> Fin
     return Finding(message, region.span, launch.witness([], region, byte), hint=hint)
 
 
-def check_formulas(launch: Launch, settled: Settled) -> None:
+def check_formulas(launch: Launch, settled: Settled, finite: bool) -> None:
+    """A formula over the reals says nothing unless the inputs are `finite`."""
     regions = {region.name: region for region in launch.regions}
     for formula in launch.kernel.contract.ensures:
+        if formula.real and not finite:
+            continue
         region = regions[formula.buffer]
         costly = any(isinstance(node, Reduce) for node in walk(formula.value))
         try:

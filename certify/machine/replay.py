@@ -17,9 +17,10 @@ from certify.machine.wording import show_bits
 from certify.spec.contract import Contract
 from certify.spec.evaluate import evaluate
 from certify.spec.expr import Call, walk
+from certify.spec.floats import from_bits
 from certify.spec.ir import Kernel
 
-_TERMS_A_STEP = 200
+_TERMS, _TERMS_A_STEP = 1 << 20, 10
 _SHOWN = 8
 
 
@@ -32,8 +33,16 @@ def replay(kernel: Kernel, scenario: Scenario) -> Outcome:
             return Outcome((), finished=False)
         execute(launch)
         check_coverage(launch, scenario.settled)
-        check_formulas(launch, scenario.settled)
+        check_formulas(launch, scenario.settled, is_finite(kernel, scenario))
     return replace(launch.outcome(), steps=scenario.steps - launch.steps)
+
+
+def is_finite(kernel: Kernel, scenario: Scenario) -> bool:
+    """Whether the inputs are such as a claim over the reals is about. Those from the seed always are."""
+    contract = kernel.contract
+    given = [(contract.scalars[name].type, {bits}) for name, bits in scenario.scalars.items()]
+    given += [(contract.buffers[name].type, set(cells.values())) for name, cells in scenario.cells.items()]
+    return all(from_bits(bits, type_) is not None for type_, values in given if type_.is_float for bits in values)
 
 
 def prepare(kernel: Kernel, scenario: Scenario) -> Launch:
@@ -51,7 +60,7 @@ def prepare(kernel: Kernel, scenario: Scenario) -> Launch:
     if not launch.possible or any(region.size >> 51 or min(region.view.strides) < 0 for region in launch.regions):
         raise seeds.Disallowed
     launch.deadline = scenario.deadline
-    launch.arguments.budget = _TERMS_A_STEP * scenario.steps
+    launch.arguments.budget = _TERMS + _TERMS_A_STEP * scenario.steps
     launch.given = {name: show_bits(scalars[name], t) for name, t in floats.items() if name in scenario.scalars}
     for region in launch.regions:
         if region.buffer and region.direction != "out":
