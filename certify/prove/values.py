@@ -35,6 +35,7 @@ class Comparison:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis, self._setting = analysis, analysis.setting
         self._resolver, self._reals = Resolver(analysis.memory, floats=True), Reals(analysis.setting)
+        self._exact_reals = Reals(analysis.setting, finite=False)
         self._cases = 0
 
     @cached_property
@@ -47,7 +48,7 @@ class Comparison:
     def _exact_recogniser(self) -> Recogniser:
         from certify.prove.reductions.recognition import Recogniser
 
-        return Recogniser(self._analysis.memory, self._reals, exact=True)
+        return Recogniser(self._analysis.memory, self._exact_reals, exact=True)
 
     def agreement(self, scope: Scope, element: Type, real: bool, computed: Poly, expected: Poly) -> Bool:
         """A condition under which the two are the same element. Integers are compared in the element's width."""
@@ -77,7 +78,7 @@ class Comparison:
         if (real and element.is_float) or (bound and (real or not _may_round(computed, expected))):
             with suppress(UnsupportedError):
                 self._cases = 0
-                if self._equal(scope, element, computed, expected, []):
+                if self._equal(self._reals if real else self._exact_reals, scope, element, computed, expected, []):
                     used = [LITERALS] * element.is_float + [LOGARITHMS] * self._reals.logarithms
                     self._analysis.assumptions |= dict.fromkeys(used)
                     return TRUE
@@ -87,9 +88,11 @@ class Comparison:
         same = eq(*(floats.canonical(p, element.is_float) for p in (computed, expected)))
         return implies(every(map(floats.commutes, atoms([same]))), same) if same.marks & FLOAT else same
 
-    def _equal(self, scope: Scope, element: Type, computed: Poly, expected: Poly, allowed: list[Risk]) -> bool:
+    def _equal(
+        self, reals: Reals, scope: Scope, element: Type, computed: Poly, expected: Poly, allowed: list[Risk]
+    ) -> bool:
         """Over the reals, case by case. `allowed` holds the risks that the formula's own tests run."""
-        reals, type_ = self._reals, element if element.is_float else None
+        type_ = element if element.is_float else None
         self._cases += 1
         with suppress(UnsupportedError):
             plain = [wrap(p, element.bits, False) if type_ else reduced(p, element.bits) for p in (computed, expected)]
@@ -109,7 +112,7 @@ class Comparison:
             if not inner.proves(FALSE, GLANCE):
                 cells, known = _Cells(inner), _equalities(choice if outcome is TRUE else negate(choice))
                 own, theirs = (cells.merge(inner(known(decide(p)))) for p in (computed, expected))
-                if not self._equal(inner, element, own, theirs, allowed):
+                if not self._equal(reals, inner, element, own, theirs, allowed):
                     return False
         return True
 

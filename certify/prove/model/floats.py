@@ -151,6 +151,16 @@ class Floats:
                 return args[0] if number(args[1]) == 1 else make("neg", args[0])
             case "neg" if inner and inner[0] == op:
                 return inner[1][0]
+            case "abs" if inner and inner[0] in (op, replace(op, name="neg")):
+                return make("abs", inner[1][0])
+            case "min" | "max" if args[0] is args[1]:
+                return args[0]
+            case "max" if (a := _negated(args[0], op.type)) and (b := _negated(args[1], op.type)):
+                return make("neg", make("min", a, b))
+            case "min" if (a := _negated(args[0], op.type)) and (b := _negated(args[1], op.type)):
+                return make("neg", make("max", a, b))
+            case "convert" if op.source and op.source.is_float and (size := _negated(args[0], op.source)):
+                return self.canonical(self.apply(Op("neg", op.type), [self.apply(op, [size])]))
             case "mul" | "div" if signed := [k for k, a in enumerate(args) if _negated(a, op.type)]:
                 plain = [(_negated(a, op.type) or a) if k == signed[0] else a for k, a in enumerate(args)]
                 return make("neg", make(op.name, *plain))

@@ -12,17 +12,31 @@ from certify.prove.model.binders import Reduction, reduction
 from certify.prove.model.floats import as_choice, operation
 from certify.prove.model.setting import Setting
 from certify.prove.reductions.ratios import Ratio, UnsupportedError, common_factor, divided, ratio
-from certify.smt.logic import both, negate, without
+from certify.smt.logic import both, le, negate, without
 from certify.smt.rewrite import Replacement, Substitution
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF
 from certify.smt.sums import expand
-from certify.smt.terms import ONE, TRUE, ZERO, Atom, Bool, Function, Poly, apply, const, poly, variable, variables
+from certify.smt.terms import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    Atom,
+    Bool,
+    Function,
+    Poly,
+    apply,
+    const,
+    poly,
+    variable,
+    variables,
+)
 from certify.spec.floats import from_bits, infinity, to_bits
 from certify.spec.ops import Op
 from certify.spec.types import Type
 
-_FUNCTIONS = frozenset({"abs", "min", "max", "round", "sin", "cos", "tanh"})
+_FUNCTIONS = frozenset({"round", "sin", "cos", "tanh"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +53,8 @@ class Risk:
 @dataclass(slots=True)
 class Reals:
     setting: Setting
+    finite: bool = True
+    """If not, a float may be anything, and only the same comparison of the same values is known to agree."""
     logarithms: bool = False
     """A float was taken for log2(e) or ln(2)."""
     _symbols: dict[object, list[tuple[Sequence[Ratio], Atom]]] = field(default_factory=dict)
@@ -47,6 +63,8 @@ class Reals:
     _positive: set[Atom] = field(default_factory=set)
     _values: dict[tuple[Poly, Type | None], tuple[Ratio, list[Risk]]] = field(default_factory=dict)
     _tests: dict[Poly, Function] = field(default_factory=dict)
+    _gaps: dict[Poly, Ratio] = field(default_factory=dict)
+    """For the name of a comparison, what it says is positive."""
     _risks: list[Risk] = field(default_factory=list)
     _members: dict[Bool, Atom] = field(default_factory=dict)
 
@@ -69,11 +87,21 @@ class Reals:
                 return None
             (a, first), (b, second) = (self.evaluate(arg, found[0].type) for arg in found[1])
             risks.extend((*first, *second))
-            symbol = self._symbol(found[0].mode, b + -a).top
-            test = self._tests.setdefault(symbol, Function("test", 0, 1))
-            return apply(test, *(v.poly for v in variables(self._depends(Ratio(symbol)))))
+            if not self.finite:
+                computed = any(arg.marks & FLOAT for arg in found[1])
+                return self._test(self._symbol(atom, inputs=atom.free) if computed else self._symbol(found[0], a, b))
+            strict = found[0].mode == "lt"  # Among reals, a <= b is the opposite of b < a.
+            gap = b + -a if strict else a + -b
+            if gap.top is ZERO:
+                return ZERO if strict else ONE
+            self._gaps[named := self._test(self._symbol("positive", gap))] = gap
+            return named if strict else 1 - named
 
         return _Outermost(FLOAT, name)(condition), risks
+
+    def _test(self, symbol: Ratio) -> Poly:
+        test = self._tests.setdefault(symbol.top, Function("test", 0, 1))
+        return apply(test, *(v.poly for v in variables(self._depends(symbol))))
 
     def is_excused(self, risk: Risk, allowed: Sequence[Risk], scope: Scope | None = None) -> bool:
         """A kernel may divide, or take a root or a logarithm, only where that is safe or the formula does too."""
@@ -116,15 +144,21 @@ class Reals:
         """One variable for each function and arguments."""
         known = self._symbols.setdefault(key, [])
         for others, name in known:
-            if any(
-                all(map(Ratio.equals, order, others)) for order in (args, args[::-1])[: 1 + (key in ("min", "max"))]
-            ):
+            if all(map(Ratio.equals, args, others)):
                 return Ratio(name.poly)
         known.append((args, new := variable("real")))
         self._inputs[new] = (inputs | self._depends(*args)) & ~bound
         if positive:
             self._positive.add(new)
         return Ratio(new.poly)
+
+    def _ramp(self, a: Ratio) -> Ratio:
+        """The larger of a value and zero, in which every minimum, maximum and magnitude is written."""
+        if a.top.value is not None and a.bottom.value is not None:
+            return a if a.top.const * a.bottom.const > 0 else Ratio(ZERO)
+        if any((-a).equals(others[0]) for others, _ in self._symbols.get("ramp", ())):
+            return a + self._symbol("ramp", -a)
+        return self._symbol("ramp", a)
 
     def _value(self, p: Poly, type_: Type | None, path: Bool = TRUE) -> Ratio:
         value, risks = self.evaluate(p, type_)
@@ -146,10 +180,20 @@ class Reals:
         if (choice := as_choice(p)) and (type_ or p.atom):
             condition, risks = self.named_tests(choice[0])
             self._risks += risks
-            taken = self._symbol(condition, inputs=condition.free)
             yes, no = self._value(choice[1], type_, condition), self._value(choice[2], type_, negate(condition))
-            return taken * (yes + -no) + no
+            return self._chosen(condition, yes, no)
         return self._float(p, type_) if type_ else self._integer(p)
+
+    def _chosen(self, condition: Bool, yes: Ratio, no: Ratio) -> Ratio:
+        if condition is TRUE or condition is FALSE:
+            return yes if condition is TRUE else no
+        for test, first, second in ((condition, yes, no), (negate(condition), no, yes)):
+            if (gap := self._gaps.get(test.poly + 1)) and test is le(1, test.poly + 1):
+                if gap.equals(first + -second):
+                    return second + self._ramp(gap)
+                if gap.equals(second + -first):
+                    return second + -self._ramp(gap)
+        return self._symbol(condition, inputs=condition.free) * (yes + -no) + no
 
     def _integer(self, p: Poly) -> Ratio:
         if p.atom:
@@ -211,6 +255,12 @@ class Reals:
                 return a
             case ("neg", [a]):
                 return -a
+            case ("max", [a, b]):
+                return b + self._ramp(a + -b)
+            case ("min", [a, b]):
+                return a + -self._ramp(a + -b)
+            case ("abs", [a]):
+                return self._ramp(a) + self._ramp(-a)
             case ("add" | "sub", [a, b]):
                 return a + (b if name == "add" else -b)
             case ("mul" | "fma", [a, b, *addend]):

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
-from itertools import product
+from itertools import islice, product
 from math import prod
+from random import Random
 
 from certify.diagnostics.verdicts import Triple
 from certify.machine.scenario import Scenario
@@ -15,16 +16,18 @@ from certify.prove.flow.instances import Instance
 from certify.prove.model.regions import Region
 from certify.prove.model.setting import Setting
 from certify.prove.model.sizes import example
-from certify.smt.logic import both, le
+from certify.smt.logic import both, eq, le
 from certify.smt.solver import Model
 from certify.spec import ir
 from certify.spec.evaluate import evaluate
 from certify.spec.floats import FRACTION_BITS, infinity, to_bits
+from certify.spec.types import Type
 
 _SIZES = (0, 2, 5, 37, 300, 1100)
 _AWKWARD_AT, _AWKWARD_CELLS = 37, 512
 _STEPS = 5_000
 _MOST_LOOPS = 4
+_MOST_HUNCHES, _HUNCH_STATEMENTS, _MOST_NAMED, _SHUFFLED_CELLS = 40, 6_000, 6, 128
 
 
 def threads(setting: Setting, model: Model) -> int:
@@ -59,6 +62,51 @@ def long_trials(setting: Setting, trace: Trace, most_threads: int) -> Iterator[t
             yield _launch(setting, model, most_threads, rounds), model
 
 
+def hunches(setting: Setting, most_threads: int) -> Iterator[tuple[Scenario, Model]]:
+    """A last resort: the sizes that the kernel tests for, and data under which a rare choice or a lost term shows."""
+    sizes = replace(setting.sizes, allowed=setting.launches.hypothesis)
+    tests = (s for s in ir.walk(setting.kernel.body) if isinstance(s, ir.Assign) and s.op.mode in ("eq", "ne"))
+    numbers = sorted({arg.value for s in tests for arg in s.args if isinstance(arg, ir.Const)}, reverse=True)
+    wishes = [eq(size, n) for n in numbers for size in sizes.terms.values() if 0 < n <= min(size.hi, _SIZES[-1])]
+
+    def models() -> Iterator[Model | None]:
+        for wish in wishes[:_MOST_NAMED]:
+            yield example(setting.solver, replace(sizes, allowed=both(sizes.allowed, wish)), 2)
+        yield example(setting.solver, sizes, 1)
+        yield from [example(setting.solver, sizes, _AWKWARD_AT)] * 4
+
+    def launches() -> Iterator[tuple[Scenario, Model]]:
+        random = Random(0)
+        for model in filter(None, models()):
+            plain = _launch(setting, model, most_threads, rounds=2)
+            for style in ("rising", "falling", "mixed", "mixed"):
+                cells = {name: _drawn(setting, region, style, random) for name, region in setting.regions.items()}
+                yield replace(plain, cells={name: own for name, own in cells.items() if own}), model
+
+    return islice(launches(), min(_MOST_HUNCHES, _HUNCH_STATEMENTS // max(length(setting), 1)))
+
+
+def _drawn(setting: Setting, region: Region, style: str, random: Random) -> dict[int, int]:
+    """Floats that rise, that fall from far below zero, or that often tie."""
+    buffer, type_ = region.buffer, region.element
+    if buffer is None or region.cells is None or buffer.zeroed or buffer.direction == "out" or not type_.is_float:
+        return {}
+    if style != "mixed":
+        first = to_bits(Fraction(1 if style == "rising" else -2048), type_)
+        step = 1 << max(FRACTION_BITS[type_.name] - 7, 0)
+        return {at: first + at * step for at in range(_SHUFFLED_CELLS)}
+    values = [to_bits(Fraction(halves, 2), type_) for halves in range(-2, 3)]
+    values = random.sample(values + _awkward_floats(setting, type_), 3)
+    return {at: random.choice(values) for at in range(_SHUFFLED_CELLS)}
+
+
+def _awkward_floats(setting: Setting, type_: Type) -> list[int]:
+    sign, normal, endless = 1 << type_.bits - 1, 1 << FRACTION_BITS[type_.name], infinity(type_)
+    if any(formula.real for formula in setting.contract.ensures):
+        return [0, sign, to_bits(Fraction(-1), type_)]
+    return [endless | normal >> 1, 0, sign, endless, sign | endless, 1, sign | normal - 1, normal, endless - 1]
+
+
 def _launch(setting: Setting, model: Model, most_threads: int, rounds: int) -> Scenario:
     blocks = _corners(setting, model) if threads(setting, model) > most_threads else None
     return Scenario(setting.sizes.values(model), blocks, steps=max(_STEPS, 2 * (rounds + 1) * length(setting)))
@@ -75,10 +123,7 @@ def _awkward(setting: Setting, region: Region, scenario: Scenario, pattern: int,
     if buffer is None or region.cells is None or buffer.zeroed or buffer.distinct:
         return {}
     if type_.is_float:
-        sign, normal, endless = 1 << type_.bits - 1, 1 << FRACTION_BITS[type_.name], infinity(type_)
-        values = [endless | normal >> 1, 0, sign, endless, sign | endless, 1, sign | normal - 1, normal, endless - 1]
-        if any(formula.real for formula in setting.contract.ensures):
-            values = [0, sign, to_bits(Fraction(-1), type_)]
+        values = _awkward_floats(setting, type_)
     else:
         lo, hi = (
             (evaluate(end, scenario.sizes) for end in buffer.values)

@@ -18,7 +18,7 @@ from certify.prove.marks import CELL
 from certify.prove.model.regions import Region
 from certify.prove.model.sizes import smallest
 from certify.prove.obligations import Obligation
-from certify.prove.search.trials import length, long_trials, threads, trials
+from certify.prove.search.trials import hunches, length, long_trials, threads, trials
 from certify.smt.digits import div
 from certify.smt.logic import both, eq, every, le, lt, ne, negate, some
 from certify.smt.solver import BRIEF, GLANCE, UNSAT, Model
@@ -69,7 +69,8 @@ class Witnesses:
         least = smallest(solver, failure, model, self.setting.sizes.variables)
         pinned = both(failure, self._sizes(least))
         origin = every(eq(axis, 0) for instance in obligation.instances[:1] for axis in instance.block)
-        for case in dict.fromkeys([solver.check(both(pinned, origin), GLANCE).model or least, model]):
+        unshrunk = [] if self.faults else [model]  # It may be vast, which only a first fault is worth.
+        for case in dict.fromkeys([solver.check(both(pinned, origin), GLANCE).model or least, *unshrunk]):
             for scenario in self._scenarios(obligation, case):
                 self._replay(scenario, case)
                 if self.faults.get(name) is not before:
@@ -118,7 +119,8 @@ class Witnesses:
                 yield True
         small = trials(setting, _WHOLE_GRID_THREADS * (1 if self.faults or setting.sizes.variables else 16))
         long = long_trials(setting, self.analysis.trace, _WHOLE_GRID_THREADS)
-        for scenario, model in chain(islice(small, _FIRST_TRIALS + 1), long, small):
+        last = hunches(setting, _WHOLE_GRID_THREADS)
+        for scenario, model in chain(islice(small, _FIRST_TRIALS + 1), long, small, last):
             self._replay(scenario, model)
             yield True
 
