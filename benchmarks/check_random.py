@@ -90,7 +90,7 @@ def main():
     parser.add_argument("--again", nargs="?", const="failed", choices=["failed", "unknown"])
     parser.add_argument("--show", action="store_true")
     parser.add_argument("--by", choices=["route", "family"], default="route")
-    parser.add_argument("--timeout", type=float, default=10, help="seconds for a proof")
+    parser.add_argument("--timeout", type=float, default=5, help="seconds for a proof")
     parser.add_argument("--nvrtc", action="store_true", help="use NVRTC, which is quicker, even if nvcc is here")
     options = parser.parse_args()
     if options.show:

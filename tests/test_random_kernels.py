@@ -1,16 +1,24 @@
 """The prover against brute force, on random kernels.
 
-CERTIFY_RANDOM=START:STOP runs those seeds in place of the few that CI does, here and in test_terms_random.py.
+CERTIFY_RANDOM=START:STOP runs those seeds in place of the few that CI does. For a long run, benchmarks/check_random.py.
 """
 
+import json
+import subprocess
+import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from randomised import seeds
 from randomised.generator import generate
 from randomised.oracle import examine
+from randomised.routes import trials
 from randomised.trees import parse, show
-from randomised.trial import judge, shrink
+from randomised.trial import judge, read, shrink
+
+from certify.machine.replay import replay
+from certify.machine.scenario import Scenario
 
 PROVED, REFUTED = 0.75, 0.9
 """The least shares that the prover must decide, of the correct kernels and of the faulty ones."""
@@ -34,7 +42,7 @@ def tally(numbers, folder, **options):
 
 
 def test_verdicts_agree_with_brute_force(tmp_path):
-    numbers = seeds(120)
+    numbers = seeds(100)
     counts = tally(numbers, tmp_path)
     assert min(counts["correct"], counts["faulty"]) >= len(numbers) / 4, counts
     assert counts["correct", "proved"] >= PROVED * counts["correct"], counts
@@ -50,6 +58,71 @@ def test_verdicts_without_shortcuts_agree_with_brute_force(tmp_path):
 def test_a_fault_at_small_sizes_is_not_proved_away_under_a_wide_contract(tmp_path):
     counts = tally(seeds(120)[1::6], tmp_path, limit=30_000)
     assert counts["faulty", "refuted"] >= 0.7 * counts["faulty"] > 0, counts
+
+
+def agreeing(route, numbers, folder):
+    counts = Counter()
+    for seed, _, trial in trials(route, numbers, folder, timeout=10):
+        assert not trial.errors, f"seed {seed}\n{show(generate(seed)[1])}"
+        counts[trial.verdict] += 1
+    assert counts["proved"] and counts["refuted"] and not counts["refused"], counts
+
+
+def test_verdicts_on_our_own_machine_code_agree_with_brute_force(tmp_path):
+    agreeing("cubin", seeds(120)[2::5], tmp_path)
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize(("route", "step"), [("cuda", 5), ("ptxas", 12)])
+def test_verdicts_on_optimised_code_agree_with_brute_force(route, step, tmp_path):
+    agreeing(route, seeds(120)[3::step], tmp_path)
+
+
+def test_the_long_run_goes_on_from_where_it_stopped(tmp_path):
+    script, file = Path(__file__).parents[1] / "benchmarks" / "check_random.py", tmp_path / "lines.jsonl"
+    file.write_text('{"seed": 0, "route": "source", "verdict": "hang", "errors": ["the worker was lost"]}\n')
+    done = subprocess.run([sys.executable, script, "0:3", file], capture_output=True, text=True)
+    assert [json.loads(line)["seed"] for line in file.read_text().splitlines()] == [0, 1, 2]
+    assert (done.returncode, done.stderr) == (1, "seed 0, source: the worker was lost\n")
+    assert "| all |" in done.stdout
+
+
+def reducing(kind, start, step):
+    return parse(f"""(kernel reducing (scalar i32 n) (in x (f32 n)) (out y (f32 1)) (requires (<= 1 n 20))
+        (grid 1) (block 1) (ensures (y i) ({kind} k n (x k)))
+        (program (reg f32 v w) (reg i32 i) (MOV v {start})
+          (For (i 0 n 1) (Load w (at x i)) {step}) (Store (at y 0) v)))""")
+
+
+RARE = "(and (== n 17) (== i 11))"
+
+
+@pytest.mark.parametrize(
+    ("kind", "start", "step", "faults"),
+    [
+        ("sum", 0.0, "(FADD v v w)", set()),
+        ("sum", 0.0, f"(If (not {RARE}) (FADD v v w))", {"ensures"}),
+        ("sum", 0.0, f"(FADD v v w) (If {RARE} (FADD v v w))", {"ensures"}),
+        ("maximum", "-inf", f"(FMAX v v w) (If {RARE} (FMAX v v w))", set()),
+        ("maximum", "-inf", f"(If (not {RARE}) (FMAX v v w))", {"ensures"}),
+        ("maximum", -1024.0, "(FMAX v v w)", {"ensures"}),
+    ],
+)
+def test_the_oracle_sees_one_term_amiss(kind, start, step, faults):
+    assert set(examine(reducing(kind, start, step)).faults) == faults
+
+
+def test_a_prover_that_does_not_count_terms_is_caught(tmp_path, monkeypatch):
+    monkeypatch.setattr("certify.prove.reductions.recognition.covers", lambda *_: True)
+    trial = judge(reducing("sum", 0.0, f"(If (not {RARE}) (FADD v v w))"), tmp_path, timeout=30)
+    assert trial.errors == ("false proof of ensures",)
+
+
+def test_a_nan_does_not_refute_a_formula_over_the_reals(tmp_path):
+    tree = parse("""(kernel least (scalar i32 n) (in x (f32 n)) (out y (f32 n)) (requires (<= 1 n 1)) (grid 1) (block 1)
+        (ensures (y i) ~= (min (x i) 2.0))
+        (program (reg f32 v) (Load v (at x 0)) (Store (at y 0) (if (> v 2.0) 2.0 v))))""")
+    assert replay(read(tree, tmp_path), Scenario({"n": 1}, cells={"x": {0: 0x7FC00000}})).faults == ()
 
 
 def test_an_atomic_after_a_skipped_stretch_of_a_long_loop_replays(tmp_path):

@@ -48,7 +48,7 @@ def operand(form, names):
         values, kinds = (a, b), (left, right)
         if type(a) is type(b) is int and (left or right) == "i32" and head in _SPREADING:
             whole = _SPREADING[head](a, b)
-            if -(2**31) <= min(a, b, whole) and max(a, b, whole) < 2**31:
+            if min(a, b, whole) >= -(2**31) and max(a, b, whole) < 2**31:
                 return whole, "i32"
     else:
         values, kinds = zip(*[operand(part, names) for part in form[1:]], strict=True)

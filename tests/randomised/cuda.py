@@ -63,9 +63,9 @@ class Printer:
             if axis or form == "laneid":
                 return f"(i32){_SPECIALS[special]}.{axis}" if axis else f"(i32){_LANE}", "i32"
             return form, self.registers.get(form, "i32")
-        if isinstance(form, int) or not (kinds := [self.typed(part)[1] for part in form[1:]]) or not any(kinds):
-            if isinstance(form, int) or form[0] not in (*TYPES, "f32"):
-                return int(operand(form, {})[0]), None
+        kinds = [] if isinstance(form, int) else [self.typed(part)[1] for part in form[1:]]
+        if not kinds or not (any(kinds) or form[0] in (*TYPES, "f32")):
+            return int(operand(form, {})[0]), None
         head, *parts = form
         kind = next(filter(None, kinds[head == "if" :]), "i32")
         texts = [self.value(part, kind) for part in parts]
@@ -177,6 +177,14 @@ class Printer:
         return (
             f"{b} == -1 ? {f'-(u32){a}' if sign == '/' else 0} : {a} {sign} {b}" if self.wrapping else f"{a} {sign} {b}"
         )
+
+
+def zeroed(kernel):
+    """The kernel that is printed: its registers start at zero, as C++ gives no meaning to reading them otherwise."""
+    head, declarations, body = kernel[-1][0], kernel[-1][1:4], kernel[-1][4:]
+    zeros = [("MOV", name, 0.0 if kind == "f32" else 0) for _, kind, *names in declarations for name in names]
+    used = words(body)
+    return (*kernel[:-1], (head, *declarations, *(zero for zero in zeros if zero[1] in used), *body))
 
 
 def _infix(form, buffers=("x", "y", "z", "ids")):

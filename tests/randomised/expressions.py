@@ -1,4 +1,4 @@
-"""A float formula, and a kernel that computes it after a rewrite which may hold bit for bit, over the reals or never."""
+"""A float formula, and a kernel for it after a rewrite that may hold bit for bit, over the reals or never."""
 
 from randomised.arithmetic import COMPARISONS
 from randomised.idioms import kernel
@@ -41,8 +41,9 @@ def _draw(rng, depth):
         return rng.choice(_LEAVES)
     a, b = _draw(rng, depth - 1), rng.choice([_draw(rng, depth - 1), _draw(rng, 0), rng.choice(_CONSTANTS[2:])])
     return rng.choice([
-        *((head, a, b) for head in ("+", "+", "-", "*", "*", "/", "min", "max")), ("fma", a, b, _draw(rng, 0)), ("-", a),
-        ("abs", a), ("f32", ("f16", a)), ("if", (rng.choice(list(COMPARISONS)), a, b), _draw(rng, 0), rng.choice([a, b])),
+        *((head, a, b) for head in ("+", "+", "-", "*", "*", "/", "min", "max")), ("fma", a, b, _draw(rng, 0)),
+        ("-", a), ("abs", a), ("f32", ("f16", a)),
+        ("if", (rng.choice(list(COMPARISONS)), a, b), _draw(rng, 0), rng.choice([a, b])),
     ])  # fmt: skip
 
 

@@ -25,7 +25,7 @@ _KIN = [
 def generate(seed):
     """A family's name and a kernel, which may be ill-typed if a slip made it read a register that nothing writes."""
     rng = random.Random(seed)
-    families = rng.choices([FREE, IDIOMS, LAYOUTS, SUMS, [expression]], [28, 20, 14, 26, 12])[0]
+    families = rng.choices([FREE, IDIOMS, LAYOUTS, SUMS, [expression]], [32, 20, 14, 24, 10])[0]
     family = rng.choice(families)
     if families is FREE:
         return family.__name__.strip("_"), family(rng)

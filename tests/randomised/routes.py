@@ -15,7 +15,8 @@ from randomised.trial import Trial, compare, crashed, judge, read
 
 BATCH = 20
 """So many seeds in a row take one route, and are compiled together."""
-_ROTA = ("source", "cubin", "cuda", "wide", "source", "cubin", "cuda", "source", "wide", "ptxas")
+_ROTA = (*("source", "cubin", "cuda", "source") * 4, "wide", "ptxas", "wide", "source")
+"""The dearer routes come round less often. `wide` is source whose sizes may grow far beyond those that are run."""
 _WRAPPING = {family.__name__.strip("_") for family in FREE}
 _LIMITS = (100, 30_000, 2**20)
 
@@ -35,9 +36,10 @@ def trials(route, seeds, folder, timeout):
     for seed, (family, tree) in cases.items():
         if seed not in kernels:
             trial = judge(tree, folder, timeout, limit=_LIMITS[seed % 3] if route == "wide" else None)
-        elif isinstance(trial := kernels[seed], Trial):
-            pass
+        elif isinstance(kernels[seed], Trial):
+            trial = kernels[seed]
         else:
+            tree = tree if route == "cubin" else cuda.zeroed(tree)
             trial = compare(tree, kernels[seed], timeout, compiled=True)
         yield seed, family, trial
 

@@ -55,7 +55,8 @@ def _combine(rng, monoid, block, everywhere=False):
     def halving(width, body):
         steps = [width >> k for k in range(1, width.bit_length())]
         return rng.choice([
-            f"(MOV d {width // 2}) (While (> d 0) {body.format('d')} (MOV d (>> d 1)))", " ".join(map(body.format, steps)),
+            f"(MOV d {width // 2}) (While (> d 0) {body.format('d')} (MOV d (>> d 1)))",
+            " ".join(map(body.format, steps)),
         ])  # fmt: skip
 
     def lanes(width, mode):
@@ -145,8 +146,9 @@ def whole(rng):
         count(rng, "i", start, "n", step, f"(Load v (at x i)) {add}"),
     ])  # fmt: skip
     return kernel(
-        f"""(scalar i32 n) (in x ({monoid.kind} n)) (inout y ({monoid.kind} 1) zeroed) (shared s ({monoid.kind} {block}))
-        (requires (<= 1 n 13)) (grid {grid}) (block {block}) (ensures (y 0) (sum k n (x k)))""",
+        f"""(scalar i32 n) (in x ({monoid.kind} n)) (inout y ({monoid.kind} 1) zeroed)
+        (shared s ({monoid.kind} {block})) (requires (<= 1 n 13)) (grid {grid}) (block {block})
+        (ensures (y 0) (sum k n (x k)))""",
         f"(MOV v {monoid.identity}) {program}",
         monoid.kind,
     )
