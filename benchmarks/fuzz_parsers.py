@@ -6,17 +6,21 @@ Each batch appends a line to the log, and batches that the log has are skipped. 
 """
 
 import argparse
+import gc
 import json
 import multiprocessing
 import resource
 import sys
 import time
 from collections import Counter, defaultdict
+from functools import lru_cache
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from fuzzing import inputs, trial
+
+from certify.front import contract
 
 BATCH, BATCH_SECONDS, MEMORY = 5000, 900, 6 << 30
 COLUMNS = {"emitted": "to the emitters", "proved": "to the prover", "crashes": "crashes", "hangs": "hangs"}
@@ -28,6 +32,9 @@ def _work(seeds, thorough, current, pipe):
             yield current.value
 
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
+    contract.parse_contracts = lru_cache(64)(contract.parse_contracts)  # Unmutated companions are few.
+    gc.freeze()
+    gc.set_threshold(50_000)
     counts, failures = trial.run(announced(), thorough)
     pipe.send({"counts": counts, "failures": failures, "seconds": round(time.process_time(), 2)})
 

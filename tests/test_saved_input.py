@@ -100,12 +100,14 @@ WAYS = {
     "underscores": lambda text: text.replace("1024", "1_024"),
     "other names of types": lambda text: text.replace("f32", "float32").replace("f16", "half"),
     "no brackets": lambda text: re.sub(r'= \[(\d+|"\w")]', r"= \1", text),
+    "code fence": lambda text: f"```\n{text}```\n",
     "cat -n": numbered("{:6}\t{}"),
     "grep -n": numbered("{}:{}"),
     "an excerpt": numbered("{} | {}", 41),
 }
 CAUSES = {
     **{(form, way): "line numbers" for form in FORMS for way in ("cat -n", "grep -n", "an excerpt")},
+    **{(form, "code fence"): "code fence" for form in FORMS},
     ("ptx", "underscores"): "`1_024` is not a number",
     ("cuda", "underscores"): "k.cu:3",
 }
@@ -190,3 +192,8 @@ def test_a_claim_below_a_table_is_never_dropped(table, key, result):
     error = caught.value
     assert error.span.line == 4
     assert key == "ensures" or f"did you mean `{key}s`" in error.hint
+
+
+def test_a_nul_never_reaches_the_compiler(result):
+    with pytest.raises(InputError, match="NUL"):
+        result("contract", lambda text: f'include = "a\\u0000"\n{text}')

@@ -205,6 +205,9 @@ def _build(keys: _Keys, folder: Path) -> Build:
     def items(key: str) -> list[Value]:
         return [item for value in keys[key] for item in value.items()]
 
+    for item in items("include"):
+        if "\0" in item.expect(str):
+            raise InputError("the name of a folder cannot hold a NUL", item.span)
     return Build(
         tuple(folder / item.expect(str).replace("\\", "/") for item in items("include")),
         tuple(define for item in items("define") for define in _defines(item)),

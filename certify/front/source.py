@@ -82,12 +82,15 @@ def read_source(path: Path) -> Source:
         raise InputError("this is a binary file, and text was expected", whole)
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     source = Source(str(path), text.replace("\0", "").replace("\ufeff", "").replace("\xa0", " "))
-    _refuse_line_numbers(source)
+    _refuse_listing(source)
     return source
 
 
-def _refuse_line_numbers(source: Source) -> None:
-    """No language here starts with two lines that start with numbers."""
+def _refuse_listing(source: Source) -> None:
+    """No language here starts with a code fence, or with two lines that start with numbers."""
+    if found := re.match(r"\s*+(```)", source.text):
+        span = source.span_at(found.start(1), 3)
+        raise InputError("this is a Markdown code fence", span, "remove this line, and the one that closes it")
     found = re.match(r"\s*+(\d{1,9})\b.*+\s++(\d{1,9})\b", source.text)
     if found and int(found[1]) < int(found[2]):
         span = source.span_at(found.start(1), len(found[1]))

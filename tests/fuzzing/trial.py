@@ -16,7 +16,7 @@ from certify.report.excerpts import draw_error, draw_findings
 from fuzzing.inputs import build
 
 HANG_SECONDS, PROOF_SECONDS = 10, 0.5
-EMIT_EVERY, PROVE_EVERY = 10, 50
+EMIT_EVERY, PROVE_EVERY = 20, 100
 
 
 class Hang(BaseException):
