@@ -44,6 +44,8 @@ class Witnesses:
         """For each property, the fault at the smallest sizes so far."""
         self.doubts: dict[str, Fault] = {}
         self._replayed: set[str] = set()
+        self._unshrunk: list[tuple[str, Obligation, Model]] = []
+        """The solver's own cases, where the smallest showed nothing. They may be vast, so they are tried last."""
         self._tried = 0
         self._trials = self._trial_runs()
         self._sidelines = chain(
@@ -63,18 +65,21 @@ class Witnesses:
         """Whether the property has a fault than which there is plainly no smaller."""
         return name in self.faults and self.smaller(name) is FALSE
 
-    def pursue(self, name: str, obligation: Obligation, failure: Bool, model: Model) -> bool:
-        """Whether a case of the failure showed a fault of this property."""
-        solver, before = self.setting.solver, self.faults.get(name)
+    def pursue(self, name: str, obligation: Obligation, failure: Bool, model: Model) -> None:
+        """Replays the smallest case of the failure."""
+        solver = self.setting.solver
         least = smallest(solver, failure, model, self.setting.sizes.variables)
         pinned = both(failure, self._sizes(least))
         origin = every(eq(axis, 0) for instance in obligation.instances[:1] for axis in instance.block)
-        unshrunk = [] if self.faults else [model]  # It may be vast, which only a first fault is worth.
-        for case in dict.fromkeys([solver.check(both(pinned, origin), GLANCE).model or least, *unshrunk]):
-            for scenario in self._scenarios(obligation, case):
-                self._replay(scenario, case)
-                if self.faults.get(name) is not before:
-                    return True
+        if not self._shows(name, obligation, solver.check(both(pinned, origin), GLANCE).model or least):
+            self._unshrunk.append((name, obligation, model))
+
+    def _shows(self, name: str, obligation: Obligation, model: Model) -> bool:
+        before = self.faults.get(name)
+        for scenario in self._scenarios(obligation, model):
+            self._replay(scenario, model)
+            if self.faults.get(name) is not before:
+                return True
         return False
 
     def search(self, name: str, briefly: bool = False) -> None:
@@ -86,6 +91,8 @@ class Witnesses:
             self._tried += 1
             if self.faults or (briefly and self._tried >= _FIRST_TRIALS):
                 break
+        while self._unshrunk and not (briefly or self.faults):
+            self._shows(*self._unshrunk.pop(0))
 
     def watch(self) -> None:
         """From now on, a proof that takes much work is interrupted now and then to try a launch."""
