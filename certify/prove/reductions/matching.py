@@ -9,8 +9,9 @@ from itertools import combinations_with_replacement
 
 from certify.prove.flow.rolling import roll
 from certify.prove.flow.threads import Threads
-from certify.prove.marks import CELL
+from certify.prove.marks import CELL, FLOAT
 from certify.prove.model.binders import Reduction
+from certify.prove.model.floats import operation
 from certify.prove.model.setting import Setting
 from certify.prove.reductions.monoids import Piece
 from certify.prove.search.inverse import invert
@@ -34,6 +35,11 @@ class _Walk:
 
 def _cells(p: Poly) -> list[Atom]:
     return [atom for atom in atoms([p]) if atom.kind == "apply" and atom.data.marks & CELL]
+
+
+def _is_from_integer(atom: Atom) -> bool:
+    found = operation(atom.poly)
+    return bool(found and found[0].source and found[0].source.is_integer)
 
 
 def digit_scope(setting: Setting, condition: Bool) -> Scope:
@@ -92,7 +98,13 @@ def generalise(
         offsets = (tidy(expand(cell.args[0] + w.stride * (index.poly - at))) for w in walks if w.cells is cell.data)
         return next((apply(cell.data, offset) for offset in offsets if not offset.free & bound), None)
 
+    def counted(atom: Atom) -> Poly | None:
+        is_index = _is_from_integer(atom) and expand(pinned(atom.args[0] - at)) is ZERO
+        return apply(atom.data, index.poly) if is_index else None
+
     general = Replacement(CELL, shifted)(piece.term)
+    if any(_is_from_integer(atom) and atom.args[0] is model.index.poly for atom in atoms([model.body])):
+        general = Replacement(FLOAT, counted)(general)
     if counter := next((v for v in piece.bound if v.free & general.free and at.terms.get((v,)) == 1), None):
         general = Substitution({counter: index.poly - at + counter.poly})(general)  # The index is used as a number.
     return None if general.free & bound or not general.free & index.free else (at, general)
