@@ -39,6 +39,8 @@ def work(seeds, timeout, folder, pipe):
             line = {"seed": seed, "family": family, "verdict": trial.verdict, "errors": trial.errors}
             line |= {"remark": trial.remark, "faults": trial.truth and list(trial.truth.faults), "why": reason(trial)}
             pipe.send(line | {"cpu": round(spent - before, 3)})
+            if not multiprocessing.parent_process().is_alive():
+                return
 
 
 def reason(trial):
