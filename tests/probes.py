@@ -295,7 +295,8 @@ def _atomics(t):
     return probes
 
 
-def _memory():
+def memory(only=None):
+    """With `only`, just the accesses of the shape with that number."""
     table = bytes(range(100, 228))
     arrays = (
         ir.Array("tile", "shared", 16 * BLOCK),
@@ -315,6 +316,8 @@ def _memory():
     ]
     shapes = [(TYPES[name], n) for name in ("i8", "u8", "i16", "f16", "f32", "i32", "f64") for n in (1, 2, 4, 8, 16)]
     for number, (t, count) in enumerate((t, count) for t, count in shapes if t.size * count <= 16):
+        if only not in (None, number):
+            continue
         space, cell, offset = places[number % len(places)]
         bits = max(t.bits, 32) if t.is_integer and number % 3 else t.bits
         dsts = tuple(probes.fresh(bits, f"e{n}_") for n in range(count))
@@ -374,7 +377,7 @@ def suite():
         **dict(_operation_probes(constants=False)),
         **{f"constant-{name}": probes for name, probes in _operation_probes(constants=True)},
         **{f"atomic-{t}": _atomics(t) for t in (I16, I32, U32, TYPES["i64"], U64, *FLOATS, *PAIRS)},
-        **{"lop3": _tables(), "warps": _warps(), "memory": _memory(), "control": _control()},
+        **{"lop3": _tables(), "warps": _warps(), "memory": memory(), "control": _control()},
     }
 
 

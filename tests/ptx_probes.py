@@ -308,10 +308,10 @@ def _wmma(shape, factor, total, layouts):
 def _copies():
     group = Tiles((U32, U64), patterns=((0, 2**64 - 1),) * 2)
     group.body.append("mad.wide.u32 %y64, %index, 16, %first;")
-    for at, (cache, size, partial) in enumerate((*product(["ca"], (4, 8, 16), (0, 1)), ("cg", 16, 0), ("cg", 16, 1))):
+    for at, (level, size, partial) in enumerate((*product(["ca"], (4, 8, 16), (0, 1)), ("cg", 16, 0), ("cg", 16, 1))):
         group.body.append(f".shared .align 16 .b8 tile{at}[{16 * BLOCK}]; mov.u32 %r8, tile{at};")
         group.body.append(f"mad.lo.u32 %r8, %own, 16, %r8; rem.u32 %r9, %own, {size + 1};")
-        lines = f"cp.async.{cache}.shared.global [%r8], [%y64], {size}{', %r9' * partial}; cp.async.wait_all;"
+        lines = f"cp.async.{level}.shared.global [%r8], [%y64], {size}{', %r9' * partial}; cp.async.wait_all;"
         _results(group, lines + "".join(f" ld.shared.u32 %r{k}, [%r8+{4 * k}];" for k in range(size // 4)), size // 4)
     return group
 
