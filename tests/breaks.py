@@ -1,0 +1,100 @@
+"""Ways to make the prover unsound, each with the tests that must then fail. benchmarks/break_prover.py tries them."""
+
+from typing import NamedTuple
+
+
+class Break(NamedTuple):
+    path: str
+    """Under certify/, without its suffix."""
+    old: str
+    new: str
+    tests: tuple
+    """Arguments for pytest."""
+
+    @property
+    def file(self):
+        return f"certify/{self.path}.py"
+
+
+def rules(module, words):
+    return f"tests/test_rules_{module}.py", "-k", words
+
+
+def twins(*cases):
+    return "tests/test_proofs.py", "-k", " or ".join(case if "/" in case else f"{case}/" for case in cases)
+
+
+BREAKS = [Break(*row) for row in [
+    ("smt/sums", "p.hi < (1 << bits) - half", "p.hi <= (1 << bits) - half", rules("terms", "constructor and wrap")),
+    ("smt/digits", "0 <= (m * b - a * d) * hi < d", "0 <= (m * b - a * d)", rules("terms", "constructor and 2048")),
+    ("smt/digits", "ranges(divisor - p)[0] > 0", "ranges(divisor - p)[0] >= 0", rules("terms", "constructor and div")),
+    ("smt/bits", "own | -(clash & -clash)", "own", rules("terms", "constructor and bitwise")),
+    ("smt/logic", " and modulus.bit_count() == 1", "", rules("terms", "constructor and bitwise")),
+    ("smt/logic", "test is not atom.poly - (n - 1) or ", "", rules("terms", "constructor and ite")),
+    ("smt/rewrite", "alike = whole and all(", "alike = all(", rules("terms", "constructor and which")),
+    ("smt/ranges", " and all(self.bounds(a)[0] >= 0 for a in multiplier)", "", rules("terms", "simplifying")),
+    ("smt/ranges", "if lo > 0:", "if lo >= 0:", rules("terms", "simplifying")),
+    ("smt/scope", "nonnegative(radix - 1 - rest)", "nonnegative(radix - rest)", rules("terms", "simplifying")),
+    ("smt/tables", "int(leaf.hi) + 1, dtype", "int(leaf.hi), dtype", rules("terms", "enumeration or preimage")),
+    ("smt/products", "either(lt(stride.poly, 0), lt(count, k),", "either(lt(count, k),", rules("terms", "products")),
+    ("prove/execution/words", "gap.hi < 1 << a.bits:", "gap.hi <= 1 << a.bits:", rules("execution", "word and equal")),
+    ("prove/execution/recurrences", " and (1 << r.reg.bits) % modulus == 0", "", rules("execution", "closed_form")),
+    ("prove/execution/trips", "if not failed:", "if True:", rules("execution", "iterations")),
+    ("prove/execution/execute",
+     "if condition is not TRUE:\n                result", "if False:\n                result",
+     twins("undefined_values_in_decisions")),
+    ("prove/execution/copies", "wait.phase(COMMITS) - pending", "wait.phase(COMMITS) - pending + 1",
+     twins("copy_is_awaited", "three_stages_in_flight")),
+    ("prove/model/floats", 'if op.mode and op.name != "cmp":', "if False:", rules("floats", "rewrite and down")),
+    ("prove/model/floats", "args[1].value == 1 << op.type.bits - 1", "args[1].value == 0",
+     rules("floats", "rewrite and add")),
+    ("prove/model/float_facts", "both(ordered, lt(a, b) if", "both(lt(a, b) if", rules("floats", "comparison")),
+    ("prove/flow/rolling", '"step", 0, length - 1', '"step", 0, length - 2', rules("execution", "rolled")),
+    ("prove/flow/swizzles", "count += len(places)", "count += len(places) // 2", rules("execution", "renamed")),
+    ("prove/flow/swizzles", "access.width > chunk).any()", "access.width > chunk + 8).any()",
+     rules("execution", "renamed")),
+    ("prove/flow/order", "TRUE if key in self.uniform else lt(a.phase(key), a.put(final))", "TRUE",
+     twins("exit_before_a_barrier")),
+    ("prove/flow/order", "both(eq(setting.warp(a.thread), setting.warp(b.thread)), *named)", "both(*named)",
+     twins("half_warp_barrier", "warp_barriers_in_a_loop", "rows_of_a_block_are_not_warps")),
+    ("prove/flow/instances", "both(*ranges, self.put(self.setting.exists),", "both(self.put(self.setting.exists),",
+     twins("stencil_with_halo")),
+    ("prove/properties/launch", "within(limit.amount, limit.least, limit.most)", "within(limit.amount, 0, limit.most)",
+     twins("launch_limits", "empty_buffers")),
+    ("prove/properties/bounds", "- family.unit + 1))", "- family.unit + 1 + family.unit))", twins("guarded_copy")),
+    ("prove/properties/bounds", "both(region.present, below(", "both(below(", twins("optional_bias")),
+    ("prove/properties/alignment", "access.offset, access.width), 0)", "access.offset, min(access.width, 8)), 0)",
+     twins("strided_rows", "path_for_multiples/test")),
+    ("prove/properties/termination", "in analysis.trace.endless:", "in analysis.trace.endless[1:]:",
+     twins("countdown", "euclid")),
+    ("prove/properties/assertion", "assuming(point.known)", "assuming(point.known, negate(point.guard))",
+     twins("assertion_guards_an_index")),
+    ("prove/properties/barrier", "WARP + (WARP - 1), x * y * z)", "WARP, x * y * z)", twins("last_warp_is_whole")),
+    ("prove/properties/barrier", "if a.statement is b.statement:", "if True:",
+     twins("barrier_in_each_branch", "barrier_under_a_uniform_condition")),
+    ("prove/properties/bijection", "both(writer.runs, eq(writer.put(family.cell), target))", "writer.runs",
+     twins("every_other_cell", "strided_output", "permutation")),
+    ("prove/properties/race", "both(near, either(order.by_barrier", "both(either(order.by_barrier",
+     twins("barrier_orders_one_block")),
+    ("prove/properties/race", "        and a.members[0].width == b.members[0].width\n", "",
+     twins("atomics_of_two_widths")),
+    ("prove/properties/init",
+     "if access.region is None or access.region not in self.sound:", "if access.region is None:",
+     twins("undefined_values_in_decisions")),
+    ("prove/properties/ensures", "goal = covered(analysis, region, cell, scope)", "goal = TRUE",
+     twins("accumulate_in_place", "reverse_in_place")),
+    ("prove/properties/hazard", "frozenset()))) <= flights:", "frozenset()))) is again:",
+     twins("hazards_in_a_loop", "prefetch_in_a_loop")),
+    ("prove/reductions/matching", "not (once and any(", "not (False and any(",
+     twins("two_accumulators", "dot_product_by_shuffling_down")),
+    ("prove/reductions/pieces", "(weights[care] > 1).any()", "(weights[care] > 2).any()",
+     twins("dot_product_by_shuffling_down")),
+    ("prove/reductions/atomics", "if not all(precedes(family, reader, cell) for family in adds):", "if False:",
+     twins("sum_in_a_shared_counter")),
+    ("prove/reductions/chains", "for iteration in range(start):", "for iteration in range(1, start):",
+     twins("chain_is_prefetched")),
+    ("prove/fast_paths", "[passed, *outcomes] if tests", "[passed, *outcomes[:1]] if tests",
+     twins("path_for_multiples/narrow")),
+    ("prove/dependencies", 'yield from ("bounds", "barrier")  #', 'yield "barrier"  #',
+     ("tests/test_proofs_dependencies.py",)),
+]]  # fmt: skip
