@@ -52,7 +52,7 @@ def _instruction(line, labels, arch):
         given = {"desc": "UR4"} | dict(word.split("=") for word in words if "=" in word)
         roles = [slot.role for slot in form.slots if slot.default is None and slot.role not in given]
         plain = [word for word in words if "=" not in word]
-        if len(roles) != len(plain):
+        if len(roles) != len(plain) or given.keys() - {"desc", *(slot.role for slot in form.slots)}:
             continue
         given |= dict(zip(roles, plain, strict=True))
         operands = {

@@ -267,3 +267,9 @@ def test_dynamic_shared_memory_follows_the_static(static, dynamic, verdict):
     code = START + "LDG R6 R2; S2R R7 SR_TID.X; IMAD R7 R7 4 RZ; STS R7 R6 offset=1024; STG R4 R6; EXIT"
     result = check(code, f"shared = {dynamic}\n{COPY}", arch="sm_90", shared=static)
     assert outcome(result, "bounds").verdict == verdict
+
+
+@pytest.mark.parametrize(("least", "verdict"), [(50, "proved"), (9, "refuted")])
+def test_an_exit_with_a_second_predicate_needs_both(least, verdict):
+    tests = f"ISETP.LT.AND P0 R0 10; ISETP.GE.AND P1 R0 {least}"
+    assert check(f"{START}; {tests}; @P0 EXIT x=P1; LDG R6 R2; STG R4 R6; EXIT").verdict == verdict

@@ -132,6 +132,7 @@ def _halves() -> Iterator[Form]:
 
 def _others() -> Iterator[Form]:
     yield Form("YIELD", 0x946 | 7 << 87, "control")
+    yield Form("EXIT", 0x94D, "control", (replace(X, default=PT, hidden=True),))
     for arch, target in (("sm_86", Slot("target", "target", 34, 48)), ("sm_90", Slot("target", "target", 16, 8))):
         target = replace(target, rest=(34, 48)) if arch == "sm_90" else target
         yield Form("BRA", 0x947, "control", (replace(X, default=PT, hidden=True), target), arches=(arch,))
