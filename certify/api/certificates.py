@@ -32,7 +32,7 @@ UNCHECKED = (
     "term rewriting, with the intervals and tables that it uses, which simplifies an obligation before it is written",
     "the facts that a script asserts beside its obligation: the range of each term, and lemmas on products and floats",
     "the splitting of a contract into cases, the renaming of swizzled cells, and the rolling of unrolled code",
-    "the data-flow pass behind `hazard`, and the counting of cells behind `bijection`",
+    "the data-flow pass behind `hazard`, the counting of cells behind `bijection`, and the running of every thread",
     "the emitter, the compiler and ptxas: the code is hashed, and the proof is of what was read",
 )
 _SHARE_FOR_DIRECT = 1 / 6

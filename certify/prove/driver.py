@@ -36,6 +36,7 @@ from certify.prove.search.witnesses import AFTER_A_FAULT, Witnesses
 from certify.prove.session import session
 from certify.smt.ledger import Ledger
 from certify.smt.solver import BRIEF, NORMAL, UNSAT, OutOfTimeError, OutOfWorkError, Solver
+from certify.smt.terms import shortcuts
 from certify.spec import ir
 from certify.spec.contract import Contract
 from certify.spec.tensor.expand import expand
@@ -173,6 +174,8 @@ class _Prover:
                 return paths
             case.witnesses = Witnesses(analysis)
             _decide_each(case, case.witnesses)
+            if not (self.refuted or case.witnesses.faults or analysis.trace.unmodelled):
+                _try_every_launch(case, analysis)
         return []
 
     def _conclude(self, case: _Case) -> _Case:
@@ -208,6 +211,17 @@ def _decide_each(case: _Case, witnesses: Witnesses) -> None:
             return
         if witnesses.faults:
             solver.most_effort = BRIEF
+
+
+def _try_every_launch(case: _Case, analysis: Analysis) -> None:
+    """The last resort. `alignment` must be proved already, since its proof lists what it assumes."""
+    open_ = {name for name, result in case.results.items() if result.verdict != "proved"}
+    if open_ and open_.isdisjoint(("launch", "hazard", "alignment")) and shortcuts():
+        from certify.prove.exhaustive.launches import exhaust
+
+        safe, right = exhaust(analysis)
+        for name in open_ - (set() if right else {"ensures"}) if safe else ():
+            case.results[name] = PropertyResult(name, "proved", "every thread")
 
 
 def _allow_for_unmodelled(analysis: Analysis, results: dict[str, PropertyResult]) -> None:

@@ -25,7 +25,7 @@ from certify.prove.events import (
 from certify.prove.execution.addresses import locate
 from certify.prove.execution.liveness import Liveness, steering
 from certify.prove.execution.loops import execute_loop
-from certify.prove.execution.state import State, either_value, merge
+from certify.prove.execution.state import State, assigned, either_value, merge
 from certify.prove.execution.words import Word, Words
 from certify.prove.flow import lanes
 from certify.prove.flow.order import is_uniform
@@ -206,15 +206,11 @@ class Executor:
         condition = self._condition(state, statement)
         if condition is FALSE:
             return
-        self.words.site = statement
         values = [self.value(state, operand) for operand in ir.reads(statement)]
         words = [Word(v.term, operand.bits) for v, operand in zip(values, ir.reads(statement), strict=True)]
         results: Sequence[Value] = ()
         if isinstance(statement, ir.Assign):
-            flaws = [value.undefined for value in values]
-            if statement.op.name == "select":
-                flaws = [flaws[2], choose(words[2].truth, flaws[0], flaws[1])]
-            results = [Value(meanings.apply(self.words, statement.op, words).term, some(flaws))]
+            results = [assigned(self.words, statement, values)]
         elif isinstance(statement, ir.Shuffle) and statement.converged:
             results = [self._of_lane(statement, values[0], words[1].read())]
         else:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from certify.prove.events import Phases, Value
-from certify.prove.execution.words import chosen
+from certify.prove.execution.words import Word, Words, chosen
 from certify.smt.logic import choose, ite, some, without
 from certify.smt.rewrite import Rewriter
 from certify.smt.terms import Bool
-from certify.spec.ir import Reg
+from certify.spec import meanings
+from certify.spec.ir import Assign, Reg
 
 
 @dataclass(slots=True)
@@ -26,6 +27,16 @@ class State:
     def rewritten(self, put: Rewriter, guard: Bool, live: Container[Reg]) -> State:
         values = {reg: Value(put(v.term), put(v.undefined)) for reg, v in self.values.items() if reg in live}
         return State(guard, values, {key: put(count) for key, count in self.phases.items()})
+
+
+def assigned(words: Words, statement: Assign, values: Sequence[Value]) -> Value:
+    """The result for these values of the operands. A select passes on only what it chose."""
+    words.site = statement
+    operands = [Word(value.term, operand.bits) for value, operand in zip(values, statement.args, strict=True)]
+    flaws = [value.undefined for value in values]
+    if statement.op.name == "select":
+        flaws = [flaws[2], choose(operands[2].truth, flaws[0], flaws[1])]
+    return Value(meanings.apply(words, statement.op, operands).term, some(flaws))
 
 
 def either_value(condition: Bool, yes: Value, no: Value, bits: int) -> Value:

@@ -115,6 +115,15 @@ def _eliminated(allowed: Bool, scope: Scope) -> dict[Atom, Poly]:
     return {}
 
 
+def enumerated(sizes: Sizes, most: int) -> list[dict[Atom, int]]:
+    """Every allowed choice of the variables, or none if there are too many to look at."""
+    if prod(size.hi - size.lo + 1 for size in sizes.variables) > most:
+        return []
+    ranges = (range(int(size.lo), int(size.hi) + 1) for size in sizes.variables)
+    choices = (dict(zip(sizes.variables, values, strict=True)) for values in product(*ranges))
+    return [c for c in choices if Substitution({v: const(n) for v, n in c.items()})(sizes.allowed) is not FALSE]
+
+
 def smallest(solver: Solver, condition: Bool, model: Model, order: Sequence[Atom]) -> Model:
     """A model in which each variable in turn is as near to 0 as the solver can bring it."""
     for size in order:

@@ -29,7 +29,7 @@ _ROUNDING = "if they differ only by rounding, or by an approximate instruction, 
 
 
 @dataclass(frozen=True, slots=True)
-class _Expectation:
+class Expectation:
     applies: Bool
     value: Poly
     meaningful: Bool
@@ -49,7 +49,7 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
             yield Obligation(claim, formula.span, analysis.setting.launches, FALSE)
 
 
-def _expected(analysis: Analysis, formula: Formula, names: Sequence[Poly], written_out: bool = False) -> _Expectation:
+def expectation(analysis: Analysis, formula: Formula, names: Sequence[Poly], written_out: bool = False) -> Expectation:
     """For these values of the formula's names."""
     setting, index = analysis.setting, names
     translator = Translator(
@@ -65,7 +65,7 @@ def _expected(analysis: Analysis, formula: Formula, names: Sequence[Poly], writt
     value = translator.term(formula.value, applies)
     # A choice by a reduction's value must not reach the solver, so both its sides are held to be meaningful.
     needs = (Swap(_by_reductions(need))(need) for need, _, _ in translator.needs)
-    return _Expectation(applies, value, both(*needs), index)
+    return Expectation(applies, value, both(*needs), index)
 
 
 def _any_names(analysis: Analysis, formula: Formula) -> tuple[list[Poly], Bool]:
@@ -82,7 +82,7 @@ def _names_at(analysis: Analysis, formula: Formula, index: Sequence[Poly], scope
     if formula.place is None:
         return index, TRUE
     names, domain = _any_names(analysis, formula)
-    expected = _expected(analysis, formula, names)
+    expected = expectation(analysis, formula, names)
     about = both(domain, expected.applies, *map(eq, expected.index, index))
     unknowns = [name.atom for name in names if name.atom]
     guess = Substitution(invert(list(zip(expected.index, index, strict=True)), unknowns, domain, scope))
@@ -102,11 +102,11 @@ def _agreement(
     analysis: Analysis, formula: Formula, comparison: Comparison, scope: Scope, names: Sequence[Poly], value: Poly
 ) -> Bool:
     """A short reduction that is not found as one may still be there term by term."""
-    element, expected = analysis.setting.regions[formula.buffer].element, _expected(analysis, formula, names)
+    element, expected = analysis.setting.regions[formula.buffer].element, expectation(analysis, formula, names)
     goal = comparison.agreement(scope, element, formula.real, value, expected.value)
     if goal is FALSE and expected.value.marks & REDUCED:
         with suppress(ReductionError):
-            expected = _expected(analysis, formula, names, written_out=True)
+            expected = expectation(analysis, formula, names, written_out=True)
             return comparison.agreement(scope, element, formula.real, value, expected.value)
     return goal
 
@@ -120,7 +120,7 @@ def _formula(analysis: Analysis, formula: Formula, region: Region, comparison: C
     if formula.place:
         names, domain = _any_names(analysis, formula)
         scope = analysis.setting.launches.assuming(domain)
-    expected = _expected(analysis, formula, names)
+    expected = expectation(analysis, formula, names)
     cell = AnyCell(tuple(expected.index), cell.part, region.offset(expected.index), scope)
     claim = "the formula is about cells that exist, and never divides by zero"
     yield Obligation(claim, formula.span, scope, expected.meaningful, cell=(region, cell.offset))
@@ -157,7 +157,7 @@ def _stores(analysis: Analysis, formula: Formula, family: Family, comparison: Co
             part = {digit: const(k) for digit in single.digits}
             offset, value = (Substitution(part)(term) for term in (single.cell, single.value.term))
             names, about = _names_at(analysis, formula, region.index(offset, outer), outer)
-            expected = _expected(analysis, formula, names)
+            expected = expectation(analysis, formula, names)
             scope = outer.assuming(outer(both(about, expected.applies)))
             goal = _agreement(analysis, formula, comparison, scope, names, value)
             if goal is not TRUE and not memory.written_once(region) and not scope.proves(goal, FAIR):

@@ -15,7 +15,7 @@ from certify.prove.events import Trace
 from certify.prove.flow.instances import Instance
 from certify.prove.model.regions import Region
 from certify.prove.model.setting import Setting
-from certify.prove.model.sizes import example
+from certify.prove.model.sizes import enumerated, example
 from certify.smt.logic import both, eq, le
 from certify.smt.solver import Model
 from certify.spec import ir
@@ -27,7 +27,9 @@ _SIZES = (0, 2, 5, 37, 300, 1100)
 _AWKWARD_AT, _AWKWARD_CELLS = 37, 512
 _STEPS = 5_000
 _MOST_LOOPS = 4
-_MOST_HUNCHES, _HUNCH_STATEMENTS, _MOST_NAMED, _SHUFFLED_CELLS = 40, 6_000, 6, 128
+_MOST_HUNCHES, _HUNCH_STATEMENTS, _MOST_NAMED, _SHUFFLED_CELLS = 80, 8_000, 6, 128
+_FEW_THREADS, _RESEEDED = 32, 3
+"""So few results may all round alike by chance, so they get other random data so many times."""
 
 
 def threads(setting: Setting, model: Model) -> int:
@@ -63,7 +65,7 @@ def long_trials(setting: Setting, trace: Trace, most_threads: int) -> Iterator[t
 
 
 def hunches(setting: Setting, most_threads: int) -> Iterator[tuple[Scenario, Model]]:
-    """A last resort: the sizes that the kernel tests for, and data under which a rare choice or a lost term shows."""
+    """A last resort: every size if there are few, those that the kernel tests for, and data that shows rare slips."""
     sizes = replace(setting.sizes, allowed=setting.launches.hypothesis)
     tests = (s for s in ir.walk(setting.kernel.body) if isinstance(s, ir.Assign) and s.op.mode in ("eq", "ne"))
     numbers = sorted({arg.value for s in tests for arg in s.args if isinstance(arg, ir.Const)}, reverse=True)
@@ -77,11 +79,16 @@ def hunches(setting: Setting, most_threads: int) -> Iterator[tuple[Scenario, Mod
 
     def launches() -> Iterator[tuple[Scenario, Model]]:
         random = Random(0)
+        for choice in enumerated(sizes, _MOST_HUNCHES // 2):
+            model = Model(choice.copy)
+            yield _launch(setting, model, most_threads, rounds=2), model
         for model in filter(None, models()):
             plain = _launch(setting, model, most_threads, rounds=2)
             for style in ("rising", "falling", "mixed", "mixed"):
                 cells = {name: _drawn(setting, region, style, random) for name, region in setting.regions.items()}
                 yield replace(plain, cells={name: own for name, own in cells.items() if own}), model
+            for _ in range(_RESEEDED if threads(setting, model) < _FEW_THREADS else 0):
+                yield replace(plain, seed=random.getrandbits(30)), model
 
     return islice(launches(), min(_MOST_HUNCHES, _HUNCH_STATEMENTS // max(length(setting), 1)))
 

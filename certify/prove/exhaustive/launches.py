@@ -1,0 +1,111 @@
+"""Runs every launch that a contract allows, and holds what each leaves in memory to the contract."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
+from math import prod
+
+from certify.prove.analysis import Analysis
+from certify.prove.events import Trace
+from certify.prove.exhaustive.blocks import run_launch
+from certify.prove.exhaustive.cells import StuckError
+from certify.prove.exhaustive.threads import Run
+from certify.prove.flow.memory import Memory
+from certify.prove.model.expressions import ReductionError, Translator
+from certify.prove.model.regions import Region
+from certify.prove.model.setting import Setting
+from certify.prove.model.sizes import Sizes, enumerated
+from certify.prove.properties.bijection import is_wanted
+from certify.prove.properties.ensures import expectation
+from certify.prove.values import Comparison
+from certify.smt.rewrite import Substitution
+from certify.smt.solver import BRIEF
+from certify.smt.terms import FALSE, TRUE, Poly, const
+from certify.spec.contract import Formula
+
+_MOST_LAUNCHES, _MOST_STEPS = 256, 300_000
+_STEPS_A_THREAD = 10
+"""About the fewest, by which a launch is seen to be too large before it is begun."""
+
+
+def exhaust(general: Analysis) -> tuple[bool, bool]:
+    """Whether no launch has a fault of any kind but `ensures`, and whether none has that either.
+
+    `launch` and `hazard` must have been proved.
+    """
+    steps, right = _MOST_STEPS, True
+    with suppress(StuckError, ReductionError):
+        for setting in _launches(general.setting):
+            run = Run(setting, steps)
+            run_launch(run)
+            for region in setting.regions.values():
+                _check_writes(run, region)
+            right = right and _meets_formulas(run, general.assumptions)
+            steps = run.steps
+        return True, right
+    return False, False
+
+
+def _launches(general: Setting) -> Iterator[Setting]:
+    sizes = replace(general.sizes, allowed=general.launches.hypothesis)
+    choices = [Substitution({v: const(n) for v, n in choice.items()}) for choice in enumerated(sizes, _MOST_LAUNCHES)]
+    threads = sum(prod(put(extent).const for extent in (*general.grid, *general.block_shape)) for put in choices)
+    if threads * _STEPS_A_THREAD > _MOST_STEPS or not choices:
+        raise StuckError
+    for put in choices:
+        terms = {name: put(term) for name, term in sizes.terms.items()}
+        yield Setting(general.kernel, Sizes(terms, (), TRUE), general.solver)
+
+
+def _indices(run: Run, extents: Sequence[Poly]) -> Iterator[tuple[Poly, ...]]:
+    run.spend(prod(max(extent.const, 1) for extent in extents))
+    return product(*(map(const, range(extent.const)) for extent in extents))
+
+
+def _check_writes(run: Run, region: Region) -> None:
+    """That an `out` buffer's cells are written as the contract says, and that those of a view are distinct."""
+    buffer, size, seen = region.buffer, region.element.size, set()
+    if buffer is None or buffer.direction == "in" or region.present is FALSE:
+        return
+    for index in _indices(run, region.shape) if region.view or buffer.direction == "out" else ():
+        offset, wanted = region.offset(index).const, is_wanted(run.setting, region, index)
+        if offset in seen or wanted not in (TRUE, FALSE):
+            raise StuckError
+        seen.add(offset)
+        counts = (run.cells(region).writes[offset * size + byte] for byte in range(size))
+        if buffer.direction == "out" and any((min(n, 1) if buffer.rewrite else n) != (wanted is TRUE) for n in counts):
+            raise StuckError
+
+
+def _meets_formulas(run: Run, assumptions: dict[str, None]) -> bool:
+    trace = Trace()
+    analysis = Analysis(run.setting, trace, Memory(run.setting, trace), 0, assumptions)
+    comparison = Comparison(analysis)
+    with suppress(StuckError, ReductionError):
+        return all(_meets(run, analysis, comparison, formula) for formula in run.setting.contract.ensures)
+    return False
+
+
+def _meets(run: Run, analysis: Analysis, comparison: Comparison, formula: Formula) -> bool:
+    setting = run.setting
+    region, launches = setting.regions[formula.buffer], setting.launches
+    extents = [Translator(setting.names).term(e) for e in formula.place.extents] if formula.place else region.shape
+    for names in _indices(run, extents) if region.present is not FALSE else ():
+        if not formula.place and is_wanted(setting, region, names) is FALSE:
+            continue
+        expected = expectation(analysis, formula, names, written_out=True)
+        if not launches.proves(expected.meaningful, BRIEF):
+            return False
+        if expected.applies is FALSE:
+            continue
+        if (offset := region.offset(expected.index).value) is None:
+            return False
+        term, flaw = run.cells(region).read(offset * region.element.size, region.element.size)
+        scope = launches.assuming(expected.applies)
+        goal = comparison.agreement(scope, region.element, formula.real, term, expected.value)
+        if flaw is not FALSE or not scope.proves(goal, BRIEF):
+            return False
+    return True

@@ -1,0 +1,60 @@
+"""Running every thread, on its own: in a whole proof it meets only the kernels that nothing has refuted."""
+
+from collections import Counter
+
+import pytest
+from cases import read_all
+from randomised import seeds
+from randomised.generator import generate
+from randomised.oracle import examine
+from randomised.trial import read
+
+from certify.diagnostics.errors import InputError
+from certify.front.loader import load
+from certify.prove.analysis import analyse
+from certify.prove.exhaustive.launches import exhaust
+from certify.prove.model.setting import Setting
+from certify.prove.model.sizes import symbolic_sizes
+from certify.prove.properties import launch
+from certify.prove.session import session
+from certify.spec.tensor.expand import expand
+
+CASES = read_all()
+
+
+def outcome(kernel):
+    def work(solver):
+        setting = Setting(expand(kernel), symbolic_sizes(kernel.contract, solver), solver)
+        return exhaust(analyse(setting)) if launch.check(setting).verdict == "proved" else (False, False)
+
+    return session(work, 600)
+
+
+def test_a_guard_that_counts_votes_is_decided_by_running_every_thread(tmp_path):
+    result = CASES["guard_from_a_count_of_votes"].prove(tmp_path)
+    assert {p.name: p.method for p in result.properties}["bijection"] == "every thread"
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_no_faulty_case_passes(part, tmp_path):
+    passed = []
+    for name, case in list(CASES.items())[part::4]:
+        if (fault := case.expected.split()[-1]) not in ("proved", "hazard"):
+            (tmp_path / "case.sm86").write_text(case.text)
+            safe, right = outcome(load(tmp_path / "case.sm86")[0])
+            passed += [name] * (right if fault == "ensures" else safe)
+    assert passed == []
+
+
+def test_it_agrees_with_brute_force(tmp_path):
+    counts = Counter()
+    for seed in seeds(80):
+        tree = generate(seed)[1]
+        try:
+            safe, right = outcome(read(tree, tmp_path))
+        except InputError:
+            continue
+        faults = examine(tree).faults.keys()
+        assert not (safe and faults - {"ensures"}) and not (right and faults), f"seed {seed}: {list(faults)}"
+        counts[bool(faults), right] += 1
+    assert counts[False, True] > counts[False, False] and counts[True, False] > 0.3 * counts.total(), counts
