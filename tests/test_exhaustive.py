@@ -1,6 +1,7 @@
 """Running every thread, on its own: in a whole proof it meets only the kernels that nothing has refuted."""
 
 from collections import Counter
+from unittest.mock import DEFAULT, patch
 
 import pytest
 from cases import read_all
@@ -12,10 +13,12 @@ from randomised.trial import read
 from certify.diagnostics.errors import InputError
 from certify.front.loader import load
 from certify.prove.analysis import analyse
+from certify.prove.driver import prove
 from certify.prove.exhaustive.launches import exhaust
 from certify.prove.model.setting import Setting
 from certify.prove.model.sizes import symbolic_sizes
 from certify.prove.properties import launch
+from certify.prove.search.witnesses import Witnesses
 from certify.prove.session import session
 from certify.spec.tensor.expand import expand
 
@@ -58,3 +61,29 @@ def test_it_agrees_with_brute_force(tmp_path):
         assert not (safe and faults - {"ensures"}) and not (right and faults), f"seed {seed}: {list(faults)}"
         counts[bool(faults), right] += 1
     assert counts[False, True] > counts[False, False] and counts[True, False] > 0.3 * counts.total(), counts
+
+
+def test_lanes_in_different_iterations_do_not_meet(tmp_path):
+    text = """(kernel staggered (out y (i32 2)) (grid 1) (block 2)
+      (program (reg i32 v)
+        (For (i 0 2) (If (== i {when}) (Shuffle.BFLY v i 1 (mask 3))))
+        (Store (at y tid.x) v)))"""
+    for when, safe in (("1", True), ("tid.x", False)):
+        (tmp_path / "case.sm86").write_text(text.format(when=when))
+        assert outcome(load(tmp_path / "case.sm86")[0])[0] is safe
+
+
+def test_a_formula_is_not_proved_from_an_order_that_only_the_run_saw(tmp_path):
+    """Without a witness, nothing but the run says that the second store comes before the load."""
+    (tmp_path / "case.sm86").write_text("""(kernel overwritten (out y (i32 1)) (grid 1) (block 2) (shared s (i32 1))
+      (ensures (y k) 1)
+      (program (reg i32 v) (reg u32 lanes)
+        (Vote.BALLOT lanes (< tid.x 2) (mask 3))
+        (If (== tid.x 0) (Store (at s 0) 1))
+        (Barrier)
+        (If (== tid.x 1) (Store (at s 0) 2))
+        (WarpBarrier (mask lanes))
+        (If (== tid.x 0) (Load v (at s 0)) (Store (at y 0) v))))""")
+    with patch.multiple(Witnesses, watch=DEFAULT, search=DEFAULT, pursue=DEFAULT):
+        verdicts = {p.name: p.verdict for p in prove(load(tmp_path / "case.sm86")[0]).properties}
+    assert (verdicts["race"], verdicts["ensures"]) == ("proved", "unknown")

@@ -56,6 +56,9 @@ _OBLIGATIONS: dict[str, Callable[[Analysis], Iterable[Obligation]]] = {
 _NEED_THE_WHOLE_RUN = ("bijection", "ensures")
 _MOOT = Finding("it is not decided for machine code that has a hazard")
 _NOT_PURSUED = Finding("it was left undecided, because the kernel is refuted", hint="mend the fault, and check again")
+_OTHER_ORDER = Finding(
+    "its proof needs `race` and `barrier` for one arbitrary thread, and only a run of all showed them"
+)
 _RANK = {"refuted": 0, "unknown": 1, "proved": 2}
 
 
@@ -220,6 +223,8 @@ def _try_every_launch(case: _Case, analysis: Analysis) -> None:
         from certify.prove.exhaustive.launches import exhaust
 
         safe, right = exhaust(analysis)
+        if safe and not right and "ensures" not in open_ and not open_.isdisjoint(("race", "barrier")):
+            case.results["ensures"] = PropertyResult("ensures", "unknown", "", (_OTHER_ORDER,))
         for name in open_ - (set() if right else {"ensures"}) if safe else ():
             case.results[name] = PropertyResult(name, "proved", "every thread")
 

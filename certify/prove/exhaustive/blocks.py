@@ -44,13 +44,17 @@ def _run_block(threads: Sequence[Thread]) -> None:
 
 
 def _in_warps(threads: Sequence[Thread], waiting: Mapping[Thread, Meeting]) -> list[Thread]:
-    """Carries out each warp operation at which all the lanes of its mask wait, but for those that have exited."""
-    groups: dict[tuple[int, Meeting, int], dict[int, Thread]] = {}
+    """Carries out each warp operation at which all the lanes of its mask wait, but for those that have exited.
+
+    They must be in the same iteration: in machine code, a lane does not wait for one that has branched around it.
+    """
+    groups: dict[tuple[int, Meeting, int, tuple[int, ...]], dict[int, Thread]] = {}
     for thread, s in waiting.items():
         if not isinstance(s, ir.Barrier):
-            groups.setdefault((thread.place // WARP, s, thread.number(s.mask)), {})[thread.place % WARP] = thread
+            key = thread.place // WARP, s, thread.number(s.mask), tuple(thread.iterations)
+            groups.setdefault(key, {})[thread.place % WARP] = thread
     done: list[Thread] = []
-    for (warp, s, mask), lanes in groups.items():
+    for (warp, s, mask, _), lanes in groups.items():
         own = enumerate(threads[warp * WARP : (warp + 1) * WARP])
         if lanes.keys() == {lane for lane, thread in own if mask >> lane & 1 and thread in waiting}:
             _meet(s, lanes)

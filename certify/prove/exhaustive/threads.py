@@ -64,6 +64,8 @@ class Thread:
     """For each thread, its epoch after the last block barrier that it executed. The block's threads share this."""
     met_in_warp: dict[int, int] = field(default_factory=dict)
     epoch: int = 0
+    iterations: list[int] = field(default_factory=list)
+    """Of each block and loop that it is in, how often it has been repeated."""
     registers: dict[ir.Reg, Value] = field(default_factory=dict)
 
     def value(self, operand: ir.Operand) -> Value:
@@ -109,9 +111,10 @@ class Thread:
             elif isinstance(s, ir.Jump | ir.Exit):
                 return s.label if isinstance(s, ir.Jump) else _EXIT
             elif isinstance(s, ir.Block | ir.Loop):
-                label = yield from self.execute(s.body)
-                while label == s.label and isinstance(s, ir.Loop):
-                    label = yield from self.execute(s.body)
+                self.iterations.append(0)
+                while (label := (yield from self.execute(s.body))) == s.label and isinstance(s, ir.Loop):
+                    self.iterations[-1] += 1
+                self.iterations.pop()
                 if label not in (None, s.label):
                     return label
             elif isinstance(s, Meeting):
