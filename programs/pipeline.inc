@@ -4,6 +4,7 @@
 ; along k. WARPS_M x WARPS_N x WARPS_K warps divide all three between them.
 ; TAIL says what becomes of the fetches that would start past k. With 0 they are made, as zeros, which keeps the loop
 ; free of branches. With 1 they are jumped over, and with 2 each copy is predicated.
+; With SNAKE a warp takes its products down one column and up the next, which suits large tiles. Else it goes by rows.
 (include "common.inc")
 
 (const THREADS (* WARPS_M WARPS_N WARPS_K WARP))
@@ -81,12 +82,11 @@
           (LoadMatrix.TRANS (slice (b_part (% step 2)) (* j 2) 4)
             (staged (b_from (/ j 2)) reading (* step 16 TILE_N)))))
 
-      ; Down one column and up the next, so that each product shares a factor with the last.
       (macro (Multiply step)
-        (repeat (j ACROSS)
-          (repeat (turn DOWN)
-            (const i (if (% j 2) (- DOWN 1 turn) turn))
-            (MMA (total i j) (a_part (% step 2) i) (b_part (% step 2) j) (total i j)))))
+        (repeat (turn (* DOWN ACROSS))
+          (const j (if SNAKE (/ turn DOWN) (% turn ACROSS)))
+          (const i (if SNAKE (if (% j 2) (- DOWN 1 (% turn DOWN)) (% turn DOWN)) (/ turn ACROSS)))
+          (MMA (total i j) (a_part (% step 2) i) (b_part (% step 2) j) (total i j))))
 
       ; The two neighbouring sums that a lane has in the i-th 8 rows and the j-th 8 columns of its warp.
       (macro (sums i j) (slice (total (/ i 2) j) (* (% i 2) 2) 2))
