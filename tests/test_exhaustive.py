@@ -35,7 +35,7 @@ def outcome(kernel):
 
 def test_a_guard_that_counts_votes_is_decided_by_running_every_thread(tmp_path):
     result = CASES["guard_from_a_count_of_votes"].prove(tmp_path)
-    assert {p.name: p.method for p in result.properties}["bijection"] == "every thread"
+    assert {p.name: p.method for p in result.properties}["bijection"] == "every thread" and result.verdict == "proved"
 
 
 @pytest.mark.parametrize("part", range(4))

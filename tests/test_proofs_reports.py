@@ -7,7 +7,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from cases import read_all
+from cases import Case, read_all
 
 from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import Thread
@@ -154,3 +154,12 @@ def test_a_report_is_the_same_on_every_run(name, tmp_path):
     first, second = (check(CASES[name], tmp_path, hash_seed=seed) for seed in (1, 2))
     assert first == second
     assert first[0] == 1
+
+
+@pytest.mark.parametrize(("stored", "verdict"), [("0.0", "unknown"), ("-0.0", "refuted")])
+def test_the_two_zeros_differ_where_an_integer_sum_chooses_between_them(stored, verdict, tmp_path):
+    text = f"""(kernel zero (scalar i32 n) (in x (i32 n) (values 0 1000)) (out y (f32 1))
+        (requires (<= 1 n 1_000_000)) (grid 1) (block 1)
+        (ensures (y i) (if (== (sum k n (x k)) 123_456_789) -0.0 0.0))
+        (program (Store y {stored})))"""
+    assert Case("zero", text, "").prove(tmp_path).verdict == verdict

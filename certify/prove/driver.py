@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import PROPERTIES, Finding, KernelResult, Note, PropertyResult
@@ -176,9 +177,7 @@ class _Prover:
             if split and (paths := by_path(analysis)):
                 return paths
             case.witnesses = Witnesses(analysis)
-            _decide_each(case, case.witnesses)
-            if not (self.refuted or case.witnesses.faults or analysis.trace.unmodelled):
-                _try_every_launch(case, analysis)
+            _decide_each(case, case.witnesses, self.refuted)
         return []
 
     def _conclude(self, case: _Case) -> _Case:
@@ -197,7 +196,7 @@ class _Prover:
         return replace(case, results=withdraw(analysis, results), assumptions=analysis.assumptions, warnings=warnings)
 
 
-def _decide_each(case: _Case, witnesses: Witnesses) -> None:
+def _decide_each(case: _Case, witnesses: Witnesses, refuted: bool) -> None:
     analysis, solver = witnesses.analysis, witnesses.setting.solver
     names = [name for name in _OBLIGATIONS if name in _names(analysis.setting.kernel)]
     # Past an instruction that may do anything, nothing can be proved, and only an earlier fault can be shown.
@@ -206,6 +205,9 @@ def _decide_each(case: _Case, witnesses: Witnesses) -> None:
         case.leave(names)
         names = [name for name in names if name not in _NEED_THE_WHOLE_RUN]
     witnesses.watch()
+    # Running every thread waits for `barrier`, whose proof gives warnings, and for `alignment` before that.
+    chances = [] if refuted or analysis.trace.unmodelled else names[names.index("barrier") :]
+    run: Callable[[], tuple[bool, bool]] = cache(partial(_run_every_thread, analysis))
     for name in names:
         method = "dataflow" if name == "hazard" else ""
         case.results[name] = decide(name, _OBLIGATIONS[name](analysis), witnesses, method)
@@ -214,19 +216,30 @@ def _decide_each(case: _Case, witnesses: Witnesses) -> None:
             return
         if witnesses.faults:
             solver.most_effort = BRIEF
+        elif name in chances and _close_by_running(case, names, run):
+            return
 
 
-def _try_every_launch(case: _Case, analysis: Analysis) -> None:
-    """The last resort. `alignment` must be proved already, since its proof lists what it assumes."""
+def _run_every_thread(analysis: Analysis) -> tuple[bool, bool]:
+    from certify.prove.exhaustive.launches import exhaust
+
+    return exhaust(analysis)
+
+
+def _close_by_running(case: _Case, names: list[str], run: Callable[[], tuple[bool, bool]]) -> bool:
+    """Whether that has settled the rest. `alignment` must be proved already, since its proof lists what it assumes."""
     open_ = {name for name, result in case.results.items() if result.verdict != "proved"}
-    if open_ and open_.isdisjoint(("launch", "hazard", "alignment")) and shortcuts():
-        from certify.prove.exhaustive.launches import exhaust
-
-        safe, right = exhaust(analysis)
-        if safe and not right and "ensures" not in open_ and not open_.isdisjoint(("race", "barrier")):
-            case.results["ensures"] = PropertyResult("ensures", "unknown", "", (_OTHER_ORDER,))
-        for name in open_ - (set() if right else {"ensures"}) if safe else ():
+    if not (open_ and open_.isdisjoint(("launch", "hazard", "alignment")) and shortcuts()):
+        return False
+    safe, right = run()
+    if not safe or (not right and "ensures" not in case.results):
+        return False  # The search for a witness comes with the general proof of `ensures`.
+    if not right and "ensures" not in open_ and not open_.isdisjoint(("race", "barrier")):
+        case.results["ensures"] = PropertyResult("ensures", "unknown", "", (_OTHER_ORDER,))
+    for name in names:
+        if (name in open_ or name not in case.results) and (right or name != "ensures"):
             case.results[name] = PropertyResult(name, "proved", "every thread")
+    return True
 
 
 def _allow_for_unmodelled(analysis: Analysis, results: dict[str, PropertyResult]) -> None:

@@ -21,7 +21,7 @@ from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF, GLANCE
 from certify.smt.sums import expand, wrap
 from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly, const
-from certify.spec.types import Type
+from certify.spec.types import Type, integer
 
 if TYPE_CHECKING:
     from certify.prove.reductions.recognition import Recogniser
@@ -78,8 +78,10 @@ class Comparison:
         if (real and element.is_float) or (bound and (real or not _may_round(computed, expected))):
             with suppress(UnsupportedError):
                 self._cases = 0
-                if self._equal(self._reals if real else self._exact_reals, scope, element, computed, expected, []):
-                    used = [LITERALS] * element.is_float + [LOGARITHMS] * self._reals.logarithms
+                # Bit for bit, floats are compared as their patterns: the two zeros are one real.
+                reals, type_ = (self._reals, element) if real else (self._exact_reals, integer(element.bits, False))
+                if self._equal(reals, scope, type_, computed, expected, []):
+                    used = [LITERALS] * type_.is_float + [LOGARITHMS] * self._reals.logarithms
                     self._analysis.assumptions |= dict.fromkeys(used)
                     return TRUE
         if bound:

@@ -9,7 +9,8 @@ from certify.prove.events import Value
 from certify.prove.execution.words import Word
 from certify.prove.exhaustive.cells import StuckError
 from certify.prove.exhaustive.threads import Meeting, Run, Thread, undefined
-from certify.smt.terms import const
+from certify.smt.logic import either, every, flag, negate, some
+from certify.smt.terms import Bool, const, total
 from certify.spec import ir, meanings
 from certify.spec.targets import WARP
 
@@ -69,7 +70,7 @@ def _meet(s: Meeting, lanes: Mapping[int, Thread]) -> None:
         for thread in lanes.values():
             thread.met_in_warp |= epochs
     elif isinstance(s, ir.Vote):
-        votes = {lane: thread.number(s.predicate) for lane, thread in lanes.items()}
+        votes = {lane: thread.word(s.predicate).truth for lane, thread in lanes.items()}
         results = {thread: [_combined(s.mode, votes)] for thread in lanes.values()}
     elif isinstance(s, ir.Shuffle):
         for lane, thread in lanes.items():
@@ -90,7 +91,7 @@ def _at_barrier(waiting: Mapping[Thread, Meeting]) -> list[Thread]:
         raise StuckError
     threads[0].met.update(_next_epochs(threads))
     if s.predicate:
-        result = _combined(s.reduce, {thread.place: thread.number(s.predicate) for thread in threads})
+        result = _combined(s.reduce, {thread.place: thread.word(s.predicate).truth for thread in threads})
         for thread in threads:
             thread.registers |= dict.fromkeys(ir.writes(s), result)
     return threads
@@ -102,13 +103,8 @@ def _next_epochs(threads: Sequence[Thread]) -> dict[int, int]:
     return {thread.place: thread.epoch for thread in threads}
 
 
-def _combined(mode: str, votes: Mapping[int, int]) -> Value:
-    ayes = [voter for voter, vote in votes.items() if vote]
-    outcomes = {
-        **dict.fromkeys(("all", "and"), len(ayes) == len(votes)),
-        **dict.fromkeys(("any", "or"), bool(ayes)),
-        "uni": len(ayes) in (0, len(votes)),
-        "popc": len(ayes),
-        "ballot": sum(1 << voter for voter in ayes),
-    }
-    return Value(const(int(outcomes[mode])))
+def _combined(mode: str, votes: Mapping[int, Bool]) -> Value:
+    if mode in ("popc", "ballot"):
+        return Value(total(flag(vote) * (1 << voter if mode == "ballot" else 1) for voter, vote in votes.items()))
+    all_, any_ = every(votes.values()), some(votes.values())
+    return Value(flag({"all": all_, "and": all_, "any": any_, "or": any_, "uni": either(all_, negate(any_))}[mode]))
