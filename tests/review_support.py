@@ -4,9 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
-
-from certify.cli import main
+from api_support import run as certify
 
 HEAD = ".version 7.8\n.target sm_80\n.address_size 64\n"
 GUARD = "@%p1 ret;"
@@ -60,10 +58,6 @@ def edit(file, old, new):
     text = Path(file).read_text()
     assert old in text
     Path(file).write_text(text.replace(old, new))
-
-
-def certify(line):
-    return CliRunner().invoke(main, line.split(), catch_exceptions=False)
 
 
 def report(line=""):

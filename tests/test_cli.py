@@ -8,10 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
+from api_support import run as certify
 
 from certify.api import batch
-from certify.cli import main
 
 COPY = """(kernel copy
   (grid 2) (block 32)
@@ -75,10 +74,6 @@ def in_folder_of_kernels(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, text in FILES.items():
         Path(name).write_text(text)
-
-
-def certify(line):
-    return CliRunner().invoke(main, line.split(), catch_exceptions=False)
 
 
 def verdicts(result):

@@ -36,3 +36,7 @@ def test_a_fault_of_the_loader_is_recorded(kind, monkeypatch):
     counts, (failure,) = trial.run([7])
     assert failure["seed"] == 7
     assert [tally[kind] for tally in counts.values()] == [1]
+
+
+def test_an_address_of_shared_memory_that_is_never_used_has_its_array():
+    assert "proved" in trial.stages(inputs.build(356_000).files, True, True)

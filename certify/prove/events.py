@@ -132,7 +132,7 @@ Source = Read | Exchange | Carry | Ballot | Accumulation
 
 
 @dataclass(eq=False, slots=True)
-class Doubt:
+class OpenClaim:
     """Something that could not be shown about a loop. A case of `failure` may lead to a witness."""
 
     point: Point
@@ -158,11 +158,11 @@ class Trace:
     """The phases at which the thread exits."""
     group: Poly | None = None
     """The first mask of a warp barrier that depends on the thread. Barriers under other such masks are not counted."""
-    endless: list[Doubt] = field(default_factory=list)
+    endless: list[OpenClaim] = field(default_factory=list)
     """The loops that were not shown to end."""
-    suspects: list[Doubt] = field(default_factory=list)
+    suspects: list[OpenClaim] = field(default_factory=list)
     """The steps of induction that failed."""
-    rejected: list[Doubt] = field(default_factory=list)
+    rejected: list[OpenClaim] = field(default_factory=list)
     """The author's invariants that could not be confirmed, and were not used."""
     unmodelled: list[ir.Unmodelled] = field(default_factory=list)
     issues: list[tuple[ir.Issue, Point, dict[ir.Operand, Bool]]] = field(default_factory=list)

@@ -18,7 +18,7 @@ from certify.smt.terms import (
     shortcuts,
 )
 
-Ranges = Callable[[Poly], Interval]
+Bounds = Callable[[Poly], Interval]
 """Bounds on terms. What is built with tighter ones than the static is right only where they hold."""
 
 WIDE = 1 << 15
@@ -29,11 +29,11 @@ def static_range(p: Poly) -> Interval:
     return p.lo, p.hi
 
 
-def div(p: Poly, divisor: Poly | int, ranges: Ranges = static_range) -> Poly:
+def div(p: Poly, divisor: Poly | int, ranges: Bounds = static_range) -> Poly:
     return _divide(p, divisor, ranges, remainder=False)
 
 
-def mod(p: Poly, divisor: Poly | int, ranges: Ranges = static_range) -> Poly:
+def mod(p: Poly, divisor: Poly | int, ranges: Bounds = static_range) -> Poly:
     return _divide(p, divisor, ranges, remainder=True)
 
 
@@ -41,7 +41,7 @@ def field(p: Poly, start: int, bits: int) -> Poly:
     return mod(div(p, 1 << start), 1 << bits)
 
 
-def _divide(p: Poly, divisor: Poly | int, ranges: Ranges, remainder: bool) -> Poly:
+def _divide(p: Poly, divisor: Poly | int, ranges: Bounds, remainder: bool) -> Poly:
     d = divisor if isinstance(divisor, int) else divisor.value
     if d is None:
         assert isinstance(divisor, Poly)
@@ -73,14 +73,14 @@ def floor(value: Bound, d: int) -> Bound:
     return value // d if isinstance(value, int) else value
 
 
-def _one_bucket(p: Poly, d: int, ranges: Ranges) -> int | None:
+def _one_bucket(p: Poly, d: int, ranges: Bounds) -> int | None:
     if d >= WIDE and p.value is None and not shortcuts():
         return None
     lo, hi = ranges(p)
     return int(lo // d) if isinstance(lo, int) and floor(lo, d) == floor(hi, d) else None
 
 
-def _low_digit(p: Poly, d: int, ranges: Ranges) -> tuple[int, Poly, Poly] | None:
+def _low_digit(p: Poly, d: int, ranges: Bounds) -> tuple[int, Poly, Poly] | None:
     """A divisor `g` of `d`, with `p = g * high + low` and `0 <= low < g`."""
     radices = {gcd(d, c) for m, c in p.terms.items() if m}
     for radix in sorted(radices - {1, d}, reverse=True):
@@ -99,7 +99,7 @@ def _between_two(p: Poly, function: Callable[[int], int]) -> Poly | None:
     return None
 
 
-def _div_const(p: Poly, d: int, ranges: Ranges) -> Poly:
+def _div_const(p: Poly, d: int, ranges: Bounds) -> Poly:
     if d == 1:
         return p
     if (bucket := _one_bucket(p, d, ranges)) is not None:
@@ -137,7 +137,7 @@ def _is_scaled(atom: Atom) -> bool:
     return d.const >= WIDE and gcd(*(c for m, c in numerator.terms.items() if m)) > 16
 
 
-def _unscale(p: Poly, d: int, ranges: Ranges) -> tuple[Poly, int] | None:
+def _unscale(p: Poly, d: int, ranges: Bounds) -> tuple[Poly, int] | None:
     """Recovers `x / 10` from `x * 3435973837 / 2**35`, if the two agree over the whole range of `x`.
 
     With a/b <= m/d, the excess x * (m/d - a/b) cannot carry a * x / b past an integer while it is under 1/b.
@@ -163,7 +163,7 @@ def _convergents(m: int, d: int) -> Iterator[tuple[int, int]]:
         yield a, b
 
 
-def _mod_const(p: Poly, d: int, ranges: Ranges) -> Poly:
+def _mod_const(p: Poly, d: int, ranges: Bounds) -> Poly:
     rest = multiples(p, const(d))[1]
     if (bucket := _one_bucket(rest, d, ranges)) is not None:
         return rest - bucket * d
@@ -180,7 +180,7 @@ def _mod_const(p: Poly, d: int, ranges: Ranges) -> Poly:
     return make_atom("mod", (rest, const(d)), None, 0, d - 1)
 
 
-def _by_term(p: Poly, divisor: Poly, ranges: Ranges, remainder: bool) -> Poly:
+def _by_term(p: Poly, divisor: Poly, ranges: Bounds, remainder: bool) -> Poly:
     whole = ZERO
     if ranges(divisor)[0] > 0:
         whole, p = multiples(p, divisor)
@@ -198,7 +198,7 @@ def _by_term(p: Poly, divisor: Poly, ranges: Ranges, remainder: bool) -> Poly:
     return whole + make_atom("div", (p, divisor), None, *quotient_range((p.lo, p.hi), (divisor.lo, divisor.hi)))
 
 
-def _nested(p: Poly, divisor: Poly, ranges: Ranges, remainder: bool) -> Poly | None:
+def _nested(p: Poly, divisor: Poly, ranges: Bounds, remainder: bool) -> Poly | None:
     """Writes the digits of a number one way, however they were taken off: as `x / a % b` and `x / (a * b)`."""
     if p.atom is None or p.atom.kind not in ("div", "mod") or p.atom.args[1].value is not None:
         return None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from certify.smt.bits import bitwise
-from certify.smt.digits import Ranges, div, mod, static_range
+from certify.smt.digits import Bounds, div, mod, static_range
 from certify.smt.logic import both, eq, every, factor_out, ite, minimum, negate, nonnegative, some, zero
 from certify.smt.sums import tidy
 from certify.smt.terms import FALSE, ONE, TRUE, Atom, Bool, Poly, apply, const, make_atom, mask, poly, total
@@ -109,7 +109,7 @@ def _unless(p: Poly, default: Poly) -> tuple[Bool, Poly]:
     return TRUE, p
 
 
-def rebuild(atom: Atom, args: Sequence[Poly], ranges: Ranges = static_range) -> Poly:
+def rebuild(atom: Atom, args: Sequence[Poly], ranges: Bounds = static_range) -> Poly:
     """An atom other than a variable or an `ite`, with other arguments."""
     match atom.kind:
         case "div":

@@ -126,7 +126,8 @@ def _kernel(
     runs[0].effects += [unmodelled(Gap(what, own.span)) for what in entry.unknown]
     body = statements(runs, world.v)
     accesses = any(isinstance(s, ir.Access) and s.space == "shared" for s in ir.walk(body))
-    contract, arrays = _shared(contract, shared, max(entry.shared - LAYOUTS[cubin.target].shared, 0), accesses)
+    named = any(ir.Param(shared, 32) in ir.reads(s) for s in ir.walk(body))
+    contract, arrays = _shared(contract, shared, max(entry.shared - LAYOUTS[cubin.target].shared, 0), accesses or named)
     assumptions = [_MODEL.format(cubin.target), *[_UNRUN] * (cubin.target == "sm_86"), *world.assumptions]
     return ir.Kernel(
         name=binding.kernel_name(own.name, cubin.entries),

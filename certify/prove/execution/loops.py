@@ -7,20 +7,21 @@ Both must find the same values, so the executor notes a load that the first look
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING
 
-from certify.prove.events import Accumulation, Carry, Doubt, Point, Trace, Value
+from certify.prove.events import Accumulation, Carry, OpenClaim, Point, Trace, Value
 from certify.prove.execution import invariants
+from certify.prove.execution.phases import executed_before
 from certify.prove.execution.recurrences import Recurrence, advance, closed_forms, prefetched, self_contained
 from certify.prove.execution.state import State, merge
 from certify.prove.execution.trips import Course, course
 from certify.prove.marks import CARRIED, GUESSED, READ, UNSET
 from certify.prove.model.expressions import Translator
 from certify.prove.search.guesses import guesses
-from certify.smt.logic import both, either, eq, every, implies, le, lt, maximum, some, without
+from certify.smt.logic import both, either, eq, every, implies, le, some, without
 from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
 from certify.smt.sums import wrap
@@ -258,13 +259,15 @@ class _Run:
             if condition not in held:
                 where = executor.point(self.entry, self.entry.guard, claim.span)
                 executor.trace.rejected.append(
-                    Doubt(where, TRUE, "this invariant could not be confirmed, and is not used")
+                    OpenClaim(where, TRUE, "this invariant could not be confirmed, and is not used")
                 )
-        executor.trace.suspects += [Doubt(at, failure, "the loop's counter does not wrap") for failure in plan.failures]
+        executor.trace.suspects += [
+            OpenClaim(at, failure, "the loop's counter does not wrap") for failure in plan.failures
+        ]
         if plan.last is None and not invariants.ends(
             step, {r.now: r.reg.bits for r in look.open if r.now in registers}, held, repeats
         ):
-            executor.trace.endless.append(Doubt(at, inside.hypothesis, "this loop ends"))
+            executor.trace.endless.append(OpenClaim(at, inside.hypothesis, "this loop ends"))
         came = TRUE if plan.exact else either(eq(counter.poly, 0), Substitution({counter: counter.poly - 1})(repeats))
         return both(came, *map(put, held))
 
@@ -300,7 +303,11 @@ class _Run:
                 following, point = executor.value(back, r.reg).term, carries[r.reg].point
                 executor.trace.sources[atom.data] = Accumulation(point, atom.poly, r.first, following, back.guard)
 
-        counts = {v: entry.phases[key] + self.barriers(back, key, v, counter, known) for key, v in phases.items()}
+        counts = {v: entry.phases[key] for key, v in phases.items()}
+        for key, v in phases.items() if back else ():
+            assert back
+            step = executor.scope(both(known, back.guard))(back.phases[key] - v.poly)
+            counts[v] += executed_before(step, counter, executor.setting.fixed)
         settle = Substitution(counts)
         for point in executor.trace.points[first_point:] if counts else ():
             point.phases = {key: settle(count) for key, count in point.phases.items()}
@@ -321,26 +328,3 @@ class _Run:
             head.values[reg] = Value(head.values[reg].term, flaw)
         executor.counters, executor.known = outer
         return carries
-
-    def barriers(self, back: State | None, key: int, phase: Atom, counter: Atom, known: Bool) -> Poly:
-        """How many were executed in the iterations before this one."""
-        if back is None:
-            return ZERO
-        step = self.executor.scope(both(known, back.guard))(back.phases[key] - phase.poly)
-        return (
-            step * counter.poly
-            if not step.free & counter.free
-            else _running_sum(step, counter, self.executor.setting.fixed)
-        )
-
-
-def _running_sum(step: Poly, counter: Atom, fixed: int) -> Poly:
-    inputs: Sequence[Atom] = [counter, *variables(step.free & ~fixed & ~counter.free)]
-
-    def grows(a: Atom, b: Atom) -> Bool:
-        following = a.poly + maximum(Substitution(dict(zip(inputs, a.args, strict=True)))(step), ZERO)
-        later = both(le(0, a.args[0]), lt(a.args[0], b.args[0]), *map(eq, a.args[1:], b.args[1:]))
-        return implies(later, both(le(following, b.poly), implies(eq(b.args[0], a.args[0] + 1), le(b.poly, following))))
-
-    function = Function("barriers", 0, inf, fact=lambda a: implies(eq(a.args[0], 0), eq(a.poly, 0)), relation=grows)
-    return apply(function, *(v.poly for v in inputs))

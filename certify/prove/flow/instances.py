@@ -49,7 +49,9 @@ def second(setting: Setting, point: Point, digits: Iterable[Atom] = (), other_bl
     return Instance(setting, point, {variable: setting.twin(variable) for variable in own})
 
 
-def bound(setting: Setting, point: Point, args: Sequence[Poly], extra: Mapping[Atom, Poly] | None = None) -> Instance:
+def instance_of(
+    setting: Setting, point: Point, args: Sequence[Poly], extra: Mapping[Atom, Poly] | None = None
+) -> Instance:
     """The execution that an opaque value with these arguments belongs to."""
     own = [*(p.atom for p in (*setting.thread, *setting.block)), *point.counters]
     values = {variable: arg for variable, arg in zip(own, args, strict=True) if variable} | dict(extra or {})

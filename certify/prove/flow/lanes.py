@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from certify.prove.events import Ballot, Trace
-from certify.prove.flow.instances import bound
+from certify.prove.flow.instances import instance_of
 from certify.prove.model.setting import Setting
 from certify.smt.bits import runs
 from certify.smt.digits import div, mod
@@ -24,7 +24,7 @@ def named(setting: Setting, trace: Trace, mask: Poly, linear: Poly, surely: bool
         return in_mask(mask.value, lane)
     source = trace.sources.get(mask.atom.data) if mask.atom and mask.atom.kind == "apply" else None
     if mask.atom and isinstance(source, Ballot):
-        voter = bound(setting, source.point, mask.atom.args, setting.thread_at(linear))
+        voter = instance_of(setting, source.point, mask.atom.args, setting.thread_at(linear))
         if source.holds is None:
             return FALSE if surely else voter.runs
         return both(voter.runs, voter.put(source.holds))

@@ -8,23 +8,22 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from itertools import combinations_with_replacement, pairwise, product
+from itertools import combinations_with_replacement, pairwise
 
 from certify.prove.events import Access, Trace, Value
 from certify.prove.flow.families import Family, families, unit_of
 from certify.prove.flow.instances import Instance, second
-from certify.prove.flow.order import Order, shared_loops
+from certify.prove.flow.order import Order
 from certify.prove.model.regions import Region
 from certify.prove.model.setting import Setting
 from certify.prove.obligations import Obligation
 from certify.prove.search.inverse import invert
+from certify.prove.search.iterations import first_and_last, nearby
 from certify.smt.logic import both, choose, either, eq, every, ite, negate, some
 from certify.smt.rewrite import Substitution, atoms
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF, FAIR, GLANCE
 from certify.smt.terms import FALSE, TABULAR, TRUE, Atom, Bool, Poly, mask
-
-_LONGEST_LAG, _MOST_STAGES = 3, 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,15 +132,14 @@ class Memory:
         setting, seen = self.setting, set()
         block = {p.atom: value for p, value in zip(setting.block, reader.block, strict=True) if p.atom}
         thread = {p.atom: value for p, value in zip(setting.thread, reader.thread, strict=True) if p.atom}
-        plans = [
-            (rank, f, counters) for f in self.writes(region) for rank, counters in self._iterations(f, reader, later)
-        ]
+        plans = [(rank, f, counters) for f in self.writes(region) for rank, counters in nearby(f, reader, later)]
         for _, family, counters in sorted(plans, key=lambda plan: plan[0], reverse=True):
             timed = Instance(setting, family.point, block | counters)
             private = region.space == "local" or all(timed.phase(key) is reader.phase(key) for key in self.trace.final)
             found = self.guess(family, family.axes(cell, scope), scope, block | counters | (thread if private else {}))
             values = {variable: scope(value) for variable, value in found.values.items()}
-            for instance in self._last_iterations(family, values, counters):
+            for chosen in first_and_last(family, values, counters, self.trace.last):
+                instance = Instance(setting, family.point, chosen)
                 if (key := (family, *instance.values.values())) in seen:
                     continue
                 seen.add(key)
@@ -150,33 +148,6 @@ class Memory:
                     writes = scope(both(writes, instance.runs, eq(instance.put(family.cell), cell)))
                     if writes is not FALSE:
                         yield Writer(family, instance, writes)
-
-    def _iterations(
-        self, family: Family, reader: Instance, later: bool
-    ) -> Iterator[tuple[tuple[int, ...], dict[Atom, Poly]]]:
-        """Guesses at the iterations of the loops around both, each with how recent that would be."""
-        counters, position = family.point.counters, int(family.point.position.hi)
-        shared = shared_loops(counters, reader.point.counters)
-        same = list(zip(counters[:shared], reader.counters, strict=False))
-        yield (shared, 0, 0, position), dict(same)
-        for depth in range(shared):
-            counter, now = same[depth]
-            longest = max(_LONGEST_LAG, _stages(family.cell, counter)) if counter.free & family.cell.free else 1
-            for lag in range(1, longest + 1):
-                yield (depth, 1, -lag, position), dict(same[:depth]) | {counter: now + (lag if later else -lag)}
-            if counter.free & family.cell.free:
-                yield (depth, 1, -longest - 1, position), dict(same[:depth])
-
-    def _last_iterations(self, family: Family, values: dict[Atom, Poly], given: dict[Atom, Poly]) -> Iterator[Instance]:
-        """Where the cell does not tell the iteration, the last ones and the first are tried."""
-        loose = [t for t in family.point.counters if t not in given and not any(t in m for m in family.cell.terms)]
-        for lags in product((0, 1, 2, None), repeat=len(loose[:2])):
-            chosen = dict(values)
-            for counter, lag in zip(loose, lags, strict=False):
-                chosen[counter] = (
-                    values[counter] if lag is None else Substitution(chosen)(self.trace.last[counter]) - lag
-                )
-            yield Instance(self.setting, family.point, chosen)
 
     def written(self, reader: Instance, region: Region, cell: Poly) -> Bool:
         """A condition under which the cell has been written before the reader gets there."""
@@ -271,12 +242,6 @@ class Memory:
             if not scope.proves(either(negate(clash), excused), FAIR):
                 return False
         return True
-
-
-def _stages(cell: Poly, counter: Atom) -> int:
-    """How many iterations a ring of stages takes to come round."""
-    turning = (a for a in atoms([cell]) if a.kind == "mod" and a.free == counter.free)
-    return max((n for a in turning if (n := a.args[1].const) <= _MOST_STAGES), default=0)
 
 
 def _is_swizzled(offset: Poly, setting: Setting) -> bool:

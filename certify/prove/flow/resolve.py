@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf
 
 from certify.prove.events import Exchange, Read, Trace
-from certify.prove.flow.instances import Instance, bound
+from certify.prove.flow.instances import Instance, instance_of
 from certify.prove.flow.memory import Memory, units_read
 from certify.prove.marks import FLOAT, READ, SHUFFLED
 from certify.prove.model.setting import Setting
@@ -21,9 +21,9 @@ _MOST_PER_TERM = 80
 
 def sender(setting: Setting, exchange: Exchange, atom: Atom) -> tuple[Instance, Instance, Bool]:
     """The execution of a shuffle that an atom belongs to, the one that it reads, and that that one takes part."""
-    reader = bound(setting, exchange.point, atom.args)
+    reader = instance_of(setting, exchange.point, atom.args)
     place = reader.put(exchange.source)
-    other = bound(setting, exchange.point, atom.args, setting.thread_at(place))
+    other = instance_of(setting, exchange.point, atom.args, setting.thread_at(place))
     return reader, other, both(other.runs, reader.put(exchange.named), eq(setting.linear(other.thread), place))
 
 
@@ -67,7 +67,7 @@ class Resolver(Rewriter):
         memory, access = self._memory, read.accesses[0]
         if len(read.accesses) > 1 or access.region is None or len(memory.writes(access.region)) > self._most_writes:
             return None
-        reader, bits = bound(memory.setting, read.point, atom.args), 8 * memory.units[access.region]
+        reader, bits = instance_of(memory.setting, read.point, atom.args), 8 * memory.units[access.region]
         parts = []
         for k, unit in enumerate(units_read(memory, access, read.start, read.size)):
             unknown = field(atom.poly, bits * k, bits)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from certify.prove.analysis import Analysis
 from certify.prove.events import Access, Carry, Exchange, Read
 from certify.prove.flow.families import Family
-from certify.prove.flow.instances import Instance, bound
+from certify.prove.flow.instances import Instance, instance_of
 from certify.prove.flow.memory import cell_of, units_read
 from certify.prove.flow.resolve import sender
 from certify.prove.marks import UNSET
@@ -108,11 +108,11 @@ class _Definedness:
         self._budget -= 1
         self._active.append(function)
         source = self.sources[function]
-        own = bound(self.setting, source.point, atom.args)
+        own = instance_of(self.setting, source.point, atom.args)
         if isinstance(source, Read):
             undefined = some(self._loaded(source, access, atom) for access in source.accesses)
         elif isinstance(source, Carry):
-            last = bound(self.setting, source.point, (*atom.args[:-1], atom.args[-1] - 1))
+            last = instance_of(self.setting, source.point, (*atom.args[:-1], atom.args[-1] - 1))
             undefined = choose(eq(atom.args[-1], 0), own.put(source.first), last.put(source.again))
         else:
             assert isinstance(source, Exchange)
@@ -130,7 +130,7 @@ class _Definedness:
         region, memory = access.region, self.memory
         if region is None or region.cells:
             return TRUE if region is None else FALSE
-        reader, flaws = bound(self.setting, access.point, atom.args), []
+        reader, flaws = instance_of(self.setting, access.point, atom.args), []
         for unit in units_read(memory, access, read.start, read.size):
             if region in self.sound:
                 flaws.append(negate(memory.written(reader, region, reader.put(cell_of(memory, access, unit)))))

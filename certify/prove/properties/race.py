@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import combinations_with_replacement
 
 from certify.prove.analysis import Analysis
-from certify.prove.execution.copies import finished
+from certify.prove.flow.copies import finished
 from certify.prove.flow.families import Family
 from certify.prove.flow.instances import Instance
 from certify.prove.flow.order import Order

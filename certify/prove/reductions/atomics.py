@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from certify.prove.events import Access, Read
 from certify.prove.flow.families import Family
-from certify.prove.flow.instances import Instance, bound
+from certify.prove.flow.instances import Instance, instance_of
 from certify.prove.flow.memory import Memory, cell_of
 from certify.prove.marks import READ
 from certify.prove.model.regions import Region
@@ -72,7 +72,7 @@ def loaded(memory: Memory, atom: Atom, read: Read, monoid: Monoid, scope: Scope,
         return None
     adds = [family for family in memory.writes(region) if family.kind == "atomic"]
     stores = [family for family in memory.writes(region) if family.kind == "store"]
-    reader, unit = bound(setting, read.point, atom.args), read.start // read.size
+    reader, unit = instance_of(setting, read.point, atom.args), read.start // read.size
     if not adds or reader.block != setting.block:
         return None
     cell = reader.put(cell_of(memory, access, unit))

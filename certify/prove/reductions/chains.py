@@ -14,7 +14,7 @@ import numpy as np
 
 from certify.prove.events import Read
 from certify.prove.flow.families import Family
-from certify.prove.flow.instances import Instance, bound
+from certify.prove.flow.instances import Instance, instance_of
 from certify.prove.flow.memory import Memory
 from certify.prove.flow.threads import describe
 from certify.prove.marks import CARRIED, READ, REDUCED, SHUFFLED
@@ -133,7 +133,7 @@ class Chains:
         iterations, digits = values[places : places + len(counters)], values[places + len(counters) :]
         if (key := (family, (*values[:places], *digits))) not in self._loads:
             args, extra = (*values[:places], *(t.poly for t in counters)), dict(zip(family.digits, digits, strict=True))
-            self._loads[key] = self._in_any_iteration(family, bound(self._setting, family.point, args, extra))
+            self._loads[key] = self._in_any_iteration(family, instance_of(self._setting, family.point, args, extra))
         term = self._loads[key]
         if term is None or any(value.free & t.free for value in key[1] for t in counters):
             return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from certify.prove.events import Exchange, Read
-from certify.prove.flow.instances import bound
+from certify.prove.flow.instances import instance_of
 from certify.prove.flow.memory import Memory, units_read
 from certify.prove.flow.resolve import sender
 from certify.prove.flow.threads import Threads
@@ -119,7 +119,7 @@ class Network:
         memory, access = self._memory, read.accesses[0]
         if len(read.accesses) > 1 or access.region is None or memory.units[access.region] != read.size:
             return None
-        reader = bound(memory.setting, read.point, atom.args)
+        reader = instance_of(memory.setting, read.point, atom.args)
         (unit,) = units_read(memory, access, read.start, read.size)
         edges, left = list[Edge](), np.ones(self.threads.count, bool)
         for writer in memory.sources(reader, access, unit) or ():
