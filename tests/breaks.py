@@ -93,6 +93,8 @@ BREAKS = [Break(*row) for row in [
      twins("sum_in_a_shared_counter")),
     ("prove/reductions/chains", "for iteration in range(start):", "for iteration in range(1, start):",
      twins("chain_is_prefetched")),
+    ("prove/reductions/piecewise", 'variable("unit", 1).poly', 'variable("unit", 1, 1).poly',
+     twins("maxima_in_another_order")),
     ("prove/fast_paths", "[passed, *outcomes] if tests", "[passed, *outcomes[:1]] if tests",
      twins("path_for_multiples/narrow")),
     ("prove/flow/zones", "access.offset.lo >= end", "access.offset.lo + 4 >= end", twins("arrays_carved_from_one")),

@@ -80,7 +80,9 @@ class Comparison:
                 self._cases = 0
                 # Bit for bit, floats are compared as their patterns: the two zeros are one real.
                 reals, type_ = (self._reals, element) if real else (self._exact_reals, integer(element.bits, False))
-                if self._equal(reals, scope, type_, computed, expected, []):
+                if self._equal(reals, scope, type_, computed, expected, []) or (
+                    type_.is_float and self._equal_piecewise(scope, type_, computed, expected)
+                ):
                     used = [LITERALS] * type_.is_float + [LOGARITHMS] * self._reals.logarithms
                     self._analysis.assumptions |= dict.fromkeys(used)
                     return TRUE
@@ -89,6 +91,12 @@ class Comparison:
         floats = self._setting.floats
         same = eq(*(floats.canonical(p, element.is_float) for p in (computed, expected)))
         return implies(every(map(floats.commutes, atoms([same]))), same) if same.marks & FLOAT else same
+
+    def _equal_piecewise(self, scope: Scope, element: Type, computed: Poly, expected: Poly) -> bool:
+        """Raises UnsupportedError."""
+        from certify.prove.reductions.piecewise import equality
+
+        return scope.proves(equality(self._reals, element, computed, expected), BRIEF)
 
     def _equal(
         self, reals: Reals, scope: Scope, element: Type, computed: Poly, expected: Poly, allowed: list[Risk]

@@ -218,5 +218,6 @@ def quotient_range(p: Interval, divisor: Interval) -> Interval:
         most = max(-p[0], p[1])
         return -most, most
     least = max(int(divisor[0]), 1)
-    lo = floor(p[0], divisor[1]) if p[0] >= 0 and divisor[0] > 0 and isinstance(divisor[1], int) else 0
+    positive = 0 < divisor[0] <= divisor[1]  # Contradictory facts give a range with nothing in it.
+    lo = floor(p[0], divisor[1]) if p[0] >= 0 and positive and isinstance(divisor[1], int) else 0
     return (floor(p[0], least) if p[0] < 0 else lo), max(floor(p[1], least), 0)
