@@ -38,5 +38,6 @@ def test_a_fault_of_the_loader_is_recorded(kind, monkeypatch):
     assert [tally[kind] for tally in counts.values()] == [1]
 
 
-def test_an_address_of_shared_memory_that_is_never_used_has_its_array():
-    assert "proved" in trial.stages(inputs.build(356_000).files, True, True)
+@pytest.mark.parametrize("seed", [356_000, 853_400], ids=["unused shared address", "count beyond any float"])
+def test_an_input_that_once_crashed_the_prover_gets_a_verdict(seed):
+    assert "proved" in trial.stages(inputs.build(seed).files, True, True)

@@ -309,8 +309,10 @@ def interval(terms: Mapping[Monomial, int], bounds: Callable[[Atom], Interval]) 
             least, most = times((least, most), bounds(atom))
         if coefficient < 0:
             least, most = most, least
-        lo += coefficient * least
-        hi += coefficient * most
+        try:
+            lo, hi = lo + coefficient * least, hi + coefficient * most
+        except OverflowError:  # An infinity met an integer that no float can hold.
+            return -inf, inf
     return lo, hi
 
 

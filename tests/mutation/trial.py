@@ -138,8 +138,15 @@ def check_witness(right, kernel, name, witness):
             offset = sum(i * stride for i, stride in zip(index, View.of(buffer, sizes).strides, strict=True))
             cells.setdefault(buffer.name, {})[offset] = bits(shown, buffer.type)
     named = tuple(dict.fromkeys(thread.block for thread in witness.threads))
-    for blocks in [named] * bool(named) + [None]:
-        scenario = Scenario(sizes, blocks, scalars, cells, steps=STEPS)
+    # What follows another fault shows only in some orders. In a vast grid, an unwritten cell is asked of the corners.
+    tries = [
+        Scenario(sizes, blocks, scalars, cells, steps=STEPS) for blocks in [named, named[::-1]] * bool(named) + [None]
+    ]
+    if witness.index and not named and (corners := blocks_to_run(contract, sizes)):
+        strides = View.of(contract.buffers[witness.buffer], sizes).strides
+        cell = witness.buffer, sum(i * stride for i, stride in zip(witness.index, strides, strict=True))
+        tries.append(Scenario(sizes, corners, scalars, cells, (cell,), steps=STEPS))
+    for scenario in tries:
         if any(fault.property == name for fault in replay(kernel, scenario).faults):
             faults = replay(right, scenario).faults
             return f"the original has a fault too: {faults[0].finding.message}" if faults else ""

@@ -26,6 +26,8 @@ class Truth:
     """For each property that fails, the first sizes at which it does."""
     complete: bool = True
     """No other property fails. It is false where a run was cut short, or another schedule could go differently."""
+    staggered: bool = False
+    """Threads meet at a barrier in different iterations, so unrolling puts them at different instructions."""
     defined: bool = True
     """No thread divided by zero, or was stopped for a reason that `faults` does not give."""
     unwritten: bool = False
@@ -172,6 +174,8 @@ class Launch:
                 if thread in waiting:
                     party = [other for other in live if thread.meets(other, meeting)]
                     if all(other in waiting and waiting[other][0] == meeting for other in party):
+                        apart = len({tuple(other.iterations) for other in party}) > 1
+                        self.truth.staggered |= apart and meeting[0].startswith("Barrier")
                         ready |= _meet(meeting[0], {other: waiting.pop(other)[1] for other in party})
         self.finished &= not live
         self.truth.defined &= not stuck or "assertion" in self.truth.faults
@@ -260,6 +264,7 @@ class Thread:
         self.launch, self.block, self.number, self.names = launch, block, number, names
         self.epoch, self.past = 0, {}
         self.trips = self.influences = 0
+        self.iterations = []
 
     def meets(self, other, meeting):
         mnemonic, mask = meeting
@@ -339,7 +344,9 @@ class Thread:
             if state in states or self.trips > MOST_TRIPS:
                 raise Stuck
             states.add(state)
+            self.iterations.append(len(states))
             left = yield from self.execute(body)
+            self.iterations.pop()
             if left in ("Break", "Exit"):
                 return left if left == "Exit" else None
             yield from self.execute(step)

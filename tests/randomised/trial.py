@@ -96,7 +96,8 @@ def _surviving(kernel, truth, proved):
 
 def _explains(truth, claim, compiled):
     """A compiler may turn a fault into one of another kind."""
-    return claim.name in truth.faults or (compiled and bool(truth.faults))
+    unrolled = claim.name == "barrier" and truth.staggered
+    return claim.name in truth.faults or (compiled and (bool(truth.faults) or unrolled))
 
 
 def _second_looks(tree, claim, compiled):
