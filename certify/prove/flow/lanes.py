@@ -10,11 +10,11 @@ from certify.smt.digits import div, mod
 from certify.smt.logic import both, le, some, within
 from certify.smt.rewrite import table
 from certify.smt.terms import FALSE, Bool, Poly
-from certify.spec.targets import WARP
+from certify.spec.targets import FULL_MASK, WARP
 
 
 def in_mask(mask: int, lane: Poly) -> Bool:
-    return some(within(lane, start, start + width - 1) for start, width in runs(mask))
+    return some(within(lane, start, start + width - 1) for start, width in runs(mask & FULL_MASK))
 
 
 def named(setting: Setting, trace: Trace, mask: Poly, linear: Poly, surely: bool) -> Bool:
