@@ -98,7 +98,7 @@ BREAKS = [Break(*row) for row in [
     ("prove/fast_paths", "[passed, *outcomes] if tests", "[passed, *outcomes[:1]] if tests",
      twins("path_for_multiples/narrow")),
     ("prove/flow/zones", "access.offset.lo >= end", "access.offset.lo + 4 >= end", twins("arrays_carved_from_one")),
-    ("prove/exhaustive/threads", "then.epoch < met", "then.epoch <= met", ("tests/test_exhaustive.py", "-k", "brute")),
+    ("prove/exhaustive/threads", "then.epoch < met", "then.epoch <= met", ("tests/test_exhaustive.py", "-k", "orders")),
     ("prove/exhaustive/launches", "(min(n, 1) if buffer.rewrite else n)", "min(n, 1)",
      ("tests/test_exhaustive.py", "-k", "faulty")),
     ("prove/dependencies", 'yield from ("bounds", "barrier")  #', 'yield "barrier"  #',

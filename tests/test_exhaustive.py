@@ -73,6 +73,14 @@ def test_lanes_in_different_iterations_do_not_meet(tmp_path):
         assert outcome(load(tmp_path / "case.sm86")[0])[0] is safe
 
 
+def test_a_barrier_orders_only_what_came_before_it(tmp_path):
+    write, read, wait = "(If (== tid.x 0) (Store (at s 0) 1))", "(Load v (at s 0))", "(Barrier)"
+    for steps, safe in (([write, wait, read], True), ([wait, write, read], False), ([write, read, wait], False)):
+        (tmp_path / "case.sm86").write_text(f"""(kernel handed (out y (i32 2)) (grid 1) (block 2) (shared s (i32 1))
+          (program (reg i32 v) {" ".join(steps)} (Store (at y tid.x) v)))""")
+        assert outcome(load(tmp_path / "case.sm86")[0])[0] is safe
+
+
 def test_a_formula_is_not_proved_from_an_order_that_only_the_run_saw(tmp_path):
     """Without a witness, nothing but the run says that the second store comes before the load."""
     (tmp_path / "case.sm86").write_text("""(kernel overwritten (out y (i32 1)) (grid 1) (block 2) (shared s (i32 1))

@@ -1,4 +1,4 @@
-"""Launches worth a try without a case from the solver: small sizes, long loops, corner blocks and awkward values."""
+"""Launches worth a try without a case from the solver: small sizes, long loops, several blocks and awkward values."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from certify.prove.flow.instances import Instance
 from certify.prove.model.regions import Region
 from certify.prove.model.setting import Setting
 from certify.prove.model.sizes import enumerated, example
-from certify.smt.logic import both, eq, le
+from certify.smt.logic import both, eq, every, le
 from certify.smt.solver import Model
 from certify.spec import ir
 from certify.spec.evaluate import evaluate
@@ -24,6 +24,7 @@ from certify.spec.floats import FRACTION_BITS, infinity, to_bits
 from certify.spec.types import Type
 
 _SIZES = (0, 2, 5, 37, 300, 1100)
+_WIDE_SIZES = (5, 300)
 _AWKWARD_AT, _AWKWARD_CELLS = 37, 512
 _STEPS = 5_000
 _MOST_LOOPS = 4
@@ -62,6 +63,14 @@ def long_trials(setting: Setting, trace: Trace, most_threads: int) -> Iterator[t
         late = both(setting.launches.hypothesis, Instance(setting, point).facts, le(rounds, counter.poly))
         if model := example(setting.solver, replace(setting.sizes, allowed=late), _AWKWARD_AT):
             yield _launch(setting, model, most_threads, rounds), model
+
+
+def wide_trials(setting: Setting, most_threads: int) -> Iterator[tuple[Scenario, Model]]:
+    """Sizes that give a second block along each axis that can have one, and are otherwise small."""
+    several = both(setting.launches.hypothesis, every(le(2, extent) for extent in setting.grid if extent.hi >= 2))
+    for least in _WIDE_SIZES if setting.sizes.variables else ():
+        if model := example(setting.solver, replace(setting.sizes, allowed=several), least):
+            yield _launch(setting, model, most_threads, rounds=2), model
 
 
 def hunches(setting: Setting, most_threads: int) -> Iterator[tuple[Scenario, Model]]:

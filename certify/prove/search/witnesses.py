@@ -18,7 +18,7 @@ from certify.prove.marks import CELL
 from certify.prove.model.regions import Region
 from certify.prove.model.sizes import smallest
 from certify.prove.obligations import Obligation
-from certify.prove.search.trials import hunches, length, long_trials, threads, trials
+from certify.prove.search.trials import hunches, length, long_trials, threads, trials, wide_trials
 from certify.smt.digits import div
 from certify.smt.logic import both, eq, every, le, lt, ne, negate, some
 from certify.smt.solver import BRIEF, GLANCE, UNSAT, Model
@@ -126,7 +126,7 @@ class Witnesses:
                 yield True
         small = trials(setting, _WHOLE_GRID_THREADS * (1 if self.faults or setting.sizes.variables else 16))
         long = long_trials(setting, self.analysis.trace, _WHOLE_GRID_THREADS)
-        last = hunches(setting, _WHOLE_GRID_THREADS)
+        last = chain(wide_trials(setting, _WHOLE_GRID_THREADS), hunches(setting, _WHOLE_GRID_THREADS))
         for scenario, model in chain(islice(small, _FIRST_TRIALS + 1), long, small, last):
             self._replay(scenario, model)
             yield True
