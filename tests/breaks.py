@@ -101,6 +101,7 @@ BREAKS = [Break(*row) for row in [
     ("prove/exhaustive/threads", "then.epoch < met", "then.epoch <= met", ("tests/test_exhaustive.py", "-k", "orders")),
     ("prove/exhaustive/launches", "(min(n, 1) if buffer.rewrite else n)", "min(n, 1)",
      ("tests/test_exhaustive.py", "-k", "faulty")),
+    ("prove/model/sizes", "int(size.hi) + 1)", "int(size.hi))", ("tests/test_exhaustive.py", "-k", "left_out")),
     ("prove/dependencies", 'yield from ("bounds", "barrier")  #', 'yield "barrier"  #',
      ("tests/test_proofs_dependencies.py",)),
 ]]  # fmt: skip

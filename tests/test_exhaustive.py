@@ -81,6 +81,15 @@ def test_a_barrier_orders_only_what_came_before_it(tmp_path):
         assert outcome(load(tmp_path / "case.sm86")[0])[0] is safe
 
 
+@pytest.mark.parametrize(
+    ("most", "faulty", "safe"), [(256, 0, True), (256, 1, False), (256, 256, False), (257, 257, False)]
+)
+def test_no_size_is_left_out(most, faulty, safe, tmp_path):
+    (tmp_path / "case.sm86").write_text(f"""(kernel one_size (scalar i32 n) (out y (i32 1)) (requires (<= 1 n {most}))
+      (grid 1) (block 1) (program (If (!= n {faulty}) (Store (at y 0) 1))))""")
+    assert outcome(load(tmp_path / "case.sm86")[0])[0] is safe
+
+
 def test_a_formula_is_not_proved_from_an_order_that_only_the_run_saw(tmp_path):
     """Without a witness, nothing but the run says that the second store comes before the load."""
     (tmp_path / "case.sm86").write_text("""(kernel overwritten (out y (i32 1)) (grid 1) (block 2) (shared s (i32 1))
