@@ -140,10 +140,10 @@ def test_a_rewrite_keeps_every_bit_but_those_of_a_nan(text):
 
     for number in CONSTANTS if "K" in text else [0]:
         plain = built(lambda op, args: terms.apply(floats._function(op, None), *args), number)
-        size = operation(plain)[0].type.size if operation(plain) else 2
+        size = (type_ := operation(plain)[0].type if operation(plain) else F16).size
         with np.errstate(all="ignore"):
             wanted = computed(plain, columns)
-            for rewritten in {floats.canonical(plain), floats.canonical(built(floats.apply, number))} - {plain}:
+            for rewritten in {floats.canonical(p, type_) for p in (plain, built(floats.apply, number))} - {plain}:
                 found = computed(rewritten, columns)
                 nan = np.isnan(wanted.astype(f"u{size}").view(f"f{size}"))
                 nan &= np.isnan(found.astype(f"u{size}").view(f"f{size}"))

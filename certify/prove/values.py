@@ -11,9 +11,9 @@ from certify.prove.execution.words import reduced
 from certify.prove.flow.resolve import Resolver
 from certify.prove.marks import CELL, FLOAT, REDUCED
 from certify.prove.model.binders import reductions_in
-from certify.prove.model.floats import operation
 from certify.prove.model.regions import Region
 from certify.prove.reductions.ratios import UnsupportedError
+from certify.prove.reductions.reading import as_test, is_operation
 from certify.prove.reductions.reals import Reals, Risk
 from certify.smt.logic import eq, every, implies, ite, le, negate
 from certify.smt.rewrite import Replacement, Substitution, Swap, atoms
@@ -32,10 +32,11 @@ _MOST_CASES = 600
 
 
 class Comparison:
-    def __init__(self, analysis: Analysis) -> None:
-        self._analysis, self._setting = analysis, analysis.setting
-        self._resolver, self._reals = Resolver(analysis.memory, floats=True), Reals(analysis.setting)
-        self._exact_reals = Reals(analysis.setting, finite=False)
+    """Over the reals, or else bit for bit. One object is only ever one of the two, so no step of one is the other's."""
+
+    def __init__(self, analysis: Analysis, real: bool) -> None:
+        self._analysis, self._setting, self.real = analysis, analysis.setting, real
+        self._resolver, self._reals = Resolver(analysis.memory, floats=True), Reals(analysis.setting, finite=real)
         self._cases = 0
 
     @cached_property
@@ -44,16 +45,10 @@ class Comparison:
 
         return Recogniser(self._analysis.memory, self._reals)
 
-    @cached_property
-    def _exact_recogniser(self) -> Recogniser:
-        from certify.prove.reductions.recognition import Recogniser
-
-        return Recogniser(self._analysis.memory, self._exact_reals, exact=True)
-
-    def agreement(self, scope: Scope, element: Type, real: bool, computed: Poly, expected: Poly) -> Bool:
+    def agreement(self, scope: Scope, element: Type, computed: Poly, expected: Poly) -> Bool:
         """A condition under which the two are the same element. Integers are compared in the element's width."""
         if expected.marks & REDUCED:
-            recogniser = self.recogniser if real else self._exact_recogniser
+            recogniser = self.recogniser
             recogniser.aim(reductions_in(expected := scope(expected)))
             if element.is_float:
                 computed = recogniser.float_value(computed, element, scope)
@@ -61,35 +56,35 @@ class Comparison:
                 computed = recogniser.integer_sum(computed, element, scope)
         else:
             computed = self._resolver.refill()(computed)
-        return self._compared(scope, element, real, computed, expected)
+        return self._compared(scope, element, computed, expected)
 
-    def accumulation(self, scope: Scope, region: Region, offset: Poly, real: bool, expected: Poly) -> Bool:
+    def accumulation(self, scope: Scope, region: Region, offset: Poly, expected: Poly) -> Bool:
         """The same for an element that only atomic additions write, in an order that no one knows."""
-        recogniser = self.recogniser if real else self._exact_recogniser
-        recogniser.aim(reductions_in(expected := scope(expected)))
-        computed = recogniser.accumulated(region, offset, scope) if real or region.element.is_integer else None
-        return FALSE if computed is None else self._compared(scope, region.element, real, computed, expected)
+        self.recogniser.aim(reductions_in(expected := scope(expected)))
+        orderless = self.real or region.element.is_integer
+        computed = self.recogniser.accumulated(region, offset, scope) if orderless else None
+        return FALSE if computed is None else self._compared(scope, region.element, computed, expected)
 
-    def _compared(self, scope: Scope, element: Type, real: bool, computed: Poly, expected: Poly) -> Bool:
+    def _compared(self, scope: Scope, element: Type, computed: Poly, expected: Poly) -> Bool:
         if not element.is_float and expand(wrap(computed - expected, element.bits, True)) is ZERO:
             return TRUE
         cells, bound = _Cells(scope), (computed.marks | expected.marks) & REDUCED
         computed, expected = (cells.merge(scope(wrap(p, element.bits, element.signed))) for p in (computed, expected))
-        if (real and element.is_float) or (bound and (real or not _may_round(computed, expected))):
+        if (self.real and element.is_float) or (bound and (self.real or not _may_round(computed, expected))):
             with suppress(UnsupportedError):
                 self._cases = 0
                 # Bit for bit, floats are compared as their patterns: the two zeros are one real.
-                reals, type_ = (self._reals, element) if real else (self._exact_reals, integer(element.bits, False))
-                if self._equal(reals, scope, type_, computed, expected, []) or (
+                type_ = element if self.real else integer(element.bits, False)
+                if self._equal(scope, type_, computed, expected, []) or (
                     type_.is_float and self._equal_piecewise(scope, type_, computed, expected)
                 ):
-                    used = [LITERALS] * type_.is_float + [LOGARITHMS] * self._reals.logarithms
+                    used = [LITERALS] * type_.is_float + [LOGARITHMS] * (self.real and self._reals.logarithms)
                     self._analysis.assumptions |= dict.fromkeys(used)
                     return TRUE
         if bound:
             return FALSE
         floats = self._setting.floats
-        same = eq(*(floats.canonical(p, element.is_float) for p in (computed, expected)))
+        same = eq(*(floats.canonical(p, element) for p in (computed, expected)))
         return implies(every(map(floats.commutes, atoms([same]))), same) if same.marks & FLOAT else same
 
     def _equal_piecewise(self, scope: Scope, element: Type, computed: Poly, expected: Poly) -> bool:
@@ -98,11 +93,9 @@ class Comparison:
 
         return scope.proves(equality(self._reals, element, computed, expected), BRIEF)
 
-    def _equal(
-        self, reals: Reals, scope: Scope, element: Type, computed: Poly, expected: Poly, allowed: list[Risk]
-    ) -> bool:
+    def _equal(self, scope: Scope, element: Type, computed: Poly, expected: Poly, allowed: list[Risk]) -> bool:
         """Over the reals, case by case. `allowed` holds the risks that the formula's own tests run."""
-        type_ = element if element.is_float else None
+        reals, type_ = self._reals, element if element.is_float else None
         self._cases += 1
         with suppress(UnsupportedError):
             plain = [wrap(p, element.bits, False) if type_ else reduced(p, element.bits) for p in (computed, expected)]
@@ -122,18 +115,18 @@ class Comparison:
             if not inner.proves(FALSE, GLANCE):
                 cells, known = _Cells(inner), _equalities(choice if outcome is TRUE else negate(choice))
                 own, theirs = (cells.merge(inner(known(decide(p)))) for p in (computed, expected))
-                if not self._equal(reals, inner, element, own, theirs, allowed):
+                if not self._equal(inner, element, own, theirs, allowed):
                     return False
         return True
 
 
 def _equalities(condition: Bool) -> Substitution:
     """Puts a number for a float parameter that is neither below nor above it."""
-    tests = [found for c in condition.conjuncts if (found := operation(c.poly + 1)) and c is le(1, c.poly + 1)]
-    pairs = {args: op.type for op, args in tests if op.mode == "le" and not op.flags}
+    held = [atom for c in condition.conjuncts if (atom := (c.poly + 1).atom) and c is le(1, atom.poly)]
+    tests = [test for atom in held if (test := as_test(atom)) and not test.strict and not atom.data.meaning.flags]
     values = {}
-    for (a, b), type_ in pairs.items():
-        if (b, a) in pairs and b.value is not None and a.atom and a.atom.kind == "var":
+    for _, (a, type_), (b, _) in (test for test in tests if (False, test.high, test.low) in tests):
+        if type_ and b.value is not None and a.atom and a.atom.kind == "var":
             sign = 1 << type_.bits - 1
             values[a.atom] = b if b.value % sign else ite(eq(a, 0), ZERO, const(sign))  # Zero has two patterns.
     return Substitution(values)
@@ -141,12 +134,12 @@ def _equalities(condition: Bool) -> Substitution:
 
 def _may_round(*terms: Poly) -> bool:
     """Whether floats are used otherwise than by comparing two, so that being equal over the reals is not enough."""
-    found = filter(None, (operation(atom.poly) for atom in atoms(terms)))
-    return any(op.name != "cmp" or bool(op.flags) or args[0] is args[1] for op, args in found)
+    found = filter(is_operation, atoms(terms))
+    return any(not as_test(atom) or bool(atom.data.meaning.flags) or atom.args[0] is atom.args[1] for atom in found)
 
 
 def _first_choice(p: Poly) -> Bool | None:
-    inner = atoms([p], lambda atom: operation(atom.poly) or atom.kind == "mod")
+    inner = atoms([p], lambda atom: is_operation(atom) or atom.kind == "mod")
     return next((atom.data for atom in inner if atom.kind == "ite"), None)
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import islice, product
 
 from certify.diagnostics.verdicts import Finding
@@ -14,7 +15,7 @@ from certify.prove.analysis import Analysis
 from certify.prove.flow.families import Family
 from certify.prove.flow.instances import Instance
 from certify.prove.flow.resolve import Resolver
-from certify.prove.marks import CARRIED, FLOAT, READ, SHUFFLED
+from certify.prove.marks import CARRIED, READ, SHUFFLED
 from certify.prove.model.binders import Reduction
 from certify.prove.model.floats import Floats
 from certify.prove.model.regions import Region
@@ -80,7 +81,7 @@ class Stores:
 
     def __init__(self, analysis: Analysis, label: str) -> None:
         self.analysis, self.memory, self.label = analysis, analysis.memory, label
-        self._resolver, self._comparison = Resolver(self.memory, floats=True), Comparison(analysis)
+        self._resolver, self._comparison = Resolver(self.memory, floats=True), cache(partial(Comparison, analysis))
 
     def writes(self, name: str) -> list[Family]:
         return self.memory.writes(self.analysis.setting.regions[name])
@@ -101,7 +102,7 @@ class Stores:
         for store in other._stores(self, name) if region.cells else ():
             scope = store.scope.assuming(negate(some(when for _, _, when in self._writers(name, store))))
             if not scope.proves(FALSE, FAIR):
-                goal = other._comparison.agreement(scope, region.element, real, store.value, region.cell(store.offset))
+                goal = other._comparison(real).agreement(scope, region.element, store.value, region.cell(store.offset))
                 claim = f"{self.label} also writes each cell of `{name}` that this store of {other.label} changes"
                 if found := _open(scope, goal, claim, store.instance.point.span, (store.instance,)):
                     return found
@@ -121,10 +122,9 @@ class Stores:
         plain = scope(self._resolver.refill()(value))
         if not plain.marks & _UNFOLLOWED or (element.is_float and not real):
             return plain
-        recogniser = self._comparison.recogniser
+        recogniser = self._comparison(real).recogniser
         recogniser.aim(_likely_reductions(self.analysis.setting, single.region, single.region.index(offset, scope)))
-        found = (recogniser.rewrite if element.is_float else recogniser.integer_sum)(value, element, scope)
-        return found if real or not found.marks & FLOAT else plain
+        return (recogniser.rewrite if element.is_float else recogniser.integer_sum)(value, element, scope)
 
     def _stores(self, other: Stores, name: str) -> Iterator[_Store]:
         """Each under the condition that no later store is known to replace it."""
@@ -174,7 +174,7 @@ class Stores:
                 if this is FALSE or scope.proves(FALSE, GLANCE):
                     continue
                 theirs = writer.put(other._in_inputs(single, offset, value, real))
-                goal = self._comparison.agreement(scope, element, real, store.value, theirs)
+                goal = self._comparison(real).agreement(scope, element, store.value, theirs)
                 claim = f"this store of {self.label} leaves in `{name}` what {other.label} does"
                 hint = f"a loop carries the value: {_FORMULA}" if (store.value.marks | theirs.marks) & CARRIED else ""
                 if found := _open(scope, goal, claim, span, (store.instance, writer), hint):

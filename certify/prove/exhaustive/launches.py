@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from itertools import product
 from math import prod
 
@@ -26,7 +27,7 @@ from certify.smt.solver import BRIEF
 from certify.smt.terms import FALSE, TRUE, Poly, const
 from certify.spec.contract import Formula
 
-_MOST_LAUNCHES, _MOST_STEPS = 256, 300_000
+_MOST_LAUNCHES, MOST_STEPS = 256, 300_000
 _STEPS_A_THREAD = 10
 """About the fewest, by which a launch is seen to be too large before it is begun."""
 
@@ -36,10 +37,10 @@ def exhaust(general: Analysis) -> tuple[bool, bool]:
 
     `launch` and `hazard` must have been proved.
     """
-    steps, right = _MOST_STEPS, True
+    steps, right = MOST_STEPS, True
     with suppress(StuckError, ReductionError):
-        for setting in _launches(general.setting):
-            run = Run(setting, steps)
+        for sizes in launches(general.setting):
+            run = Run(setting := Setting(general.setting.kernel, sizes, general.setting.solver), steps)
             run_launch(run)
             for region in setting.regions.values():
                 _check_writes(run, region)
@@ -49,18 +50,18 @@ def exhaust(general: Analysis) -> tuple[bool, bool]:
     return False, False
 
 
-def _launches(general: Setting) -> Iterator[Setting]:
+def launches(general: Setting) -> Iterator[Sizes]:
+    """The sizes of every launch. Raises StuckError if they are too many or too large."""
     sizes = replace(general.sizes, allowed=general.launches.hypothesis)
     choices = [Substitution({v: const(n) for v, n in choice.items()}) for choice in enumerated(sizes, _MOST_LAUNCHES)]
     threads = sum(prod(put(extent).const for extent in (*general.grid, *general.block_shape)) for put in choices)
-    if threads * _STEPS_A_THREAD > _MOST_STEPS or not choices:
+    if threads * _STEPS_A_THREAD > MOST_STEPS or not choices:
         raise StuckError
     for put in choices:
-        terms = {name: put(term) for name, term in sizes.terms.items()}
-        yield Setting(general.kernel, Sizes(terms, (), TRUE), general.solver)
+        yield Sizes({name: put(term) for name, term in sizes.terms.items()}, (), TRUE)
 
 
-def _indices(run: Run, extents: Sequence[Poly]) -> Iterator[tuple[Poly, ...]]:
+def indices(run: Run, extents: Sequence[Poly]) -> Iterator[tuple[Poly, ...]]:
     run.spend(prod(max(extent.const, 1) for extent in extents))
     return product(*(map(const, range(extent.const)) for extent in extents))
 
@@ -70,7 +71,7 @@ def _check_writes(run: Run, region: Region) -> None:
     buffer, size, seen = region.buffer, region.element.size, set()
     if buffer is None or buffer.direction == "in" or region.present is FALSE:
         return
-    for index in _indices(run, region.shape) if region.view or buffer.direction == "out" else ():
+    for index in indices(run, region.shape) if region.view or buffer.direction == "out" else ():
         offset, wanted = region.offset(index).const, is_wanted(run.setting, region, index)
         if offset in seen or wanted not in (TRUE, FALSE):
             raise StuckError
@@ -80,32 +81,37 @@ def _check_writes(run: Run, region: Region) -> None:
             raise StuckError
 
 
-def _meets_formulas(run: Run, assumptions: dict[str, None]) -> bool:
+def after_a_run(run: Run, assumptions: dict[str, None]) -> Analysis:
+    """A run leaves terms with no load or loop in them, so there are no events to follow."""
     trace = Trace()
-    analysis = Analysis(run.setting, trace, Memory(run.setting, trace), 0, assumptions)
-    comparison = Comparison(analysis)
+    return Analysis(run.setting, trace, Memory(run.setting, trace), 0, assumptions)
+
+
+def _meets_formulas(run: Run, assumptions: dict[str, None]) -> bool:
+    analysis = after_a_run(run, assumptions)
+    comparison = cache(partial(Comparison, analysis))
     with suppress(StuckError, ReductionError):
-        return all(_meets(run, analysis, comparison, formula) for formula in run.setting.contract.ensures)
+        return all(_meets(run, analysis, comparison(f.real), f) for f in run.setting.contract.ensures)
     return False
 
 
 def _meets(run: Run, analysis: Analysis, comparison: Comparison, formula: Formula) -> bool:
     setting = run.setting
-    region, launches = setting.regions[formula.buffer], setting.launches
+    region, anywhere = setting.regions[formula.buffer], setting.launches
     extents = [Translator(setting.names).term(e) for e in formula.place.extents] if formula.place else region.shape
-    for names in _indices(run, extents) if region.present is not FALSE else ():
+    for names in indices(run, extents) if region.present is not FALSE else ():
         if not formula.place and is_wanted(setting, region, names) is FALSE:
             continue
         expected = expectation(analysis, formula, names, written_out=True)
-        if not launches.proves(expected.meaningful, BRIEF):
+        if not anywhere.proves(expected.meaningful, BRIEF):
             return False
         if expected.applies is FALSE:
             continue
         if (offset := region.offset(expected.index).value) is None:
             return False
         term, flaw = run.cells(region).read(offset * region.element.size, region.element.size)
-        scope = launches.assuming(expected.applies)
-        goal = comparison.agreement(scope, region.element, formula.real, term, expected.value)
+        scope = anywhere.assuming(expected.applies)
+        goal = comparison.agreement(scope, region.element, term, expected.value)
         if flaw is not FALSE or not scope.proves(goal, BRIEF):
             return False
     return True

@@ -18,8 +18,10 @@ from certify.spec.floats import from_bits, to_bits
 from certify.spec.ops import INEXACT, Op
 from certify.spec.types import F32, F64, Type
 
+UNROUNDED = frozenset({"unrounded"})
+"""The flags of a step over the reals, which is no instruction's. It is folded only where nothing is rounded."""
 _COMMUTATIVE = frozenset({"add", "mul", "fma", "min", "max"})
-_EXACT: dict[str, Callable[..., Fraction]] = {
+EXACT: dict[str, Callable[..., Fraction]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -38,6 +40,12 @@ def operation(p: Poly) -> tuple[Op, tuple[Poly, ...]] | None:
     return None
 
 
+def _giving(p: Poly, type_: Type) -> tuple[Op, tuple[Poly, ...]] | None:
+    """The same, if its result is a float of this type."""
+    found = operation(p)
+    return found if found and type_.is_float and found[0].type == type_ and found[0].name != "cmp" else None
+
+
 def as_choice(p: Poly) -> tuple[Bool, Poly, Poly] | None:
     """A term as a choice between two, whatever was taken out of both."""
     for monomial, coefficient in p.terms.items():
@@ -53,7 +61,7 @@ class Floats:
     def __init__(self) -> None:
         self._functions: dict[tuple[Op, object], Function] = {}
         self._integers = _Integers(self)
-        self._canonical: dict[Poly, Poly] = {}
+        self._canonical: dict[tuple[Poly, Type], Poly] = {}
 
     def apply(self, op: Op, args: Sequence[Poly], site: object = None) -> Poly:
         """`site` tells apart the instructions whose result depends on how ptxas compiles each."""
@@ -88,29 +96,29 @@ class Floats:
             self._functions[op, site] = Function(str(op), lo, hi, FLOAT, op, partial(float_facts.fact, op))
         return self._functions[op, site]
 
-    def canonical(self, p: Poly, is_float: bool = True) -> Poly:
+    def canonical(self, p: Poly, type_: Type | None) -> Poly:
         """One spelling for the forms that compilers exchange, such as `x + x` for `2 * x`.
 
-        They may differ in which NaN they give, so nothing is rewritten whose bits are read as an integer.
+        They may differ in which NaN they give, so an operation is rewritten only where its result is read as a float
+        of its own type. Without a type, the bits are read as they are.
         """
-        if not is_float or p.atom is None or not p.marks & FLOAT:
+        if type_ is None or not type_.is_float or p.atom is None or not p.marks & FLOAT:
             return self._integers(p)
-        if p not in self._canonical:
-            found = operation(p)
+        if (p, type_) not in self._canonical:
             if p.atom.kind == "ite":
-                result = ite(self._integers(p.atom.data), *map(self.canonical, p.atom.args))
-            elif found and found[0].type.is_float and found[0].name != "cmp":
+                result = ite(self._integers(p.atom.data), *(self.canonical(side, type_) for side in p.atom.args))
+            elif _giving(p, type_):
                 rebuilt = self.with_canonical_operands(p.atom)
-                result = (rebuilt.atom and self._rewrite(rebuilt.atom)) or rebuilt
+                result = self._rewrite(rebuilt, type_) or rebuilt
             else:
                 result = self._integers(p)
-            self._canonical[p] = result
-        return self._canonical[p]
+            self._canonical[p, type_] = result
+        return self._canonical[p, type_]
 
     def with_canonical_operands(self, atom: Atom) -> Poly:
         op: Op = atom.data.meaning
-        is_float = (op.source or op.type).is_float and op.name != "copysign"
-        return apply(atom.data, *(self.canonical(arg, is_float) for arg in atom.args))
+        source = None if op.name == "copysign" else op.source or op.type
+        return apply(atom.data, *(self.canonical(arg, source) for arg in atom.args))
 
     def commutes(self, atom: Atom) -> Bool:
         """That an atom is what it would be with its operands exchanged, if that is so."""
@@ -118,13 +126,13 @@ class Floats:
             return eq(atom.poly, apply(atom.data, atom.args[1], atom.args[0], *atom.args[2:]))
         return TRUE
 
-    def _rewrite(self, atom: Atom) -> Poly | None:
-        if (found := operation(atom.poly)) is None or found[0].flags:
+    def _rewrite(self, p: Poly, type_: Type) -> Poly | None:
+        if (found := _giving(p, type_)) is None or found[0].flags:
             return None
         op, args = found
 
         def make(name: str, *operands: Poly) -> Poly:
-            return self.canonical(self.apply(replace(op, name=name), operands))
+            return self.canonical(self.apply(replace(op, name=name), operands), type_)
 
         def number(p: Poly) -> Fraction | None:
             return None if p.value is None else from_bits(p.value, op.type)
@@ -133,9 +141,9 @@ class Floats:
             return folded
         if is_commutative(op) and _rank(args[1]) < _rank(args[0]):
             return make(op.name, args[1], args[0], *args[2:])
-        if op.mode and op.name != "cmp":
+        if op.mode:
             return None
-        inner = operation(args[0])
+        inner = _giving(args[0], op.source or op.type)
         match op.name:
             case "add" if args[0] is args[1]:
                 return make("mul", args[0], _literal(Fraction(2), op.type))
@@ -160,14 +168,13 @@ class Floats:
             case "min" if (a := _negated(args[0], op.type)) and (b := _negated(args[1], op.type)):
                 return make("neg", make("max", a, b))
             case "convert" if op.source and op.source.is_float and (size := _negated(args[0], op.source)):
-                return self.canonical(self.apply(Op("neg", op.type), [self.apply(op, [size])]))
+                return self.canonical(self.apply(Op("neg", op.type), [self.apply(op, [size])]), type_)
             case "mul" | "div" if signed := [k for k, a in enumerate(args) if _negated(a, op.type)]:
                 plain = [(_negated(a, op.type) or a) if k == signed[0] else a for k, a in enumerate(args)]
                 return make("neg", make(op.name, *plain))
-            case "convert" if inner and _is_widening(inner[0]) and op.type.is_float:
-                first = inner[1][0]
-                source = inner[0].source
-                return first if source == op.type else self.canonical(self.apply(replace(op, source=source), [first]))
+            case "convert" if inner and _is_widening(inner[0]):
+                direct = replace(op, source=inner[0].source)
+                return inner[1][0] if direct.source == type_ else self.canonical(self.apply(direct, inner[1]), type_)
             case "convert" if op.source and op.source.is_integer and op.source.bits < 64:
                 return self.apply(replace(op, source=_ANY_INTEGER), args)
         return None
@@ -220,15 +227,16 @@ def _literal(value: Fraction, type_: Type) -> Poly:
 def _folded(op: Op, args: Sequence[Poly]) -> Poly | None:
     """The result for constant operands, where no infinity, NaN or sign of a zero is in question."""
     source = op.source or op.type
-    if op.name not in _EXACT or op.mode or op.flags or not op.type.is_float or any(a.value is None for a in args):
+    if op.name not in EXACT or op.mode or op.flags - UNROUNDED or not op.type.is_float:
         return None
-    if source.is_integer:
-        return _literal(Fraction(args[0].const), op.type)
-    if op.name == "neg" and from_bits(args[0].const, source) == 0:
+    if any(a.value is None for a in args):
+        return None
+    values = [Fraction(a.const) if source.is_integer else from_bits(a.const, source) for a in args]
+    if op.name == "neg" and values[0] == 0:
         return wrap(args[0] + (1 << source.bits - 1), source.bits, False)
-    values = [from_bits(a.const, source) for a in args]
     if op.name == "convert" and args[0].value == 0:
         return args[0]
-    if not all(values) or not (result := _EXACT[op.name](*values)):
+    if not all(values) or not (result := EXACT[op.name](*values)):
         return None
-    return _literal(result, op.type)
+    bits = to_bits(result, op.type)
+    return None if op.flags and from_bits(bits, op.type) != result else const(bits)

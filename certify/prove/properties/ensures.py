@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
 
 from certify.prove.analysis import Analysis
 from certify.prove.flow.families import Family
@@ -39,11 +40,11 @@ class Expectation:
 
 
 def obligations(analysis: Analysis) -> Iterator[Obligation]:
-    comparison = Comparison(analysis)
+    comparison = cache(partial(Comparison, analysis))
     for formula in analysis.setting.contract.ensures:
         region = analysis.setting.regions[formula.buffer]
         try:
-            yield from _formula(analysis, formula, region, comparison)
+            yield from _formula(analysis, formula, region, comparison(formula.real))
         except ReductionError:
             claim = f"`{region.name}` is right where a reduction says which cells are meant"
             yield Obligation(claim, formula.span, analysis.setting.launches, FALSE)
@@ -61,6 +62,7 @@ def expectation(analysis: Analysis, formula: Formula, names: Sequence[Poly], wri
         index = [translator.term(axis, applies) for axis in formula.place.index]
         there = both(region.has(index), is_wanted(setting, region, index))
         translator.needs.append((implies(applies, there), "names no cell", formula.span))
+    translator.real = formula.real
     translator.binders = None if written_out else setting.binders
     value = translator.term(formula.value, applies)
     # A choice by a reduction's value must not reach the solver, so both its sides are held to be meaningful.
@@ -103,11 +105,11 @@ def _agreement(
 ) -> Bool:
     """A short reduction that is not found as one may still be there term by term."""
     element, expected = analysis.setting.regions[formula.buffer].element, expectation(analysis, formula, names)
-    goal = comparison.agreement(scope, element, formula.real, value, expected.value)
+    goal = comparison.agreement(scope, element, value, expected.value)
     if goal is FALSE and expected.value.marks & REDUCED:
         with suppress(ReductionError):
             expected = expectation(analysis, formula, names, written_out=True)
-            return comparison.agreement(scope, element, formula.real, value, expected.value)
+            return comparison.agreement(scope, element, value, expected.value)
     return goal
 
 
@@ -127,7 +129,7 @@ def _formula(analysis: Analysis, formula: Formula, region: Region, comparison: C
     if region.cells:
         scope = scope.assuming(expected.applies)
         if (writes := memory.writes(region)) and all(family.kind == "atomic" for family in writes):
-            goal = comparison.accumulation(scope, region, cell.offset, formula.real, expected.value)
+            goal = comparison.accumulation(scope, region, cell.offset, expected.value)
             claim = f"the atomic operations leave in `{region.name}` what the formula says"
             yield Obligation(claim, writes[0].point.span, scope, goal, cell=(region, cell.offset), hint=_SUMS)
             return

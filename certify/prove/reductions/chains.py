@@ -18,8 +18,9 @@ from certify.prove.flow.instances import Instance, instance_of
 from certify.prove.flow.memory import Memory
 from certify.prove.flow.threads import describe
 from certify.prove.marks import CARRIED, READ, REDUCED, SHUFFLED
-from certify.prove.model.floats import as_choice, operation
+from certify.prove.model.floats import as_choice
 from certify.prove.reductions.monoids import Piece
+from certify.prove.reductions.reading import is_operation
 from certify.smt.logic import eq, ite
 from certify.smt.rewrite import Substitution, Swap, atoms, rebuild
 from certify.smt.scope import Scope
@@ -82,7 +83,7 @@ class Chains:
     def _parsed(self, p: Poly) -> _Node | None:
         if not p.marks & _UNFOLLOWED:
             return self._made(p)
-        if p.atom and operation(p):
+        if p.atom and is_operation(p.atom):
             return self._made(p.atom.data, *p.atom.args)
         if choice := _choice(p):
             return None if choice[0].marks & _UNFOLLOWED else self._made(*choice)

@@ -11,9 +11,9 @@ from certify.prove.flow.rolling import roll
 from certify.prove.flow.threads import Threads
 from certify.prove.marks import CELL, FLOAT
 from certify.prove.model.binders import Reduction
-from certify.prove.model.floats import operation
 from certify.prove.model.setting import Setting
 from certify.prove.reductions.monoids import Piece
+from certify.prove.reductions.reading import is_operation, operands
 from certify.prove.search.inverse import invert
 from certify.smt.digits import multiples
 from certify.smt.logic import both, either, eq, every, le, negate, some, within
@@ -38,8 +38,7 @@ def _cells(p: Poly) -> list[Atom]:
 
 
 def _is_from_integer(atom: Atom) -> bool:
-    found = operation(atom.poly)
-    return bool(found and found[0].source and found[0].source.is_integer)
+    return is_operation(atom) and operands(atom)[0].type is None
 
 
 def digit_scope(setting: Setting, condition: Bool) -> Scope:

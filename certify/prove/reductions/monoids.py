@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from certify.prove.execution.words import reduced
 from certify.prove.model.binders import Kind
-from certify.prove.model.floats import Floats, as_choice, operation
-from certify.smt.logic import both, le, negate
+from certify.prove.model.floats import Floats
+from certify.prove.reductions.reading import Choice, Real, Step, make, minus_infinity, order, read, step
+from certify.smt.logic import both
 from certify.smt.rewrite import Substitution
 from certify.smt.sums import wrap
 from certify.smt.terms import TRUE, ZERO, Atom, Bool, Poly, const, poly, variable
-from certify.spec.floats import infinity
-from certify.spec.ops import Op
 from certify.spec.types import Type
 
 
@@ -27,7 +27,14 @@ class Monoid:
 
     @property
     def identity(self) -> Poly:
-        return ZERO if self.kind == "sum" else const(infinity(self.type) | 1 << self.type.bits - 1)
+        return ZERO if self.kind == "sum" else const(minus_infinity(self.type))
+
+    def real(self, p: Poly) -> Real:
+        """A term as this monoid reads it."""
+        return Real(p, self.type if self.type.is_float else None)
+
+    def make(self, name: str, *args: Poly) -> Poly:
+        return make(self.floats, name, self.type, *args)
 
     def normal(self, p: Poly) -> Poly:
         return wrap(p, self.type.bits, False) if self.type.is_float else reduced(p, self.type.bits)
@@ -35,7 +42,7 @@ class Monoid:
     def combine(self, a: Poly, b: Poly) -> Poly:
         if not self.type.is_float:
             return a + b
-        return self.floats.apply(Op("add" if self.kind == "sum" else "max", self.type), (a, b))
+        return self.make("add" if self.kind == "sum" else "max", a, b)
 
     def is_whole(self, p: Poly, marks: int) -> bool:
         """Whether a term is an opaque value with one of the marks, and as wide as the type or, for floats, just so."""
@@ -46,7 +53,7 @@ class Monoid:
     def chain(self, p: Poly) -> tuple[list[Poly], Poly]:
         """The products that some multiply-adds in a row add, in that order, and what they add them to."""
         products = []
-        while self.type.is_float and (found := operation(p)) and found[0].name == "fma" and (parts := self.parts(p)):
+        while step(self.real(p), "fma") and (parts := self.parts(p)):
             products.append(parts[0].term)
             p = self.normal(parts[1].term)
         return products[::-1], p
@@ -57,27 +64,24 @@ class Monoid:
             if list(p.terms.values()) == [1]:
                 return None
             return [Part(poly({m: 1}), self, _scale(c)) for m, c in p.terms.items()] if p.value is None else None
-        if self.kind == "maximum" and (larger := _larger(p, self.type)):
-            return [Part(side, self) for side in larger]
-        if (found := operation(p)) is None or found[0].type != self.type or found[0].flags & {"sat", "relu"}:
+        found = read(self.real(p))
+        if self.kind == "maximum" and isinstance(found, Choice) and _is_larger(found):
+            return [Part(found.yes.bits, self), Part(found.no.bits, self)]
+        if not isinstance(found, Step):
             return None
-        op, args = found
-
-        def negated(term: Poly) -> Poly:
-            return self.floats.apply(Op("neg", self.type), [term])
-
-        match self.kind, op.name:
-            case (_, "convert") if op.source and op.source.is_float:
-                plain = Op("convert", op.type, op.source)
-                return [Part(args[0], replace(self, type=op.source), lambda term: self.floats.apply(plain, [term]))]
+        args, source = [operand.bits for operand in found.operands], found.operands[0].type
+        match self.kind, found.name:
+            case (_, "convert") if source:
+                converted = partial(make, self.floats, "convert", self.type, source=source)
+                return [Part(args[0], replace(self, type=source), converted)]
             case ("sum", "add") | ("maximum", "max"):
                 return [Part(arg, self) for arg in args]
             case ("sum", "sub"):
-                return [Part(args[0], self), Part(args[1], self, negated)]
+                return [Part(args[0], self), Part(args[1], self, partial(self.make, "neg"))]
             case ("sum", "neg"):
-                return [Part(args[0], self, negated)]
+                return [Part(args[0], self, partial(self.make, "neg"))]
             case ("sum", "fma"):
-                return [Part(self.floats.apply(Op("mul", self.type), args[:2]), self), Part(args[2], self)]
+                return [Part(self.make("mul", *args[:2]), self), Part(args[2], self)]
         return None
 
 
@@ -111,13 +115,7 @@ def _scale(factor: int) -> Callable[[Poly], Poly] | None:
     return None if factor == 1 else lambda term: term * factor
 
 
-def _larger(p: Poly, type_: Type) -> tuple[Poly, Poly] | None:
-    """The two sides of `b if a < b else a`, however it is spelt."""
-    if (choice := as_choice(p)) is None:
-        return None
-    for condition, yes, no in (choice, (negate(choice[0]), choice[2], choice[1])):
-        test = condition.poly + 1
-        found = operation(test) if condition is le(1, test) else None
-        if found and found[0].name == "cmp" and found[0].type == type_ and found[1] == (no, yes):
-            return yes, no
-    return None
+def _is_larger(choice: Choice) -> bool:
+    """Whether it is `b if a < b else a`, however that is spelt."""
+    test = order(choice.condition)
+    return test is not None and (test.low, test.high) == (choice.no, choice.yes)

@@ -10,45 +10,44 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 
 from certify.prove.events import Accumulation, Trace
 from certify.prove.marks import CARRIED
-from certify.prove.model.floats import as_choice, operation
+from certify.prove.model.floats import as_choice
 from certify.prove.reductions.monoids import Monoid, Piece
 from certify.prove.reductions.ratios import UnsupportedError
-from certify.smt.logic import both, le, lt, negate
-from certify.smt.rewrite import Substitution, Swap, atoms
+from certify.prove.reductions.reading import Real, order, read, results, step
+from certify.smt.logic import both, lt, negate
+from certify.smt.rewrite import Substitution, Swap
 from certify.smt.terms import FALSE, TRUE, Atom, Bool, Poly, variable
-from certify.spec.floats import from_bits
-from certify.spec.ops import Op
+from certify.spec.types import Type
 
 
 @dataclass(frozen=True, slots=True)
 class Power:
-    """`2 ** ((top - bottom) * rate)`. Without a rate, that is 1."""
+    """`2 ** ((top - bottom) * rate)`, all in floats of one type. Without a rate, that is 1."""
 
+    type: Type | None
     top: Poly
     bottom: Poly
     rate: Poly | None
 
 
-def as_power(p: Poly) -> Power | None:
-    def operands(term: Poly, name: str) -> tuple[Poly, ...] | None:
-        found = operation(term)
-        return found[1] if found and found[0].name == name and not found[0].flags & {"sat", "relu"} else None
-
-    if (outer := operation(p)) is None or (exponent := operands(p, "ex2")) is None:
+def as_power(x: Real) -> Power | None:
+    if (exponent := step(x, "ex2")) is None:
         return None
     gap, rate = exponent[0], None
-    if factors := operands(gap, "mul"):
-        gap, rate = sorted(factors, key=lambda factor: factor.value is not None)
-        if rate.value is None or (from_bits(rate.value, outer[0].type) or 0) <= 0:
+    if factors := step(gap, "mul"):
+        gap, rate = sorted(factors, key=lambda factor: factor.bits.value is not None)
+        if not isinstance(number := read(rate), Fraction) or number <= 0:
             return None
-    return Power(sides[0], sides[1], rate) if (sides := operands(gap, "sub")) else None
+    sides = step(gap, "sub")
+    return Power(x.type, sides[0].bits, sides[1].bits, rate.bits if rate else None) if sides else None
 
 
 def powers(*terms: Poly) -> Iterator[Power]:
-    return (power for atom in atoms(terms) if (power := as_power(atom.poly)))
+    return filter(None, map(as_power, results(*terms)))
 
 
 def rescaled(trace: Trace) -> set[object]:
@@ -70,13 +69,11 @@ class Online:
 
     def pieces(self, p: Poly, maximum: Poly, bottom: Poly) -> list[Piece] | None:
         """The terms of `p`, if it is a sum that is scaled by `maximum`, whose value is the finite `bottom`."""
-        floats, type_ = self.monoid.floats, self.monoid.type
+        make = self.monoid.make
 
         def power(top: Poly) -> Poly:
-            gap = floats.apply(Op("sub", type_), (top, bottom))
-            return floats.apply(
-                Op("ex2", type_), [floats.apply(Op("mul", type_), (gap, self.rate)) if self.rate else gap]
-            )
+            gap = make("sub", top, bottom)
+            return make("ex2", make("mul", gap, self.rate) if self.rate else gap)
 
         with suppress(UnsupportedError):
             return [replace(piece, term=power(piece.term)) for piece in self._exponents(p, maximum, True)]
@@ -99,25 +96,24 @@ class Online:
             return self._opened[p.atom, m]
         if not (sure or self._is_finite(m)):
             raise UnsupportedError
-        if p.value is not None and from_bits(p.value, self.monoid.type) == 1 and (top := self.finite(m)):
+        if read(x := self.monoid.real(p)) == 1 and (top := self.finite(m)):
             return [Piece(top)]
-        found = operation(p)
-        factors = found[1] if found and found[0].name == "mul" and not found[0].flags & {"sat", "relu"} else (p,)
+        factors = step(x, "mul") or (x,)
         for at, factor in enumerate(factors):
             if (power := as_power(factor)) and self.monoid.normal(power.bottom) is m and power.rate is self.rate:
                 if len(factors) == 1 and (top := self.finite(power.top)):
                     return [Piece(top)]
                 if len(factors) == 2 and self._is_maximum(power.top, ()):
-                    return self._exponents(factors[1 - at], power.top, False)
+                    return self._exponents(factors[1 - at].bits, power.top, False)
         raise UnsupportedError
 
     def _chosen(self, condition: Bool, p: Poly, m: Poly, sure: bool) -> list[Piece]:
         sides = []
         for holds, outcome in ((condition, TRUE), (negate(condition), FALSE)):
             own, maximum = (Swap({condition: outcome})(term) for term in (p, m))
-            larger, smaller = _ordered(holds) or (None, None)
-            beats = larger is maximum and smaller and self.finite(smaller) and self._is_maximum(maximum, ())
-            sides.append(Counter(self._exponents(own, maximum, sure or bool(beats))))
+            test = order(holds)
+            beats = test and test.high == self.monoid.real(maximum) and self.finite(test.low.bits)
+            sides.append(Counter(self._exponents(own, maximum, sure or bool(beats and self._is_maximum(maximum, ())))))
         shared = sides[0] & sides[1]
         parts = ((shared, TRUE), (sides[0] - shared, condition), (sides[1] - shared, negate(condition)))
         return [replace(piece, guard=both(c, piece.guard)) for pieces, c in parts for piece in pieces.elements()]
@@ -168,13 +164,3 @@ class Online:
             return self.finite(p) is not None
         parts = replace(self.monoid, kind="maximum").parts(p) or ()
         return self._is_maximum(p, ()) and any(self._is_finite(part.term) for part in parts)
-
-
-def _ordered(condition: Bool) -> tuple[Poly, Poly] | None:
-    """The two floats, the larger first, of a comparison or its failure. Neither may be a NaN."""
-    for test, order in ((condition, -1), (negate(condition), 1)):
-        found = operation(test.poly + 1) if test is le(1, test.poly + 1) else None
-        if found and found[0].name == "cmp":
-            larger, smaller = found[1][::order]
-            return larger, smaller
-    return None

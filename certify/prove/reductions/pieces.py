@@ -13,12 +13,13 @@ from certify.prove.events import Accumulation, Read
 from certify.prove.flow.memory import Memory
 from certify.prove.flow.threads import Threads, describe
 from certify.prove.marks import CARRIED, READ
-from certify.prove.model.floats import as_choice, operation
+from certify.prove.model.floats import as_choice
 from certify.prove.reductions import atomics, online
 from certify.prove.reductions.chains import Chains
 from certify.prove.reductions.monoids import Monoid, Piece
 from certify.prove.reductions.network import Network, Spread
 from certify.prove.reductions.ratios import UnsupportedError
+from certify.prove.reductions.reading import Step, read, unconverted
 from certify.prove.reductions.reals import Reals
 from certify.smt.logic import both, eq, every, flag, le, lt, negate
 from certify.smt.rewrite import Substitution, atoms, table
@@ -26,7 +27,6 @@ from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF
 from certify.smt.tables import Array
 from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly, mask, total, variable
-from certify.spec.ops import Op
 from certify.spec.types import Type
 
 _MOST_PIECES = 2000
@@ -77,12 +77,12 @@ class Pieces:
         source = self._memory.trace.sources.get(p.atom.data) if p.atom and monoid.is_whole(p, CARRIED) else None
         if p.atom and isinstance(source, Accumulation) and (opened := self._accumulated(p.atom, source, monoid, scope)):
             return opened
-        read = self._memory.trace.sources.get(p.atom.data) if p.atom and monoid.is_whole(p, READ) else None
-        if p.atom and isinstance(read, Read):
-            counted = atomics.loaded(self._memory, p.atom, read, monoid, scope, self.of)
+        load = self._memory.trace.sources.get(p.atom.data) if p.atom and monoid.is_whole(p, READ) else None
+        if p.atom and isinstance(load, Read):
+            counted = atomics.loaded(self._memory, p.atom, load, monoid, scope, self.of)
             if counted is not None:
                 return counted
-        term = self._rewrite(p, monoid.type if monoid.type.is_float else None, scope)
+        term = self._rewrite(*monoid.real(p), scope)
         return self._scaled(term, monoid, scope) or [Piece(term)]
 
     def _online(self, p: Poly, monoid: Monoid, scope: Scope) -> list[Piece] | None:
@@ -99,7 +99,8 @@ class Pieces:
                 return None if self._reals.evaluate(term, monoid.type)[1] else term
             return None
 
-        for maximum, rate in dict.fromkeys((x.bottom, x.rate) for x in (*online.powers(p), *self.shifts)):
+        alike = (x for x in (*online.powers(p), *self.shifts) if x.type == monoid.type)
+        for maximum, rate in dict.fromkeys((x.bottom, x.rate) for x in alike):
             follower, bottom = online.Online(self._memory.trace, monoid, rate, finite), finite(maximum, scope)
             if bottom is not None and (found := follower.pieces(p, maximum, bottom)) is not None:
                 return found
@@ -116,18 +117,16 @@ class Pieces:
 
     def _scaled(self, p: Poly, monoid: Monoid, scope: Scope) -> list[Piece] | None:
         """A partial sum times a factor is the sum of its terms times that factor."""
-        found = operation(p) if monoid.kind == "sum" and p.marks & CARRIED else None
-        if found is None or found[0].name not in ("mul", "div") or found[0].flags & {"sat", "relu"}:
+        found = read(monoid.real(p)) if monoid.kind == "sum" and p.marks & CARRIED else None
+        if not isinstance(found, Step) or found.name not in ("mul", "div"):
             return None
-        op, args = Op(found[0].name, found[0].type), found[1]
+        name, args = found.name, [operand.bits for operand in found.operands]
         at = 0 if args[0].marks & CARRIED else 1
-        if args[1 - at].marks & CARRIED or (at and op.name == "div"):
+        if args[1 - at].marks & CARRIED or (at and name == "div"):
             return None
         # The factor is applied even where there is no term, so a zero stands in to keep its risks.
         pieces = [*self._local(args[at], monoid, scope), Piece(ZERO)]
-        return [
-            replace(x, term=monoid.floats.apply(op, (args[0], x.term) if at else (x.term, args[1]))) for x in pieces
-        ]
+        return [replace(x, term=monoid.make(name, *((args[0], x.term) if at else (x.term, args[1])))) for x in pieces]
 
     def _accumulated(self, atom: Atom, source: Accumulation, monoid: Monoid, scope: Scope) -> list[Piece] | None:
         """What a register holds at the head of an iteration: what it held at first, and what each earlier one added."""
@@ -156,7 +155,8 @@ class Pieces:
             pieces = self.of(source.following, monoid, scope)
         finally:
             self._heads.pop()
-        kept = [piece for piece in pieces if _unconverted(piece.term) is source.head and not piece.bound]
+        head = monoid.real(source.head)
+        kept = [piece for piece in pieces if unconverted(monoid.real(piece.term)) == head and not piece.bound]
         count = total(flag(piece.guard) for piece in kept)
         if not scope.proves(eq(count, 1) if monoid.kind == "sum" else le(1, count), BRIEF):
             return None
@@ -205,9 +205,3 @@ def _members(
         place,
         both(threads.condition(used, care), lt(member, threads.describe(counts, used))),
     )
-
-
-def _unconverted(p: Poly) -> Poly:
-    while (found := operation(p)) and found[0].name == "convert" and found[0].source and found[0].source.is_float:
-        p = found[1][0]
-    return p

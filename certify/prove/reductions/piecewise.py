@@ -11,14 +11,13 @@ from math import lcm
 from typing import NamedTuple
 
 from certify.prove.marks import FLOAT, REDUCED
-from certify.prove.model.floats import as_choice, operation
 from certify.prove.reductions.ratios import Ratio, UnsupportedError
+from certify.prove.reductions.reading import Choice, Real, Step, as_test, is_operation, minus_infinity, read
 from certify.prove.reductions.reals import Reals
 from certify.smt.logic import eq, flag, ite, le, lt, maximum, minimum
 from certify.smt.rewrite import Swap, atoms
 from certify.smt.sums import wrap
 from certify.smt.terms import FALSE, TRUE, Bool, Poly, variable
-from certify.spec.floats import infinity
 from certify.spec.types import Type
 
 
@@ -33,7 +32,7 @@ class _Linear(NamedTuple):
 def equality(reals: Reals, type_: Type, a: Poly, b: Poly) -> Bool:
     """A condition that holds for all values only if the two are equal. Raises UnsupportedError."""
     terms = _Terms(reals)
-    (x, y), _ = _alike(terms.value(a, type_), terms.value(b, type_))
+    (x, y), _ = _alike(terms.value(Real(a, type_)), terms.value(Real(b, type_)))
     return eq(x, y)
 
 
@@ -49,58 +48,48 @@ def _alike(*values: _Linear | None) -> tuple[list[Poly], int]:
 class _Terms:
     def __init__(self, reals: Reals) -> None:
         self._reals, self._unit = reals, variable("unit", 1).poly
-        self._values: dict[tuple[Poly, Type], _Linear | None] = {}
+        self._values: dict[Real, _Linear | None] = {}
         self._others: list[tuple[Ratio, Poly]] = []
 
-    def value(self, p: Poly, type_: Type) -> _Linear | None:
-        """None is minus infinity, with which a maximum starts."""
-        p = wrap(p, type_.bits, False)
-        if (p, type_) not in self._values:
+    def value(self, x: Real) -> _Linear | None:
+        """Of a float. None is minus infinity, with which a maximum starts."""
+        bits, type_ = x
+        assert type_
+        x = Real(wrap(bits, type_.bits, False), type_)
+        if x not in self._values:
             self._reals.setting.solver.tick()
-            self._values[p, type_] = self._value(p, type_)
-        return self._values[p, type_]
+            self._values[x] = None if x.bits.value == minus_infinity(type_) else self._value(x)
+        return self._values[x]
 
-    def _value(self, p: Poly, type_: Type) -> _Linear | None:
-        if p.value == infinity(type_) | 1 << type_.bits - 1:
+    def _value(self, x: Real) -> _Linear | None:
+        match read(x):
+            case Choice(condition, first, second):
+                if (test := self._condition(condition)) in (TRUE, FALSE):
+                    return self.value(first if test is TRUE else second)
+                (yes, no), bottom = _alike(self.value(first), self.value(second))
+                return _Linear(ite(test, yes, no), bottom)
+            case Step("convert", (source,)) if source.type:
+                return self.value(source)
+            case Step("mul", (a, b)):
+                return self._scaled(a, b) or self._scaled(b, a) or self._other(x)
+            case Step("add" | "sub" | "neg" | "abs" | "min" | "max" as name, operands):
+                return _combined(name, [self.value(operand) for operand in operands])
+        return self._other(x)
+
+    def _scaled(self, factor: Real, rest: Real) -> _Linear | None:
+        if factor.bits.value is None or (number := _number(self._ratio(factor))) is None:
             return None
-        if choice := as_choice(p):
-            if (test := self._condition(choice[0])) in (TRUE, FALSE):
-                return self.value(choice[1] if test is TRUE else choice[2], type_)
-            (yes, no), bottom = _alike(*(self.value(side, type_) for side in choice[1:]))
-            return _Linear(ite(test, yes, no), bottom)
-        if (found := operation(p)) is None or found[0].type != type_ or found[0].flags & {"sat", "relu"}:
-            return self._other(p, type_)
-        op, args = found
-        if op.name == "convert" and op.source and op.source.is_float:
-            return self.value(args[0], op.source)
-        if op.name == "mul":
-            return self._product(p, type_, *args)
-        if op.name not in ("add", "sub", "neg", "abs", "min", "max"):
-            return self._other(p, type_)
-        values = [self.value(arg, type_) for arg in args]
-        if op.name == "max" and None in values:
-            return values[0] or values[1]
-        tops, bottom = _alike(*values)
-        x, y = tops[0], tops[-1]
-        if op.name in ("add", "sub", "neg"):
-            return _Linear({"add": x + y, "sub": x - y, "neg": -x}[op.name], bottom)
-        return _Linear(minimum(x, y) if op.name == "min" else maximum(x, y if op.name == "max" else -x), bottom)
+        (top,), bottom = _alike(self.value(rest))
+        return _Linear(top, bottom).times(number)
 
-    def _product(self, p: Poly, type_: Type, a: Poly, b: Poly) -> _Linear:
-        for factor, rest in ((a, b), (b, a)):
-            if factor.value is not None and (number := _number(self._ratio(factor, type_))) is not None:
-                (top,), bottom = _alike(self.value(rest, type_))
-                return _Linear(top, bottom).times(number)
-        return self._other(p, type_)
-
-    def _ratio(self, p: Poly, type_: Type) -> Ratio:
-        ratio, risks = self._reals.evaluate(p, type_)
+    def _ratio(self, x: Real) -> Ratio:
+        ratio, risks = self._reals.evaluate(*x)
         if risks:
             raise UnsupportedError
         return ratio
 
-    def _other(self, p: Poly, type_: Type) -> _Linear:
-        ratio = self._ratio(p, type_)
+    def _other(self, x: Real) -> _Linear:
+        ratio = self._ratio(x)
         if (number := _number(ratio)) is not None:
             return _Linear(self._unit).times(number)
         name = next((name for other, name in self._others if other.equals(ratio)), None)
@@ -110,17 +99,28 @@ class _Terms:
 
     def _condition(self, condition: Bool) -> Bool:
         tests = {}
-        for atom in atoms([condition], lambda atom: not operation(atom.poly)):
-            if (found := operation(atom.poly)) and found[0].name == "cmp":
-                tests[atom] = flag(self._comparison(found[0].mode, *(self.value(x, found[0].type) for x in found[1])))
+        for atom in atoms([condition], lambda atom: not is_operation(atom)):
+            if test := as_test(atom):
+                tests[atom] = flag(_comparison(test.strict, self.value(test.low), self.value(test.high)))
         if (result := Swap(tests)(condition)).marks & (FLOAT | REDUCED):
             raise UnsupportedError
         return result
 
-    def _comparison(self, mode: str, a: _Linear | None, b: _Linear | None) -> Bool:
-        if a is None or b is None:
-            return TRUE if a is None and (b or mode == "le") else FALSE
-        return {"lt": lt, "le": le}[mode](*_alike(a, b)[0])
+
+def _combined(name: str, values: list[_Linear | None]) -> _Linear | None:
+    if name == "max" and None in values:
+        return values[0] or values[1]
+    tops, bottom = _alike(*values)
+    x, y = tops[0], tops[-1]
+    if name in ("add", "sub", "neg"):
+        return _Linear({"add": x + y, "sub": x - y, "neg": -x}[name], bottom)
+    return _Linear(minimum(x, y) if name == "min" else maximum(x, y if name == "max" else -x), bottom)
+
+
+def _comparison(strict: bool, a: _Linear | None, b: _Linear | None) -> Bool:
+    if a is None or b is None:
+        return TRUE if a is None and (b or not strict) else FALSE
+    return (lt if strict else le)(*_alike(a, b)[0])
 
 
 def _number(ratio: Ratio) -> Fraction | None:

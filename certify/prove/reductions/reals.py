@@ -9,9 +9,9 @@ from fractions import Fraction
 
 from certify.prove.marks import CELL, FLOAT, REDUCED
 from certify.prove.model.binders import Reduction, reduction
-from certify.prove.model.floats import as_choice, operation
 from certify.prove.model.setting import Setting
 from certify.prove.reductions.ratios import Ratio, UnsupportedError, common_factor, divided, ratio
+from certify.prove.reductions.reading import Choice, Real, Step, as_test, is_operation, minus_infinity, read
 from certify.smt.logic import both, le, negate, without
 from certify.smt.rewrite import Replacement, Substitution
 from certify.smt.scope import Scope
@@ -32,11 +32,8 @@ from certify.smt.terms import (
     variable,
     variables,
 )
-from certify.spec.floats import from_bits, infinity, to_bits
-from certify.spec.ops import Op
+from certify.spec.floats import to_bits
 from certify.spec.types import Type
-
-_FUNCTIONS = frozenset({"round", "sin", "cos", "tanh"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,14 +80,14 @@ class Reals:
         risks: list[Risk] = []
 
         def name(atom: Atom) -> Poly | None:
-            if (found := operation(atom.poly)) is None or found[0].name != "cmp":
+            if (test := as_test(atom)) is None:
                 return None
-            (a, first), (b, second) = (self.evaluate(arg, found[0].type) for arg in found[1])
+            (a, first), (b, second) = self.evaluate(*test.low), self.evaluate(*test.high)
             risks.extend((*first, *second))
             if not self.finite:
-                computed = any(arg.marks & FLOAT for arg in found[1])
-                return self._test(self._symbol(atom, inputs=atom.free) if computed else self._symbol(found[0], a, b))
-            strict = found[0].mode == "lt"  # Among reals, a <= b is the opposite of b < a.
+                computed = any(arg.marks & FLOAT for arg in atom.args)
+                return self._test(self._symbol(atom, inputs=atom.free) if computed else self._symbol(atom.data, a, b))
+            strict = test.strict  # Among reals, a <= b is the opposite of b < a.
             gap = b + -a if strict else a + -b
             if gap.top is ZERO:
                 return ZERO if strict else ONE
@@ -177,12 +174,16 @@ class Reals:
     def _compute(self, p: Poly, type_: Type | None) -> Ratio:
         if (found := reduction(p)) and found.type == type_:
             return self._reduction(found)
-        if (choice := as_choice(p)) and (type_ or p.atom):
-            condition, risks = self.named_tests(choice[0])
-            self._risks += risks
-            yes, no = self._value(choice[1], type_, condition), self._value(choice[2], type_, negate(condition))
-            return self._chosen(condition, yes, no)
-        return self._float(p, type_) if type_ else self._integer(p)
+        match read(Real(p, type_)):
+            case Choice(test, yes, no) if type_ or p.atom:
+                condition, risks = self.named_tests(test)
+                self._risks += risks
+                return self._chosen(condition, self._value(*yes, condition), self._value(*no, negate(condition)))
+            case Fraction() as number if type_:
+                return self._literal(number, type_)
+            case Step(name, operands):
+                return self._step(name, operands)
+        return self._input(p, type_) if type_ else self._integer(p)
 
     def _chosen(self, condition: Bool, yes: Ratio, no: Ratio) -> Ratio:
         if condition is TRUE or condition is FALSE:
@@ -207,11 +208,7 @@ class Reals:
             result += math.prod((self._value(atom.poly, None) for atom in monomial), start=Ratio(const(coefficient)))
         return result
 
-    def _float(self, p: Poly, type_: Type) -> Ratio:
-        if p.value is not None:
-            return self._literal(p.value, type_)
-        if (found := operation(p)) and found[0].type == type_ and found[0].name != "cmp":
-            return self._operation(*found)
+    def _input(self, p: Poly, type_: Type) -> Ratio:
         # Only inputs are known to be finite.
         if p.atom and p.atom.kind == "apply" and p.atom.data.marks & CELL and p.atom.data.meaning.element == type_:
             return self._symbol((p.atom.data, expand(p.atom.args[0])), inputs=p.free)
@@ -219,37 +216,30 @@ class Reals:
             return self._symbol(p)
         raise UnsupportedError
 
-    def _literal(self, bits: int, type_: Type) -> Ratio:
-        if (number := from_bits(bits, type_)) is None:
-            raise UnsupportedError
+    def _literal(self, number: Fraction, type_: Type) -> Ratio:
         for known, power in ((math.log2(math.e), 1), (math.log(2), -1)):
             if type_.bits >= 32 and to_bits(Fraction(known), type_) == to_bits(abs(number), type_):
                 self.logarithms, base = True, self._log2e()
                 return Ratio(const(1 if number > 0 else -1)) * (base if power > 0 else self._inverse(base))
         return Ratio(const(number.numerator), const(number.denominator))
 
-    def is_minus_infinity(self, p: Poly, type_: Type) -> bool:
+    def is_minus_infinity(self, x: Real) -> bool:
         """As a masked score is. Raises UnsupportedError if what it is combined with may not be finite."""
-        if (found := operation(p)) is None or found[0].flags & {"sat", "relu"} or found[0].type != type_:
-            return p.value == infinity(type_) | 1 << type_.bits - 1
-        op, args = found
-        if op.name == "convert":
-            return op.source is not None and op.source.is_float and self.is_minus_infinity(args[0], op.source)
-        for at in {"add": (0, 1), "sub": (0,), "mul": (0, 1), "fma": (0, 1)}.get(op.name, ()):
-            if self.is_minus_infinity(args[at], type_):
-                others = [self._value(arg, type_) for k, arg in enumerate(args) if k != at]
-                return op.name in ("add", "sub") or all(map(self._is_positive, (others[0].top, others[0].bottom)))
+        if not isinstance(found := read(x), Step):
+            return x.type is not None and x.bits.value == minus_infinity(x.type)
+        name, operands = found
+        for at in {"convert": (0,), "add": (0, 1), "sub": (0,), "mul": (0, 1), "fma": (0, 1)}.get(name, ()):
+            if self.is_minus_infinity(operands[at]):
+                others = [self._value(*operand) for k, operand in enumerate(operands) if k != at]
+                return name not in ("mul", "fma") or all(map(self._is_positive, (others[0].top, others[0].bottom)))
         return False
 
-    def _operation(self, op: Op, operands: Sequence[Poly]) -> Ratio:
-        name, source = op.name.removeprefix("exact "), op.source or op.type
-        if op.flags & {"sat", "relu"}:
-            raise UnsupportedError
+    def _step(self, name: str, operands: Sequence[Real]) -> Ratio:
         if name in ("exp", "ex2", "max"):
-            operands = [operand for operand in operands if not self.is_minus_infinity(operand, source)]
+            operands = [operand for operand in operands if not self.is_minus_infinity(operand)]
             if name != "max" and not operands:
                 return Ratio(ZERO)
-        args = [self._value(operand, source if source.is_float else None) for operand in operands]
+        args = [self._value(*operand) for operand in operands]
         match name, args:
             case ("convert" | "max", [a]):
                 return a
@@ -275,8 +265,8 @@ class Reals:
             case ("sqrt" | "rsqrt", [a]):
                 self._risks.append(Risk("sqrt", a, TRUE))
                 return self._symbol("sqrt", a) if name == "sqrt" else self._inverse(self._symbol("sqrt", a))
-            case (_, [_, *_]) if name in _FUNCTIONS:
-                return self._symbol((name, op.mode) if name == "round" else name, *args)
+            case (_, [a]):
+                return self._symbol(name, a)
         raise UnsupportedError
 
     def _power(self, exponent: Ratio) -> Ratio:
@@ -327,4 +317,4 @@ class _Outermost(Replacement):
     """Offers each atom before its arguments are rebuilt."""
 
     def atom(self, atom: Atom) -> Poly:
-        return self._change(atom) or (atom.poly if operation(atom.poly) else super().atom(atom))
+        return self._change(atom) or (atom.poly if is_operation(atom) else super().atom(atom))

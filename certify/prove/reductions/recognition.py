@@ -12,7 +12,7 @@ from certify.prove.flow.memory import Memory
 from certify.prove.flow.resolve import Resolver
 from certify.prove.marks import CARRIED, CELL, FLOAT, READ, REDUCED, SHUFFLED
 from certify.prove.model.binders import Kind, Reduction
-from certify.prove.model.floats import as_choice, operation
+from certify.prove.model.floats import as_choice
 from certify.prove.model.regions import Region
 from certify.prove.reductions import atomics
 from certify.prove.reductions.matching import covers, digit_scope, generalise
@@ -20,6 +20,7 @@ from certify.prove.reductions.monoids import Monoid, Piece
 from certify.prove.reductions.online import powers
 from certify.prove.reductions.pieces import Pieces
 from certify.prove.reductions.ratios import UnsupportedError
+from certify.prove.reductions.reading import is_operation, operands
 from certify.prove.reductions.reals import Reals, Risk
 from certify.smt.logic import both, every, flag, ite, le, negate, without
 from certify.smt.rewrite import Substitution, Swap, atoms
@@ -28,7 +29,6 @@ from certify.smt.solver import BRIEF, GLANCE
 from certify.smt.sums import wrap
 from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly, apply, const, mask, variable
 from certify.spec.floats import infinity
-from certify.spec.ops import Op
 from certify.spec.types import Type
 
 _DATA = CELL | FLOAT | REDUCED
@@ -38,11 +38,12 @@ _MOST_SPLITS, _MOST_DEPTH = 8, 400
 class Recogniser:
     """Results are equal to what they stand for over the reals, wherever the scope holds.
 
-    An `exact` one leaves every float operation as it is, and recognises only sums of integers.
+    Unless floats are taken to be finite, it leaves every float operation as it is, and recognises only sums of
+    integers. Its results then have the same bits.
     """
 
-    def __init__(self, memory: Memory, reals: Reals, exact: bool = False) -> None:
-        self._exact = exact
+    def __init__(self, memory: Memory, reals: Reals) -> None:
+        self._exact = not reals.finite
         self._memory, self._setting, self._reals = memory, memory.setting, reals
         self._resolver, self._pieces = Resolver(memory, floats=True), Pieces(memory, self.rewrite, reals)
         self.models: Sequence[Reduction] = ()
@@ -86,13 +87,11 @@ class Recogniser:
         return None
 
     def _integer(self, p: Poly, scope: Scope) -> Poly:
-        tests = {a: self._operands(a, scope) for a in atoms([p], lambda a: not operation(a.poly)) if operation(a.poly)}
+        tests = {a: self._operands(a, scope) for a in atoms([p], lambda a: not is_operation(a)) if is_operation(a)}
         return self._resolver.refill()(Swap(tests)(p))
 
     def _operands(self, atom: Atom, scope: Scope) -> Poly:
-        op = atom.data.meaning
-        source = op.source or op.type
-        return apply(atom.data, *(self.rewrite(arg, source if source.is_float else None, scope) for arg in atom.args))
+        return apply(atom.data, *(self.rewrite(*operand, scope) for operand in operands(atom)))
 
     def _float(self, p: Poly, type_: Type, scope: Scope) -> Poly:
         kinds = dict.fromkeys(() if self._exact else self._kinds(p, type_, set()))
@@ -104,7 +103,7 @@ class Recogniser:
             return ite(condition, *(self.rewrite(side, type_, scope) for side in choice[1:]))
         if kinds and p.marks & SHUFFLED:
             return p  # Each of its steps would be tried again, for each lane.
-        if p.atom and operation(p):
+        if p.atom and is_operation(p.atom):
             return self._operands(p.atom, scope)
         if p.atom and (definition := self._resolver.definition(p.atom)):
             return self.rewrite(definition, type_, scope)
@@ -215,10 +214,10 @@ class Recogniser:
         """None unless the term adds nothing wherever it runs no risk."""
         with suppress(UnsupportedError):
             if monoid.kind == "maximum":
-                if not self._reals.is_minus_infinity(p, monoid.type):
+                if not self._reals.is_minus_infinity(monoid.real(p)):
                     return None
-                p = monoid.floats.apply(Op("ex2", monoid.type), [p])
-            value, risks = self._reals.evaluate(p, monoid.type if monoid.type.is_float else None)
+                p = monoid.make("ex2", p)
+            value, risks = self._reals.evaluate(*monoid.real(p))
             return risks if value.top is ZERO else None
         return None
 
@@ -263,8 +262,7 @@ class Recogniser:
         """The same value, and no risk that the first does not run too."""
         if a is b or (self._exact and (a.marks | b.marks) & FLOAT):
             return a is b
-        type_ = monoid.type if monoid.type.is_float else None
-        (first, allowed), (second, risks) = (self._reals.evaluate(monoid.normal(term), type_) for term in (a, b))
+        (first, allowed), (second, risks) = (self._reals.evaluate(*monoid.real(monoid.normal(p))) for p in (a, b))
         return first.equals(second) and all(self._reals.is_excused(risk, allowed) for risk in risks)
 
 
