@@ -74,6 +74,16 @@ class Guard:
     negated: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Tile:
+    """An element of a WMMA tile. Which lane holds it is unspecified, but that is one lane in all tiles of a kind."""
+
+    kind: tuple[Fragment, str]
+    """The fragment's type, and the layout in memory."""
+    element: int
+    """With the lane that the expansion gives it to, this says which row and column it is."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class _Statement:
     span: Span = NOWHERE
@@ -107,10 +117,16 @@ class Load(_Statement):
     """Through the non-coherent cache, as `ld.global.nc`."""
     cache: str = ""
     """A PTX cache operator such as `cs`. It has no effect on meaning."""
-    tile: tuple[Fragment, str] | None = None
-    """It is part of a WMMA access of this type and layout, so any lane of the warp may be the one that makes it."""
+    tile: Tile | None = None
+    """It is part of a WMMA access, so any lane of the warp may be the one that makes it."""
     pending: bool = False
     """It is part of a `Copy`, and may happen at any time until the thread has waited for that."""
+    scoped: bool = False
+    """It is relaxed, an acquire or a release."""
+    idle: bool = False
+    """Its address must be sound, but nothing is read."""
+    needs: int = 1
+    """The alignment that the instruction which it is part of asks of its own address. A `Require` checks that."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -123,9 +139,11 @@ class Store(_Statement):
     address: Operand
     offset: int = 0
     cache: str = ""
-    tile: tuple[Fragment, str] | None = None
+    tile: Tile | None = None
     pending: bool = False
-    """Both as for a load."""
+    scoped: bool = False
+    needs: int = 1
+    """All four as for a load."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -369,6 +387,8 @@ class Array:
     data: bytes | None = None
     """The contents of a global or constant array. Without it they are arbitrary, but defined."""
     span: Span = NOWHERE
+    declared: int | None = None
+    """The alignment that its author gave it, where `align` is more than that and follows from how arrays are packed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -391,6 +411,8 @@ class Native:
     arguments: tuple[Argument, ...]
     variables: tuple[tuple[str, str], ...] = ()
     """The parameters of the contract that are no argument but a variable of the module, each with its symbol."""
+    target: str | None = None
+    """That of the PTX's `.target`, which may be older than the kernel's."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -406,6 +428,11 @@ class Kernel:
     required_block: tuple[int, int, int] | None = None
     registers: int | None = None
     """Machine registers a thread, where that is known."""
+    fitted: bool = True
+    """Its compiler is told the size of a block, and so takes no more registers than let one launch."""
+    static_shared: int | None = None
+    local: int | None = None
+    """The bytes of a block's shared arrays and of a thread's local memory, where the compiler has said."""
     assumptions: tuple[str, ...] = ()
     """The conventions that the front end relied on."""
     span: Span = NOWHERE
@@ -420,6 +447,11 @@ def walk(body: Iterable[Statement]) -> Iterator[Statement]:
         yield statement
         if isinstance(statement, Block | Loop):
             yield from walk(statement.body)
+
+
+def is_communal(access: Access) -> bool:
+    """Whether PTX defines an access only in memory that threads share, which is global or shared memory."""
+    return isinstance(access, Atomic) or access.scoped or access.tile is not None
 
 
 def reads(statement: Statement) -> tuple[Operand, ...]:

@@ -6,6 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from certify.cli import main
+from certify.prove.values import Comparison
+from certify.smt.terms import TRUE
 
 PARAMS = "(in x (f32 n)) (in z (f32 n)) (out y (f32 n)) (scalar i32 n) (requires (<= 1 n 100000))"
 IN_PLACE = "(inout y (f32 n)) (scalar i32 n) (requires (<= 1 n 100000))"
@@ -218,3 +220,43 @@ def test_the_report_says_in_which_sense(equiv, form):
     text = CliRunner().invoke(main, ["equiv", "a.sm86", "b.sm86", "--format", form]).stdout
     assert "proved bit for bit" in text
     assert "no formula" not in text
+
+
+TWO_MASKS = """(kernel two_masks (scalar i32 n) (in x (i32 32)) (out y (i32 32)) (shared s (i32 32))
+  (requires (<= 1 n 20)) (grid 1) (block 32)
+  (program (reg i32 v) (reg u32 half pair)
+    (Load v (at x tid.x)) (Store (at s tid.x) v)
+    (SHL half 0xffff (& tid.x 16)) (SHL pair 3 (& tid.x 30))
+    (WarpBarrier (mask half))
+    (If (== n 17) (Store (at s tid.x) {}))
+    (WarpBarrier (mask pair))
+    (Load v (at s (^ tid.x 1))) (Store (at y tid.x) v)))"""
+SWAP = """(kernel swap (scalar i32 n) (in x (i32 32)) (out y (i32 32)) (requires (<= 1 n 20)) (grid 1) (block 32)
+  (program (reg i32 v) (Load v (at x (^ tid.x 1))) (Store (at y tid.x) v)))"""
+
+
+def test_a_kernel_that_is_safe_only_by_running_every_thread_is_compared_so_too(equiv):
+    found = equiv(TWO_MASKS.format("v"), SWAP)
+    assert (found["outcome"], found["method"]) == ("proved bit for bit", "every thread")
+    for pair in ((TWO_MASKS.format(0), SWAP), (SWAP, TWO_MASKS.format(0))):
+        found = equiv(*pair)
+        assert (found["outcome"], found["witness"]["sizes"]) == ("refuted", {"n": 17})
+
+
+def test_a_count_that_is_zero_only_over_the_reals_is_not_zero_bit_for_bit(equiv):
+    head = """(kernel k (size rows) (scalar i32 n) (in x (f32 rows n)) (out y (i32 rows))
+      (requires (<= 1 rows 1000) (<= 1 n 1000)) (grid rows) (block 1)"""
+    zero = f"{head} (program (Store (at y ctaid.x) 0)))"
+    count = f"""{head} (program (reg f32 v w) (reg i32 c) (MOV c 0)
+      (For (k 0 n) (Load v (at x (+ (* ctaid.x n) k))) (FADD w v 1.0) (FSUB w w 1.0)
+        (If (and (== v 16777216.0) (< w v)) (IADD c c 1)))
+      (Store (at y ctaid.x) c)))"""
+    assert equiv(count, zero, "--exact")["verdict"] != "proved"
+    assert equiv(count, zero)["outcome"] == "proved over the reals"
+    assert equiv(count.replace("(IADD c c 1)", "(IADD c c 0)"), zero, "--exact")["outcome"] == "proved bit for bit"
+
+
+def test_a_false_proof_of_equivalence_is_an_internal_error(equiv, monkeypatch):
+    monkeypatch.setattr(Comparison, "agreement", lambda *_: TRUE)
+    found = equiv(each(""), each("(If (== i 30) (MOV u v))"))
+    assert found["outcome"] == "unknown" and found["message"].startswith("internal error: `equivalence` had a proof")

@@ -16,7 +16,7 @@ from certify.diagnostics.errors import InputError
 from certify.front.build import Build, checked_define, checked_flag
 from certify.front.loader import LoadOptions
 from certify.spec.span import NOWHERE, Span
-from certify.spec.targets import DEFAULT_TARGET, WARP
+from certify.spec.targets import WARP
 
 Contract = str | os.PathLike[str] | Mapping[str, object]
 Subject = tuple[Source, LoadOptions]
@@ -102,7 +102,7 @@ def _raw_kernel(raw: Any, contract: Contract | None, options: LoadOptions) -> Su
         path = Path(scratch, f"{stem}.cu")
         path.write_text(raw.code, encoding="utf-8")
         try:
-            compiled = compile_cuda(path, _build(raw.options) + options.build, options.arch or DEFAULT_TARGET, {})
+            compiled = compile_cuda(path, _build(raw.options) + options.build, options.wish.choose(None), {})
         except InputError as error:
             span = replace(error.span, file=code) if Path(error.span.file) == path else error.span
             raise InputError(error.message, span, error.hint) from None

@@ -8,6 +8,7 @@ import numbers
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
@@ -19,10 +20,10 @@ from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import worst
 from certify.front.build import Build, checked_define
 from certify.front.loader import LoadOptions
+from certify.front.targets import checked_target
 from certify.report import model
 from certify.report.excerpts import draw_error
 from certify.spec.span import Span
-from certify.spec.targets import TARGETS
 
 if TYPE_CHECKING:
     from certify.runtime.calls import Caller
@@ -153,11 +154,8 @@ def load(
     from certify.runtime.calls import Caller
     from certify.runtime.device import gpu_arch, gpu_problem
 
-    is_cubin = isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".cubin"
-    if not (options.get("arch") or is_cubin or gpu_problem()):
-        options["arch"] = gpu_arch()
     try:
-        tasks, errors = _tasks([source], options)
+        tasks, errors = _tasks([source], options, None if gpu_problem() else gpu_arch())
         if errors or len(tasks) > 1:
             raise errors[0] if errors else InputError("this folder has several kernel files", Span(str(source)))
         (task,) = tasks
@@ -178,10 +176,12 @@ def load(
     return Kernel(kernels[0].name, report, caller)
 
 
-def _tasks(given: Sequence[object], options: Options) -> tuple[list[batch.Task], list[InputError]]:
+def _tasks(
+    given: Sequence[object], options: Options, card: str | None = None
+) -> tuple[list[batch.Task], list[InputError]]:
     if strange := options.keys() - Options.__optional_keys__:
         raise TypeError(f"there is no option {min(strange)!r}; the options are {', '.join(Options.__annotations__)}")
-    timeout, shared = options.get("timeout", 60.0), _load_options(options)
+    timeout, shared = options.get("timeout", 60.0), replace(_load_options(options), card=card)
     if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
         raise InputError(f"timeout must be a finite number above 0, not {timeout!r}")
     tasks, errors = [], []
@@ -198,8 +198,8 @@ def _load_options(options: Options) -> LoadOptions:
         raise InputError(f"sizes must be a dict of integers, not {sizes!r}")
     if not isinstance(macros, Mapping):
         raise InputError(f"define must be a dict, not {macros!r}")
-    if options.get("arch") not in (None, *TARGETS):
-        raise InputError(f"{options.get('arch')!r} is not a known target; the targets are {', '.join(TARGETS)}")
+    if (arch := options.get("arch")) is not None:
+        checked_target(str(arch))
     includes = tuple(map(Path, [folders] if isinstance(folders, str | os.PathLike) else folders))
     defines = (checked_define(f"{name}={int(v) if isinstance(v, bool) else v}") for name, v in macros.items())
     values = {name: int(value) for name, value in sizes.items()}

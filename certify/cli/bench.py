@@ -17,7 +17,7 @@ from certify.cli.run import load_with_settings
 from certify.diagnostics.errors import InputError
 from certify.report.excerpts import draw, printable
 from certify.report.model import EXIT_STATUS
-from certify.spec.targets import TARGETS
+from certify.spec.targets import TARGETS, target
 
 if TYPE_CHECKING:
     from certify.spec.ir import Kernel
@@ -31,7 +31,9 @@ settings_option = click.option(
     callback=options.assignments,
     help="Give a size, a constant or a scalar argument. Other sizes get large values.",
 )
-arch_option = click.option("--arch", type=click.Choice(list(TARGETS)), help="The target.  [default: the card's]")
+arch_option = click.option(
+    "--arch", type=click.Choice(list(TARGETS)), metavar="ARCH", help="The target.  [default: the card's]"
+)
 
 
 @click.command()
@@ -70,7 +72,7 @@ def bench(
     source = find_file(file)
     require_writable(output, options.input_files([source], contract))
     own = benchmarking.require_gpu()
-    load_options = LoadOptions(contract, kernel_name, {}, arch or own, options.build(includes, defines))
+    load_options = LoadOptions(contract, kernel_name, {}, arch, options.build(includes, defines), own)
     kernel, values = load_with_settings(source, load_options, settings)
     if not unchecked:
         require_proof(source, kernel, timeout, _REFUSAL)
@@ -118,7 +120,7 @@ def _routes(
     if via == "ptx":
         return plain, [], 0
     try:
-        if kernel.target[:-1] != card_arch[:-1]:
+        if target(kernel.target).capability // 10 != target(card_arch).capability // 10:
             raise InputError(f"this card cannot run machine code for {kernel.target}", hint="leave out --arch")
         compiled = compile_kernel(kernel)
     except InputError as error:

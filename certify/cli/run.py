@@ -64,7 +64,12 @@ if TYPE_CHECKING:
 @options.kernel
 @options.includes
 @options.defines
-@click.option("--arch", type=click.Choice(list(TARGETS)), help="The target.  [default: the card's, else the file's]")
+@click.option(
+    "--arch",
+    type=click.Choice(list(TARGETS)),
+    metavar="ARCH",
+    help="The target.  [default: the card's, else the file's]",
+)
 @options.timeout
 @click.option("--unchecked", is_flag=True, help="Put the kernel on a GPU without a proof.")
 def run(
@@ -89,9 +94,9 @@ def run(
 
     source = find_file(file)
     where = running.choose_device(device)
-    arch = arch or (gpu_arch() if where == "gpu" else None)
+    card = gpu_arch() if where == "gpu" else None
     kernel, values = load_with_settings(
-        source, LoadOptions(contract, kernel_name, {}, arch, options.build(includes, defines)), settings
+        source, LoadOptions(contract, kernel_name, {}, arch, options.build(includes, defines), card), settings
     )
     _require_buffers(kernel, inputs, "--in", "in")
     _require_buffers(kernel, outputs, "--out", "out")

@@ -92,7 +92,7 @@ def tune(
         raise InputError(f"`{both[0]}` is given to both --set and --try")
     wanted = tuning.combinations(tries) if tries else tuning.neighbours(source, kernel_name, settings)
     own = benchmarking.require_gpu()
-    load_options = LoadOptions(contract, kernel_name, {}, arch or own, options.build(includes, defines))
+    load_options = LoadOptions(contract, kernel_name, {}, arch, options.build(includes, defines), own)
     sweep = tuning.Sweep(source, load_options, frozenset())
     kernel = tuning.first_kernel(sweep, [{}, *wanted])
     floats, fixed = split_settings(kernel, settings)

@@ -24,7 +24,7 @@ from certify.smt.solver import BRIEF, OutOfTimeError, Solver
 from certify.spec import ir
 from certify.spec.evaluate import evaluate
 from certify.spec.span import Span
-from certify.spec.targets import TARGETS
+from certify.spec.targets import target
 
 
 def estimate(kernel: ir.Kernel, seconds: float = 60.0, effort: Effort = SAMPLE, minor: bool = True) -> Costs:
@@ -38,7 +38,7 @@ def estimate(kernel: ir.Kernel, seconds: float = 60.0, effort: Effort = SAMPLE, 
 def with_occupancy(kernel: ir.Kernel, costs: Costs) -> Costs:
     from certify.costs.occupancy import count_registers, occupancy, shared_bytes
 
-    if costs.problem:
+    if costs.problem or not target(kernel.target).is_known:
         return costs
     threads = prod(evaluate(extent, costs.sizes) for extent in kernel.contract.block)
     shared = shared_bytes(kernel, evaluate(kernel.contract.shared, costs.sizes))
@@ -51,7 +51,7 @@ def _estimate(kernel: ir.Kernel, solver: Solver, effort: Effort, minor: bool) ->
     if values is None or (sizes := symbolic_sizes(contract, solver)) is None:
         return Costs(problem="no sizes were found that the contract allows; give them with --set")
     grid, block = ([evaluate(extent, values) for extent in extents] for extents in (contract.grid, contract.block))
-    if min(*grid, *block) < 1 or prod(block) > TARGETS[kernel.target].threads:
+    if min(*grid, *block) < 1 or prod(block) > target(kernel.target).threads:
         return Costs(values, problem="no GPU makes this launch; give other sizes with --set")
     issued, kinds = as_issued(replace(kernel, contract=contract))
     solver.most_effort = BRIEF

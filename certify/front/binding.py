@@ -78,7 +78,7 @@ def _missing(wanted: str, names: Sequence[Name], span: Span, file: str) -> Input
 
 def pair_up(
     path: str, entries: Sequence[Entry], contracts: list[ContractFile], kernel: str | None
-) -> list[tuple[Entry, Contract]]:
+) -> list[tuple[Entry, ContractFile]]:
     """The entries that the contracts name, or of those the ones that `kernel` names. Raises InputError.
 
     A name without template arguments stands for every instance, apart from those that a contract names more exactly.
@@ -99,14 +99,14 @@ def pair_up(
     pairs = []
     for entry, name in chosen:
         fits = [1 if file.kernel is None else name.fit(file.kernel) for file in contracts]
-        pairs += [(entry, file.contract) for file, fit in zip(contracts, fits, strict=True) if fit == max(fits) > 0]
+        pairs += [(entry, file) for file, fit in zip(contracts, fits, strict=True) if fit == max(fits) > 0]
     if not pairs:
         named = ", ".join(str(file.kernel) for file in contracts)
         raise InputError(f"no contract names `{kernel or names[0]}`", Span(path), named and f"they name {named}")
     return pairs
 
 
-def unnamed(entries: Sequence[Entry], pairs: Sequence[tuple[Entry, Contract]]) -> tuple[str, ...]:
+def unnamed(entries: Sequence[Entry], pairs: Sequence[tuple[Entry, ContractFile]]) -> tuple[str, ...]:
     paired = {entry.name for entry, _ in pairs}
     return tuple(kernel_name(demangle(entry.name), entries) for entry in entries if entry.name not in paired)
 

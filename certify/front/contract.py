@@ -16,13 +16,14 @@ from certify.front.document import Value, read_document
 from certify.front.elaborate import Term, check_contract
 from certify.front.expression import Text
 from certify.front.source import Source, read_source, suggest
+from certify.front.targets import checked_target
 from certify.spec.contract import Buffer, Contract, Scalar
 from certify.spec.expr import Expr, Number
 from certify.spec.span import NOWHERE, Span
 
 _KEYS = (
     "kernel", "grid", "block", "shared", "large_shared", "sizes", "requires", "ensures", "written", "terms", "params",
-    "variables", "include", "define", "flags",
+    "variables", "arch", "include", "define", "flags",
 )  # fmt: skip
 _CLAIMS = ("requires", "ensures", "written")
 _OPTIONAL = tuple(key for key in _KEYS if key not in ("grid", "block"))
@@ -39,6 +40,7 @@ class ContractFile:
     build: Build = field(default_factory=Build)
     span: Span = NOWHERE
     """Where the kernel is named."""
+    arch: str | None = None
 
     @property
     def variables(self) -> tuple[Buffer, ...]:
@@ -65,8 +67,9 @@ def parse_contracts(source: Source) -> list[ContractFile]:
         if not names and len(tables) > 1:
             raise InputError("this contract does not name its kernel", span, 'add kernel = "name"')
         contract, build = _contract(keys, span), _build(keys, Path(source.name).parent)
-        named = [ContractFile(name.expect(str).strip(), contract, build, name.span) for name in names]
-        files += named or [ContractFile(None, contract, build, span)]
+        arch = next((checked_target(value.expect(str).strip(), value.span) for value in keys["arch"][-1:]), None)
+        named = [ContractFile(name.expect(str).strip(), contract, build, name.span, arch) for name in names]
+        files += named or [ContractFile(None, contract, build, span, arch)]
     return files
 
 

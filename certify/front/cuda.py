@@ -20,6 +20,7 @@ from certify.front.names import demangle
 from certify.front.outline import outline
 from certify.front.ptx import reader
 from certify.front.source import Source, read_source
+from certify.front.targets import Wish
 from certify.spec.ir import Kernel
 from certify.spec.span import Span
 
@@ -43,7 +44,7 @@ class Compiled:
 
 
 def read_kernels(
-    path: Path, contracts: list[ContractFile], kernel: str | None, build: Build, target: str
+    path: Path, contracts: list[ContractFile], kernel: str | None, build: Build, wish: Wish
 ) -> list[Kernel]:
     """The file is compiled once for each of the contracts' settings, to which `build` is added."""
     if kernel is not None:
@@ -51,13 +52,13 @@ def read_kernels(
         contracts = [c for c in contracts if _squeezed(c.kernel or "") == _squeezed(kernel)] or contracts
     kernels: list[Kernel] = []
     named: set[str] = set()
-    for settings in dict.fromkeys(c.build for c in contracts):
-        group = [c for c in contracts if c.build == settings]
+    for settings, target in dict.fromkeys((c.build, wish.choose(c.arch)) for c in contracts):
+        group = [c for c in contracts if (c.build, wish.choose(c.arch)) == (settings, target)]
         wanted = {kernel or "": Span(str(path)), **{c.kernel or "": c.span for c in group}}
         compiled = compile_cuda(path, settings + build, target, {n: s for n, s in wanted.items() if n.endswith(">")})
         symbols, names = compiled.symbols, {symbol: name for name, symbol in compiled.symbols.items()}
         group = [replace(c, kernel=c.kernel and symbols.get(c.kernel, c.kernel)) for c in group]
-        for read in reader.read_kernels(compiled.ptx, group, kernel and symbols.get(kernel, kernel)):
+        for read in reader.read_kernels(compiled.ptx, group, kernel and symbols.get(kernel, kernel), Wish(target)):
             named.add(read.name)
             name = names.get(read.native.entry if read.native else "", read.name)
             kernels.append(replace(read, name=name, assumptions=(*compiled.assumptions, *read.assumptions)))

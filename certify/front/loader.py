@@ -13,9 +13,10 @@ from certify.diagnostics.errors import InputError
 from certify.front.build import Build
 from certify.front.elaborate import fix_sizes
 from certify.front.source import read_bytes, read_source, suggest
+from certify.front.targets import Wish, checked_target
 from certify.spec.ir import Kernel
 from certify.spec.span import Span
-from certify.spec.targets import DEFAULT_TARGET, TARGETS
+from certify.spec.targets import target
 
 if TYPE_CHECKING:
     from certify.front.contract import ContractFile
@@ -30,6 +31,12 @@ class LoadOptions:
     arch: str | None = None
     build: Build = field(default_factory=Build)
     """Added to the contract's settings for a CUDA file."""
+    card: str | None = None
+    """The target of the GPU that the kernels are to run on. `arch` comes before it."""
+
+    @property
+    def wish(self) -> Wish:
+        return Wish(self.arch, self.card)
 
 
 def _read_sm86(path: Path, options: LoadOptions) -> tuple[list[Kernel], set[str]]:
@@ -40,21 +47,21 @@ def _read_sm86(path: Path, options: LoadOptions) -> tuple[list[Kernel], set[str]
     if names and options.kernel not in (None, *names):
         hint = suggest(options.kernel or "", names) or f"it has {', '.join(names)}"
         raise InputError(f"the file has no kernel `{options.kernel}`", Span(str(path)), hint)
-    return [kernel for kernel in kernels if options.kernel in (None, kernel.name)], constants
+    chosen = (kernel for kernel in kernels if options.kernel in (None, kernel.name))
+    return [replace(kernel, target=options.wish.choose(kernel.target)) for kernel in chosen], constants
 
 
 def _read_ptx(path: Path, options: LoadOptions) -> tuple[list[Kernel], set[str]]:
     from certify.front.ptx.reader import read_kernels
 
-    return read_kernels(read_source(path), _contracts(path, options), options.kernel), set()
+    return read_kernels(read_source(path), _contracts(path, options), options.kernel, options.wish), set()
 
 
 def _read_cuda(path: Path, options: LoadOptions) -> tuple[list[Kernel], set[str]]:
     from certify.front.cuda import read_kernels
 
     read_source(path)
-    target = options.arch or DEFAULT_TARGET
-    return read_kernels(path, _contracts(path, options), options.kernel, options.build, target), set()
+    return read_kernels(path, _contracts(path, options), options.kernel, options.build, options.wish), set()
 
 
 def _read_cubin(path: Path, options: LoadOptions) -> tuple[list[Kernel], set[str]]:
@@ -77,8 +84,9 @@ def _read_cubin(path: Path, options: LoadOptions) -> tuple[list[Kernel], set[str
     else:
         contracts = _contracts(path, options)
     kernels = read_kernels(str(path), data, contracts, options.kernel)
-    if options.arch not in (None, kernels[0].target):
-        raise InputError(f"this cubin is for {kernels[0].target}, not {options.arch}", Span(str(path)), "drop --arch")
+    own, chosen = kernels[0].target, options.wish.choose(kernels[0].target)
+    if options.arch and target(chosen).capability != target(own).capability:
+        raise InputError(f"this cubin is for {own}, not {chosen}", Span(str(path)), "drop --arch")
     return [replace(kernel, assumptions=(*kernel.assumptions, *notes)) for kernel in kernels], constants
 
 
@@ -122,8 +130,8 @@ def load(path: Path, options: LoadOptions = LoadOptions()) -> list[Kernel]:
     if reader is None:
         hint = _INSTEAD.get(path.suffix.lower(), f"it reads {', '.join(SUFFIXES)}")
         raise InputError("this is not a kind of file that certify reads", whole, hint)
-    if options.arch is not None and options.arch not in TARGETS:
-        raise InputError(f"`{options.arch}` is not a known target", hint=f"the targets are {', '.join(TARGETS)}")
+    if options.arch is not None:
+        checked_target(options.arch)
     kernels, constants = reader(path, options)
     if not kernels:
         raise InputError("the file has no kernel", whole)
@@ -137,4 +145,4 @@ def load(path: Path, options: LoadOptions = LoadOptions()) -> list[Kernel]:
 
 def _configure(kernel: Kernel, options: LoadOptions) -> Kernel:
     values = {name: value for name, value in options.values.items() if name in kernel.contract.size_names}
-    return replace(kernel, contract=fix_sizes(kernel.contract, values), target=options.arch or kernel.target)
+    return replace(kernel, contract=fix_sizes(kernel.contract, values))

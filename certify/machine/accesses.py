@@ -101,7 +101,7 @@ def _fetch(batch: Batch, step: int, target: Target, slots: Array, skip: int) -> 
 
 
 def _load(batch: Batch, shadow: Shadow, step: int, load: Load, target: Target) -> list[Value]:
-    raced = shadow.observe(load, target, _marks(batch, target)) if _watched(target) else NONE
+    raced = shadow.observe(load, target, _marks(batch, target)) if _watched(target) and not load.idle else NONE
     count = len(load.dsts)
     values = [_fetch(batch, step, target, s, i * load.type.size) for i, s in enumerate(_pieces(target.slots, count))]
     if some(raced):
@@ -150,6 +150,7 @@ def _update(batch: Batch, shadow: Shadow, step: int, atomic: Atomic, target: Tar
         before = _leaving(batch, step, target, before, 0, "is updated atomically in")
     args = [_leaving(batch, step, target, arg, 0, "is combined atomically into") for arg in args]
     _claim(batch, atomic, target)
+    batch.launch.updated.add(target.region)
     _, cell = np.unique(target.slots[:, 0], return_inverse=True)
     operands = [spread(arg.bits, rows) for arg in args]
     old, new = serialise(atomic, target.region.space == "global", cell, spread(before.bits, rows), operands)

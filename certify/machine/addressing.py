@@ -16,7 +16,7 @@ from certify.machine.placement import WINDOWS
 from certify.machine.scenario import Fault
 from certify.machine.values import NONE, POISON, Value
 from certify.machine.wording import counted, verb, who
-from certify.spec.ir import Access, Atomic, Load
+from certify.spec.ir import Access, Atomic, Load, is_communal
 
 _NEAR = 1 << 50
 _ALIGN_HINT = "use narrower accesses, or require sizes and an `align` that keep the address a multiple of the width"
@@ -114,6 +114,7 @@ def _check(batch: Batch, access: Access, region: Region, lanes: Array, address: 
     """Which lanes are sound, unless all are."""
     size, writes = access_size(access), not isinstance(access, Load)
     outside = (offsets < 0) | (offsets > region.size - size) | (writes and region.direction == "in")
+    outside |= _is_misplaced(access, region)
     if region.buffer and not region.view.gapless and region.view.decidable:
         for byte in {*range(0, size, region.type.size), size - 1}:
             outside |= ~region.view.locate((offsets + byte) // region.type.size)[1]
@@ -142,6 +143,10 @@ def _check(batch: Batch, access: Access, region: Region, lanes: Array, address: 
     return result
 
 
+def _is_misplaced(access: Access, region: Region) -> bool:
+    return region.space in ("local", "const") and is_communal(access)
+
+
 def _spoil(batch: Batch, region: Region, lanes: Array, offsets: Array, size: int) -> None:
     """A faulty store is dropped, so nothing may be concluded from the cells that it would have touched."""
     for byte in {*range(0, size, region.unit), size - 1}:
@@ -160,6 +165,9 @@ def _overrun(access: Access, region: Region, byte: int) -> tuple[str, int, str]:
         if region.buffer is None:
             return f"{region.cell(byte)}, which is constant memory", byte, ""
         return f"{region.cell(byte)}, but `{name}` is an `in` buffer", byte, "if that is meant, declare it `inout`"
+    if _is_misplaced(access, region):
+        what = f"{region.cell(byte)}, which is in {region.space} memory, by an instruction that needs global or shared"
+        return what, byte, "skip the access, or send it to global or shared memory"
     first = byte
     if 0 <= byte < region.size:
         inside = view.locate(np.arange(byte, byte + size) // region.type.size)[1]
@@ -171,6 +179,9 @@ def _overrun(access: Access, region: Region, byte: int) -> tuple[str, int, str]:
         where = f"past the end of `{name}`, which is {declared}"
     else:
         where = f"in a gap of the view `{name}`, which is {declared} with strides {list(view.strides)}"
+    if isinstance(access, Load) and access.idle:
+        hint = "before sm_80 the lanes that name no row need valid addresses too: give them those of the first lanes"
+        return f"{region.cell(first)}, {where}", first, hint
     if first == byte:
         return f"{region.cell(byte)}, {where}", byte, "guard the access, or narrow the sizes in `requires`"
     what = f"{size} bytes from {region.cell(byte)} on, and so {region.cell(first)}, {where}"

@@ -57,7 +57,8 @@ def _final(launches: Sequence[Launch], regions: Sequence[Region]) -> Array:
     written = [launch.storage[region].written() for launch, region in zip(launches, regions, strict=True)]
     if all(launch.whole for launch in launches):
         return reduce(np.union1d, written)
-    return reduce(np.intersect1d, written) if _written_once(regions) else written[0][:0]
+    final = all(launch.is_final(region) for launch, region in zip(launches, regions, strict=True))
+    return reduce(np.intersect1d, written) if final else written[0][:0]
 
 
 def _written_once(regions: Sequence[Region]) -> bool:

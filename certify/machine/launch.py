@@ -24,7 +24,7 @@ from certify.spec.evaluate import evaluate
 from certify.spec.expr import Expr
 from certify.spec.ir import Assign, Fence, Kernel, Statement
 from certify.spec.ops import INEXACT
-from certify.spec.targets import TARGETS, WARP
+from certify.spec.targets import WARP, target
 from certify.spec.tensor.expand import expand
 
 
@@ -75,6 +75,10 @@ class Launch:
         """The step that made each stamp."""
         self.changes = 0
         """How many accesses have changed memory."""
+        self.apart = False
+        """As in a scenario."""
+        self.updated: set[Region] = set()
+        """The regions that atomic operations have changed."""
         self.finished = True
         self.skipped = False
         """Passes of a loop were skipped, so what is in writable memory or in flight is no longer known."""
@@ -91,9 +95,9 @@ class Launch:
 
     @property
     def possible(self) -> bool:
-        target = TARGETS[self.kernel.target]
-        extents = zip((*self.grid, *self.block), (*target.grid, *target.block), strict=True)
-        return all(1 <= extent <= most for extent, most in extents) and self.threads <= target.threads
+        limits = target(self.kernel.target)
+        extents = zip((*self.grid, *self.block), (*limits.grid, *limits.block), strict=True)
+        return all(1 <= extent <= most for extent, most in extents) and self.threads <= limits.threads
 
     @property
     def late(self) -> bool:
@@ -102,6 +106,11 @@ class Launch:
     @property
     def whole(self) -> bool:
         return self.count == math.prod(self.grid)
+
+    def is_final(self, region: Region) -> bool:
+        """Whether the cells that were written keep their values, whatever the blocks that were not run do."""
+        once = region.buffer is not None and region.direction == "out" and not region.buffer.rewrite
+        return once or (self.apart and self.finished and region not in self.updated)
 
     def _in_grid(self, block: Triple) -> bool:
         return all(0 <= i < n for i, n in zip(block, self.grid, strict=True))

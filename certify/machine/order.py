@@ -33,9 +33,10 @@ class Order:
         result: Array = ((marks >> STAMP_BITS) - self.first) // self.width == lanes // self.width
         return result
 
-    def unordered(self, marks: Array, lanes: Array) -> Array:
+    def unordered(self, marks: Array, lanes: Array, strangers: Array | bool = False) -> Array:
+        """`strangers` are the marks that may be any lane's of their warp, so that being a lane's own orders nothing."""
         others, stamps = (marks >> STAMP_BITS) - self.first, marks & STAMP_MASK
-        foreign: Array = (marks != 0) & (others != lanes)
+        foreign: Array = (marks != 0) & ((others != lanes) | strangers)
         if not some(foreign):
             return foreign
         near = others // self.width == lanes // self.width

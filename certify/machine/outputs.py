@@ -93,7 +93,7 @@ def _conclusive(launch: Launch, formula: Formula, region: Region, settled: Settl
     """The cells of a formula that hold their last value."""
     assert region.buffer
     groups = _final(launch, region, settled)
-    if region.direction == "out" and not region.buffer.rewrite:
+    if launch.is_final(region) and (region.direction == "out" or not launch.whole):
         groups = iter([launch.storage[region].written()])
     elif launch.finished and launch.whole and region.view.cells > _SCAN * _PIECE:
         groups = iter([launch.storage[region].written(), *groups])

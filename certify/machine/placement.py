@@ -33,7 +33,7 @@ def place(kernel: Kernel, sizes: Mapping[str, int]) -> list[Region]:
         number = len(regions) + 1
         size = max(evaluate(kernel.contract.shared, sizes), 0) if array.size is None else array.size
         type_ = array.type if array.type and array.type.size > 1 else used.get(array.name, array.type or U8)
-        align = max(array.align, 16 if array.space == "shared" else 1)
+        align = array.align
         base = (number << (52 if array.space == "global" else 20)) + align
         view, grain = View((size // type_.size,), (1,)), unit(array.space, (type_.half or type_).size, align)
         regions.append(Region(number, array.name, array.space, type_, view, size, base, align, grain, None, array.span))

@@ -15,7 +15,7 @@ import numpy as np
 
 from certify.diagnostics.verdicts import Finding, Note
 from certify.machine.addressing import Target, access_size
-from certify.machine.arrays import Array, some, spread
+from certify.machine.arrays import Array, distinct, some, spread
 from certify.machine.batch import Batch
 from certify.machine.copies import Copies
 from certify.machine.lanes import constant
@@ -23,7 +23,7 @@ from certify.machine.memory import Storage
 from certify.machine.order import STAMP_BITS, STAMP_MASK
 from certify.machine.values import NONE, POISON
 from certify.machine.wording import verb, who
-from certify.spec.ir import Access, Atomic, Barrier, Load, WarpBarrier
+from certify.spec.ir import Access, Atomic, Barrier, Load, Statement, Store, Tile, WarpBarrier
 from certify.spec.targets import WARP
 
 _LOGGED = 128
@@ -40,7 +40,13 @@ def _kind(access: Access) -> str:
     """One more kind, `stale`, is for stores whose value has since been replaced."""
     if isinstance(access, Atomic):
         return f"atomic {access_size(access)} {access.scope}"
-    return ("cached" if access.readonly else "read") if isinstance(access, Load) else "write"
+    if isinstance(access, Load):
+        return "cached" if access.readonly else "read"
+    return "copy" if access.pending else "write"
+
+
+def _tile(statement: Statement) -> Tile | None:
+    return statement.tile if isinstance(statement, Load | Store) else None
 
 
 def _is_pending(access: Access) -> bool:
@@ -51,6 +57,7 @@ class Shadow:
     def __init__(self, batch: Batch) -> None:
         self.batch, self.copies = batch, Copies(batch.size)
         self.logging = any(isinstance(s.statement, Barrier | WarpBarrier) for s in batch.launch.program.values())
+        self.tiled = any(_tile(s.statement) for s in batch.launch.program.values())
         self.recent: dict[Storage, deque[_Entry]] = defaultdict(lambda: deque(maxlen=_LOGGED))
         self.orphans: dict[Storage, list[_Entry]] = defaultdict(list)
         """Accesses by threads that exited before a barrier could order them."""
@@ -66,7 +73,9 @@ class Shadow:
         slots, lanes, marks = target.slots.ravel(), target.lanes.repeat(count), marks.repeat(count)
         changes = np.ones(1, bool)
         rivals = []
-        if stored is not None:
+        if kind == "copy":  # Only plain stores of one value may meet.
+            rivals.append((_clash(storage, slots, marks, lanes), False))
+        elif stored is not None:
             changes = storage.data[slots] != stored
             rivals.append((_clash(storage, slots, marks, stored), True))
         elif isinstance(access, Atomic) and access.scope == "block":
@@ -74,10 +83,12 @@ class Shadow:
         for other, earlier in self._earlier(storage, kind, slots, lanes):
             racing = self._conflict(kind, other, earlier, lanes)
             if some(racing):
-                rivals.append((earlier * (racing & changes if kind == other == "write" else racing), other == "write"))
-        for other in ("write",) if kind in ("read", "cached") else ("write", "read"):
+                rivals.append(
+                    (earlier * (racing & changes if kind == other == "write" else racing), kind == other == "write")
+                )
+        for other in ("copy",) if kind in ("read", "cached") else ("copy", "read"):
             if (flying := storage.columns.get(f"flying {other}")) is not None:
-                rivals.append((flying[slots] * changes if kind == other else flying[slots], kind == other))
+                rivals.append((flying[slots], False))
         result = NONE
         for earlier, by_value in rivals:
             if some(earlier):
@@ -133,14 +144,23 @@ class Shadow:
                 return np.zeros(lanes.size, bool)
             apart: Array = (earlier != 0) & ~order.same_block(earlier, lanes)
             return apart
-        return order.unordered(earlier, lanes)
+        return self._unordered(earlier, lanes)
+
+    def _unordered(self, earlier: Array, lanes: Array) -> Array:
+        """Against the latest access. Any lane may hold a cell of a WMMA tile, but the same element has the same one."""
+        if not self.tiled:
+            return self.batch.order.unordered(earlier, lanes)
+        launch, stamps = self.batch.launch, earlier & STAMP_MASK
+        own, made = _tile(launch.statement(launch.accesses[-1])), distinct(stamps[stamps != 0]).tolist()
+        unlike = [stamp for stamp in made if _tile(launch.statement(launch.accesses[stamp])) != own]
+        return self.batch.order.unordered(earlier, lanes, np.isin(stamps, unlike) if unlike else False)
 
     def _record(self, storage: Storage, kind: str, slots: Array, lanes: Array, marks: Array) -> None:
         low, high = storage.column(f"low {kind}"), storage.column(f"high {kind}")
         least = greatest = marks
         for earlier in (low[slots], high[slots]):
             if some(earlier):
-                kept = np.where(self.batch.order.unordered(earlier, lanes), earlier, marks)
+                kept = np.where(self._unordered(earlier, lanes), earlier, marks)
                 least, greatest = np.minimum(least, kept), np.maximum(greatest, kept)
         low[slots], high[slots] = least, greatest
         np.minimum.at(low, slots, least)
@@ -204,6 +224,8 @@ def _explain(access: Access, other: Access, same_block: bool, same_warp: bool) -
         if access_size(access) != access_size(other):
             return "with atomics of different widths", "use one width for each cell"
         return "but an atomic's scope is only its own block", "use atomics of device scope"
+    if same_block and kinds == {"copy"}:
+        return "both by asynchronous copies, in no order", "copy to each cell once, or wait for the first copy"
     if same_block and _is_pending(other):
         hint = "the copy's thread must commit it and wait for its group; other threads need a barrier after that wait"
         return "with an asynchronous copy that may still be in flight", hint
@@ -212,6 +234,8 @@ def _explain(access: Access, other: Access, same_block: bool, same_warp: bool) -
         return why, "nothing orders two blocks: give each its own cells, or use atomics"
     if kinds == {"write"} and access is other:
         return why, "give each thread its own cell, or use atomics"
+    if same_warp and (_tile(access) or _tile(other)):
+        return f"{why}, since any lane may hold that cell of a WMMA tile", "put a warp barrier between the accesses"
     if same_warp:
         return why, "the lanes of a warp are not in lock step: put a barrier that both execute between the accesses"
     return why, "put a block barrier that both threads execute between the accesses"

@@ -59,7 +59,7 @@ def prepare(kernel: Kernel, scenario: Scenario) -> Launch:
     launch = Launch(kernel, sizes, scalars, scenario.blocks, steps=scenario.steps, explain=True)
     if not launch.possible or any(region.size >> 51 or min(region.view.strides) < 0 for region in launch.regions):
         raise seeds.Disallowed
-    launch.deadline = scenario.deadline
+    launch.deadline, launch.apart = scenario.deadline, scenario.apart
     launch.arguments.budget = _TERMS + _TERMS_A_STEP * scenario.steps
     launch.given = {name: show_bits(scalars[name], t) for name, t in floats.items() if name in scenario.scalars}
     for region in launch.regions:

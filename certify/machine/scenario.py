@@ -23,6 +23,8 @@ class Scenario:
     """By buffer and element offset, an integer cell's value or a float cell's bits. The rest come from the seed."""
     settled: tuple[tuple[str, int], ...] = ()
     """Cells, by buffer and element offset, that no block outside `blocks` can write."""
+    apart: bool = False
+    """The kernel is known to have no race, so no other block changes a cell that one of `blocks` has stored to."""
     seed: int = 0
     steps: int = 2_000_000
     """The most statements to execute, each counting again for every 2,048 lanes. A count, so that results repeat."""

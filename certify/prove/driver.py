@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
@@ -13,9 +13,11 @@ from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import PROPERTIES, Finding, KernelResult, Note, PropertyResult
 from certify.prove.analysis import Analysis, analyse
 from certify.prove.assumptions import assumptions
+from certify.prove.confirm import CONFIRMED, confirmed
 from certify.prove.decide import decide
 from certify.prove.dependencies import withdraw
 from certify.prove.fast_paths import by_path
+from certify.prove.guard import contradiction
 from certify.prove.limits import safe_limit
 from certify.prove.model.setting import Setting
 from certify.prove.model.sizes import cases, symbolic_sizes
@@ -102,13 +104,19 @@ def prove(
     real = any(formula.real for formula in kernel.contract.ensures)
     results = []
     for name in _names(kernel):
-        result = min((case.results[name] for case in found), key=lambda result: _RANK[result.verdict])
+        result = min((case.results[name] for case in found), key=_rank)
         results.append(replace(result, qualifier="over the reals") if real and name == "ensures" else result)
     used = dict.fromkeys([*assumptions(kernel), *(text for case in found for text in case.assumptions)])
     warnings = dict.fromkeys(warning for case in found for warning in case.warnings)
     return KernelResult(
         kernel.name, kernel.span.file, tuple(results), tuple(used), tuple(warnings), time.monotonic() - start
     )
+
+
+def _rank(result: PropertyResult) -> tuple[int, bool, bool]:
+    """Of the cases' results, the least speaks for all. A confirmed property is by `z3` only if it is in every case."""
+    by_z3 = result.method == "z3"
+    return _RANK[result.verdict], result.method != "every thread", by_z3 if result.name in CONFIRMED else not by_z3
 
 
 def _names(kernel: ir.Kernel) -> list[str]:
@@ -159,6 +167,7 @@ class _Prover:
                 return None
             if answer.model:
                 case.results["launch"], case.setting = launch.check(setting), setting
+                case.assumptions = dict.fromkeys(launch.assumptions(setting))
             else:
                 doubt = Finding("could not find any sizes that satisfy the contract", contract.span)
                 case.leave(_names(self.kernel), doubt)
@@ -183,6 +192,7 @@ class _Prover:
     def _conclude(self, case: _Case) -> _Case:
         if case.witnesses is None:
             return case
+        self._confirm(case, case.witnesses)
         analysis, results = case.witnesses.analysis, {name: case.results[name] for name in _names(self.kernel)}
         _allow_for_unmodelled(analysis, results)
         for name, (fault, _) in case.witnesses.faults.items():
@@ -193,7 +203,28 @@ class _Prover:
                 results[name], self.refuted = PropertyResult(name, "refuted", "simulator", (finding,)), True
         warnings = [*analysis.warnings, *(Finding(doubt.claim, doubt.point.span) for doubt in analysis.trace.rejected)]
         case.setting = case.witnesses = None
-        return replace(case, results=withdraw(analysis, results), assumptions=analysis.assumptions, warnings=warnings)
+        results = self._guarded(analysis.setting, withdraw(analysis, results))
+        return replace(case, results=results, assumptions=case.assumptions | analysis.assumptions, warnings=warnings)
+
+    def _confirm(self, case: _Case, witnesses: Witnesses) -> None:
+        """It comes last, so that it takes no time from a proof. A certificate has its own steps for a solver."""
+        for name in CONFIRMED if shortcuts() and not self.solver.ledger and not witnesses.faults else ():
+            if (result := case.results[name]).verdict == "proved" and result.method != "every thread":
+                case.results[name] = replace(result, method="intervals")
+                with suppress(OutOfTimeError):
+                    case.results[name] = confirmed(result, _OBLIGATIONS[name], witnesses)
+
+    def _guarded(self, setting: Setting, results: dict[str, PropertyResult]) -> dict[str, PropertyResult]:
+        """If a run contradicts one proof, none of the others is to be believed."""
+        if "ensures" not in results or results["ensures"].verdict != "proved" or self.solver.ledger:
+            return results
+        try:
+            finding = contradiction(setting)
+        except OutOfTimeError:
+            return results | {"ensures": PropertyResult("ensures", "unknown", "", (self.late,))}
+        if finding is None:
+            return results
+        return results | {name: PropertyResult(name, "unknown", "", (finding,)) for name in results if name != "launch"}
 
 
 def _decide_each(case: _Case, witnesses: Witnesses, refuted: bool) -> None:

@@ -57,6 +57,10 @@ class Access:
     def kind(self) -> Literal["load", "store", "atomic"]:
         return "load" if isinstance(self.statement, ir.Load) else "store" if self.values else "atomic"
 
+    @property
+    def tile(self) -> ir.Tile | None:
+        return None if isinstance(self.statement, ir.Atomic) else self.statement.tile
+
 
 @dataclass(eq=False, slots=True)
 class Meeting:

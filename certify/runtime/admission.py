@@ -20,7 +20,7 @@ from certify.spec.evaluate import evaluate, layout
 from certify.spec.expr import Expr, Name, walk
 from certify.spec.floats import infinity, to_bits
 from certify.spec.ir import Kernel
-from certify.spec.targets import TARGETS
+from certify.spec.targets import target as named_target
 from certify.spec.types import BF16, Type
 
 Array = NDArray[Any]
@@ -246,7 +246,7 @@ def _check_disjoint(contract: Contract, arrays: Mapping[str, Any], sizes: Mappin
 
 
 def _configuration(kernel: Kernel, sizes: Mapping[str, int]) -> tuple[Triple, Triple, int]:
-    contract, target = kernel.contract, TARGETS[kernel.target]
+    contract, target = kernel.contract, named_target(kernel.target)
 
     def within(what: str, value: int, least: int, most: int, expr: Expr) -> int:
         if not least <= value <= most:
@@ -264,5 +264,6 @@ def _configuration(kernel: Kernel, sizes: Mapping[str, int]) -> tuple[Triple, Tr
     if kernel.required_block not in (None, block):
         raise InputError(f"the kernel wants a block of {kernel.required_block}, not {block}", contract.block[0].span)
     static = sum(array.size or 0 for array in kernel.arrays if array.space == "shared")
-    room = max((target.large_shared if contract.large_shared else target.shared) - static, 0)
+    most = target.shared if not contract.large_shared else target.large_shared if target.is_known else 2**31 - 1
+    room = max(most - static, 0)
     return grid, block, within("dynamic shared memory", _evaluate(contract.shared, sizes), 0, room, contract.shared)

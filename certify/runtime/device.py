@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from certify.spec.targets import TARGETS
+_OLDEST = 70
 
 
 @cache
@@ -22,8 +22,8 @@ def gpu_problem() -> str | None:
         return f"CuPy finds no NVIDIA GPU with a working driver: {_gist(error)}"
     if not count:
         return "CuPy finds no NVIDIA GPU"
-    if capability() < min(map(target_capability, TARGETS)):
-        return f"the {gpu_name()} is sm_{capability()}, older than every target of certify"
+    if capability() < _OLDEST:
+        return f"the {gpu_name()} is sm_{capability()}, and certify launches kernels only from sm_{_OLDEST} on"
     return None
 
 
@@ -33,13 +33,9 @@ def capability() -> int:
     return int(cupy.cuda.Device().compute_capability)
 
 
-def target_capability(target: str) -> int:
-    return int(target.removeprefix("sm_"))
-
-
 def gpu_arch() -> str:
-    """The newest target whose PTX the card runs."""
-    return max((name for name in TARGETS if target_capability(name) <= capability()), key=target_capability)
+    """The card's own target, even if its limits are not known."""
+    return f"sm_{capability()}"
 
 
 def gpu_name() -> str:

@@ -16,9 +16,10 @@ from certify.diagnostics.errors import InputError
 from certify.emit.ptx import emit_ptx, entry_name
 from certify.runtime.admission import Array, Launch, blank_byte, footprint, is_present, on_device, on_host, strided
 from certify.runtime.arguments import pack, param_size
-from certify.runtime.device import capability, gpu_arch, gpu_name, target_capability
+from certify.runtime.device import capability, gpu_arch, gpu_name
 from certify.spec.contract import Buffer
 from certify.spec.ir import Argument, Kernel, Native
+from certify.spec.targets import target
 
 DRIVER_ERRORS = (driver.CUDADriverError, runtime.CUDARuntimeError)
 _ALLOCATOR_ALIGNMENT = 256
@@ -61,10 +62,11 @@ class Prepared:
 
 
 def _native(kernel: Kernel) -> Native:
-    if target_capability(kernel.target) > capability():
+    own = target(kernel.target)
+    if not own.runs_on(capability()):
         raise InputError(f"the {gpu_name()} cannot run code for {kernel.target}", hint=f"its target is {gpu_arch()}")
     native = kernel.native or _emitted(kernel)
-    if isinstance(native.text, bytes) and target_capability(kernel.target) // 10 != capability() // 10:
+    if isinstance(native.text, bytes) and own.capability // 10 != capability() // 10:
         message = f"the {gpu_name()} cannot run machine code for {kernel.target}"
         raise InputError(message, hint=f"its target is {gpu_arch()}, and PTX runs on any later card")
     return native

@@ -6,7 +6,8 @@ variables are within them. Whoever puts a term in a variable's place must theref
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from math import gcd, inf
@@ -330,6 +331,15 @@ def take_effort(unit: int) -> int:
 def shortcuts() -> bool:
     """Off, no comparison is decided and no wrap-around is ruled out by anything but Z3."""
     return _table.shortcuts
+
+
+@contextmanager
+def without_shortcuts() -> Iterator[None]:
+    before, _table.shortcuts = _table.shortcuts, False
+    try:
+        yield
+    finally:
+        _table.shortcuts = before
 
 
 def restart(shortcuts: bool = True) -> None:

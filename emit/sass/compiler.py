@@ -115,7 +115,7 @@ def _register_limit(kernel: Kernel) -> int:
     except (KeyError, ZeroDivisionError):
         return target.thread_registers
     threads = min(max(x * y * z, 1), target.threads)
-    share = target.block_registers // (threads + -threads % (WARP * _WARP_GRAIN))
+    share = target.card.block_registers // (threads + -threads % (WARP * _WARP_GRAIN))
     return min(share - share % _REGISTER_GRAIN, target.thread_registers)
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from certify.spec import ir
 from certify.spec.ops import Op
+from certify.spec.targets import target
 from certify.spec.tensor import matrices
 from certify.spec.tensor.fragments import TILE_ALIGN
 from certify.spec.tensor.opacity import Opacity
@@ -25,7 +26,8 @@ def expand(kernel: ir.Kernel) -> ir.Kernel:
     found = [s for s in ir.walk(kernel.body) if isinstance(s, ir.Compound)]
     if not found:
         return kernel
-    arrays, products = tile_aligned(kernel), [s for s in found if isinstance(s, ir.Product)]
+    arrays = kernel.arrays if kernel.native else tile_aligned(kernel)
+    products = [s for s in found if isinstance(s, ir.Product)]
     assumptions = [*kernel.assumptions, *([_PRODUCTS] if products else ())]
     assumptions += [
         f"the shared array `{array.name}` starts on {TILE_ALIGN} bytes, if it holds WMMA tiles"
@@ -34,12 +36,15 @@ def expand(kernel: ir.Kernel) -> ir.Kernel:
     ]
     opaque = any(isinstance(s, ir.FragmentLoad | ir.FragmentStore) for s in found)
     opaque = opaque or any(s.fragments[0].opaque for s in products)
-    body = _body(Steps(), kernel.body, Opacity(kernel.body if opaque else ()))
+    written = (kernel.native and kernel.native.target) or kernel.target
+    body = _body(
+        Steps(spare_lanes=target(written).capability < 80), kernel.body, Opacity(kernel.body if opaque else ())
+    )
     return replace(kernel, body=body, arrays=arrays, assumptions=tuple(assumptions))
 
 
 def tile_aligned(kernel: ir.Kernel) -> tuple[ir.Array, ...]:
-    """The kernel's arrays, with those that may hold WMMA tiles aligned for them."""
+    """The kernel's arrays, with those that may hold WMMA tiles aligned for them, as the emitters declare them."""
     tiles = (s for s in ir.walk(kernel.body) if isinstance(s, ir.FragmentLoad | ir.FragmentStore))
     if all(s.space == "global" for s in tiles):
         return kernel.arrays

@@ -15,6 +15,8 @@ WMMA_SHAPES = ((16, 16, 16), (32, 8, 16), (8, 32, 16))
 MMA_SHAPES = ((16, 8, 16), (16, 8, 8))
 TILE_ALIGN, STRIDE_ALIGN = 32, 16
 """In bytes, what the Programming Guide asks of WMMA's addresses and strides."""
+ROW_BYTES = 16
+"""The length of a row that `ldmatrix` reads, and its alignment."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,13 +11,12 @@ from collections.abc import Iterator, Sequence
 from certify.spec import ir
 from certify.spec.ops import Op
 from certify.spec.targets import WARP
-from certify.spec.tensor.fragments import STRIDE_ALIGN, TILE_ALIGN, Fragment
+from certify.spec.tensor.fragments import ROW_BYTES, STRIDE_ALIGN, TILE_ALIGN, Fragment
 from certify.spec.tensor.steps import LANE, Steps
 from certify.spec.types import F32, PRED, U16, U32
 
 _STEP = Op("fma", F32, flags=frozenset({"approx"}))
 """The order and the rounding of a tensor core's sums are unspecified."""
-_ROW_BYTES = 16
 
 _Source = tuple[ir.Operand, int, int]
 """An element of a factor: its lane, as an operand plus a constant, and its number among that lane's elements."""
@@ -76,7 +75,7 @@ def _registers(steps: Steps, elements: Sequence[ir.Operand], fragment: Fragment)
     return [elements[i % len(elements)] for i in range(fragment.registers)]
 
 
-def _cells(steps: Steps, s: ir.FragmentLoad | ir.FragmentStore) -> Iterator[tuple[ir.Operand, int]]:
+def _cells(steps: Steps, s: ir.FragmentLoad | ir.FragmentStore) -> Iterator[tuple[ir.Operand, int, ir.Tile]]:
     """The address and offset of each of a lane's elements, once the rules for a tile have been checked."""
     fragment, size, run = s.fragment, s.fragment.type.size, _run(s.fragment)
     _check_tile(steps, s)
@@ -86,7 +85,7 @@ def _cells(steps: Steps, s: ir.FragmentLoad | ir.FragmentStore) -> Iterator[tupl
         down, right = element // run * (WARP * run // fragment.extent[1]), element % run
         line, more, place, offset = (row, down, column, right) if s.layout == "row" else (column, right, row, down)
         start = steps.displaced(s.address, steps.number("add", line, more), pitch)
-        yield steps.displaced(start, place, size), s.offset + offset * size
+        yield steps.displaced(start, place, size), s.offset + offset * size, ir.Tile((fragment, s.layout), element)
 
 
 def _check_tile(steps: Steps, s: ir.FragmentLoad | ir.FragmentStore) -> None:
@@ -110,25 +109,29 @@ def _check_tile(steps: Steps, s: ir.FragmentLoad | ir.FragmentStore) -> None:
 
 def load_fragment(steps: Steps, s: ir.FragmentLoad) -> list[ir.Operand]:
     type_, elements = s.fragment.type, []
-    for address, offset in _cells(steps, s):
+    for address, offset, tile in _cells(steps, s):
         elements.append(dst := steps.fresh(type_.bits))
-        steps.code.append(ir.Load((dst,), type_, s.space, address, offset, tile=(s.fragment, s.layout), span=s.span))
+        steps.code.append(ir.Load((dst,), type_, s.space, address, offset, tile=tile, needs=TILE_ALIGN, span=s.span))
     return _registers(steps, elements, s.fragment)
 
 
 def store_fragment(steps: Steps, s: ir.FragmentStore) -> None:
-    type_, tile = s.fragment.type, (s.fragment, s.layout)
-    for value, (address, offset) in zip(_elements(steps, s.values, s.fragment), _cells(steps, s), strict=True):
-        steps.code.append(ir.Store((value,), type_, s.space, address, offset, tile=tile, span=s.span))
+    type_, values = s.fragment.type, _elements(steps, s.values, s.fragment)
+    for value, (address, offset, tile) in zip(values, _cells(steps, s), strict=True):
+        steps.code.append(ir.Store((value,), type_, s.space, address, offset, tile=tile, needs=TILE_ALIGN, span=s.span))
 
 
 def load_matrices(steps: Steps, s: ir.MatrixLoad) -> list[ir.Operand]:
     """Lane 8 j + r names row r of matrix j. Lane 4 g + t gets elements 2 t and 2 t + 1 of row g, or of column g."""
     steps.converge("matrix load")
     unused = steps.number("cmp", LANE, 8 * len(s.dsts), mode="ge")
-    holds = steps.apply(Op("or", PRED), unused, steps.is_multiple(s.address, _ROW_BYTES, s.offset))
-    claim = f"each row of a matrix load starts at a multiple of {_ROW_BYTES} bytes"
-    steps.require(holds, claim, f"pad rows by whole multiples of {_ROW_BYTES} bytes")
+    holds = steps.apply(Op("or", PRED), unused, steps.is_multiple(s.address, ROW_BYTES, s.offset))
+    claim = f"each row of a matrix load starts at a multiple of {ROW_BYTES} bytes"
+    steps.require(holds, claim, f"pad rows by whole multiples of {ROW_BYTES} bytes")
+    if steps.spare_lanes and len(s.dsts) < 4:
+        words = tuple(steps.fresh(32) for _ in range(ROW_BYTES // 4))
+        spare = ir.Load(words, U32, "shared", s.address, s.offset, idle=True, guard=ir.Guard(unused), span=s.span)
+        steps.code.append(spare)
     group, pair = steps.number("shr", LANE, 2), steps.number("mul", steps.number("and", LANE, 3), 2)
     row, column = (pair, group) if s.transposed else (group, pair)
     results: list[ir.Operand] = []
@@ -136,6 +139,7 @@ def load_matrices(steps: Steps, s: ir.MatrixLoad) -> list[ir.Operand]:
         parts = [steps.fresh(16), steps.fresh(16)] if s.transposed else [steps.fresh(32)]
         for down, part in enumerate(parts):
             address = steps.displaced(steps.of_lane(s.address, row, 8 * matrix + down), column, 2)
-            steps.code.append(ir.Load((part,), U16 if s.transposed else U32, "shared", address, s.offset, span=s.span))
+            type_ = U16 if s.transposed else U32
+            steps.code.append(ir.Load((part,), type_, "shared", address, s.offset, needs=ROW_BYTES, span=s.span))
         results.append(steps.apply(Op("pack", U32), *parts) if s.transposed else parts[0])
     return results

@@ -15,7 +15,9 @@ LANE = ir.Special("laneid")
 
 
 class Steps:
-    def __init__(self) -> None:
+    def __init__(self, spare_lanes: bool = False) -> None:
+        self.spare_lanes = spare_lanes
+        """The lanes of an `ldmatrix` that name no row need valid addresses too, as the PTX manual says up to sm_75."""
         self.code: list[ir.Statement] = []
         self.span = NOWHERE
         self._serial = count()

@@ -25,6 +25,7 @@ from certify.spec.expr import Call, Number
 from certify.spec.sass.layout import LAYOUTS
 from certify.spec.sass.model import Constant, Instruction
 from certify.spec.span import Span
+from certify.spec.targets import target
 
 if TYPE_CHECKING:
     from certify.front.contract import ContractFile
@@ -106,8 +107,11 @@ def _parameter(name: str, size: int, c_type: str | None, used: bool) -> Paramete
 
 
 def _kernel(
-    path: str, data: bytes, cubin: elf.Cubin, entry: elf.Entry, contract: Contract, origins: Mapping[int, Span]
+    path: str, data: bytes, cubin: elf.Cubin, entry: elf.Entry, file: ContractFile, origins: Mapping[int, Span]
 ) -> ir.Kernel:
+    contract = file.contract
+    if file.arch and target(file.arch).capability != target(cubin.target).capability:
+        raise InputError(f"this cubin is for {cubin.target}, but its contract says {file.arch}", file.span)
     if contract.variables:
         hint = "check the kernel's PTX or CUDA source"
         raise InputError("the variables of a cubin cannot be described yet", contract.variables[0].span, hint)
@@ -139,6 +143,7 @@ def _kernel(
         max_threads=entry.max_threads,
         required_block=entry.required_block,
         registers=entry.registers,
+        local=entry.frame,
         assumptions=(*assumptions, *[_ONE_ARRAY.format(shared)] * accesses, *binding.struct_layouts(own, layout)),
         span=own.span,
         native=ir.Native(data, entry.name, binding.arguments(own, layout)),

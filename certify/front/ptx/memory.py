@@ -115,7 +115,8 @@ def _load(b: Builder, m: Mnemonic, terms: Terms) -> None:
     if access.lanes == 8 and "_" in elements:
         raise NotModelled
     where = _address(b, space, name, offset)
-    b.emit(Load(dsts, type_, *where, readonly="nc" in m.modifiers, cache=access.cache, span=b.span))
+    readonly, scoped = "nc" in m.modifiers, bool(access.order)
+    b.emit(Load(dsts, type_, *where, readonly=readonly, cache=access.cache, scoped=scoped, span=b.span))
     # The core has no atomic load or store. A plain one with a fence has every race that it has, and the fence says
     # that some of those may be ordered after all.
     _fence_for(b, access, *_ORDERS)
@@ -138,7 +139,8 @@ def _store(b: Builder, m: Mnemonic, terms: Terms) -> None:
             write_slot(b, slot, offset + i * type_.size, type_.size, value)
         return
     _fence_for(b, access, *_ORDERS)
-    b.emit(Store(values, type_, *_address(b, access.space, name, offset), cache=access.cache, span=b.span))
+    where = _address(b, access.space, name, offset)
+    b.emit(Store(values, type_, *where, cache=access.cache, scoped=bool(access.order), span=b.span))
 
 
 def _atomic(b: Builder, m: Mnemonic, terms: Terms) -> None:

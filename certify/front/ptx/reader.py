@@ -9,13 +9,14 @@ from certify.diagnostics.errors import InputError
 from certify.front.binding import Signature, arguments, kernel_name, lay_out, pair_up, struct_layouts, unnamed
 from certify.front.ptx.arguments import signature, slots
 from certify.front.ptx.lowering import Lowering
+from certify.front.ptx.resources import with_placement, with_usage
 from certify.front.ptx.storage import Storage
 from certify.front.ptx.syntax import Function, Module, parse
 from certify.front.source import Source
-from certify.spec.contract import Contract
+from certify.front.targets import OWN, Wish, require_runnable
 from certify.spec.ir import Kernel, Native
 from certify.spec.span import Span
-from certify.spec.targets import DEFAULT_TARGET, TARGETS
+from certify.spec.targets import find_target
 
 if TYPE_CHECKING:
     from certify.front.contract import ContractFile
@@ -28,13 +29,13 @@ def signatures(source: Source) -> list[Signature]:
     return [signature(source, entry, dynamic) for entry in module.entries]
 
 
-def read_kernels(source: Source, contracts: list[ContractFile], kernel: str | None) -> list[Kernel]:
+def read_kernels(source: Source, contracts: list[ContractFile], kernel: str | None, wish: Wish = OWN) -> list[Kernel]:
     """The entries that the contracts name, or of those the ones that `kernel` names. Raises InputError."""
     try:
         module = _module(source)
         pairs = pair_up(source.name, module.entries, contracts, kernel)
         rest = () if kernel else unnamed(module.entries, pairs)
-        return [replace(_kernel(source, module, *pair), unnamed=rest) for pair in pairs]
+        return [replace(_kernel(source, module, *pair, wish), unnamed=rest) for pair in pairs]
     except RecursionError:
         raise InputError("the PTX is nested too deeply to be read", Span(source.name)) from None
 
@@ -49,8 +50,11 @@ def _module(source: Source) -> Module:
     return module
 
 
-def _kernel(source: Source, module: Module, entry: Function, contract: Contract) -> Kernel:
-    own = signature(source, entry)
+def _kernel(source: Source, module: Module, entry: Function, file: ContractFile, wish: Wish) -> Kernel:
+    own, contract, written = signature(source, entry), file.contract, _written_target(source, module)
+    target = wish.choose(file.arch or written)
+    if written:
+        require_runnable(written, target, Span(source.name))
     layout = lay_out(contract, own)
     storage = Storage(source, module, contract)
     lowering = Lowering(source, storage)
@@ -59,13 +63,8 @@ def _kernel(source: Source, module: Module, entry: Function, contract: Contract)
     assumptions = [*lowering.builder.assumptions, *struct_layouts(own, layout)]
     if storage.arbitrary:
         assumptions.append(f"The module's {', '.join(f'`{name}`' for name in storage.arbitrary)} may hold anything.")
-    written = module.settings.get("target", "").split(",")[0].strip()
-    target = written.rstrip("af")
-    if target not in TARGETS:
-        target = DEFAULT_TARGET
-        assumptions.append(f"The limits of {written or 'its target'} are not known; --arch chooses whose apply.")
 
-    return Kernel(
+    kernel = Kernel(
         name=kernel_name(own.name, module.entries),
         contract=storage.contract,
         body=body,
@@ -75,5 +74,16 @@ def _kernel(source: Source, module: Module, entry: Function, contract: Contract)
         required_block=own.required_block,
         assumptions=tuple(assumptions),
         span=own.span,
-        native=Native(source.text, entry.name, arguments(own, layout), storage.symbols),
+        native=Native(source.text, entry.name, arguments(own, layout), storage.symbols, written),
     )
+    kernel = with_placement(kernel, module, entry, storage.names, file.build.flags)
+    return with_usage(kernel, module, entry, file.build.flags)
+
+
+def _written_target(source: Source, module: Module) -> str | None:
+    words = [word.strip().replace("compute_", "sm_") for word in module.settings.get("target", "").split(",")]
+    if words[0] and not any(map(find_target, words)):
+        raise InputError(
+            f"`.target {words[0]}` names no target", Span(source.name), "write one such as `.target sm_86`"
+        )
+    return next(filter(find_target, words), None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import cast
 
@@ -49,6 +50,11 @@ class Storage:
         if variable not in self._names:
             self._names[variable] = self._declare(variable)
         return self._names[variable]
+
+    @property
+    def names(self) -> Mapping[Variable, str]:
+        """Of the variables that have been used."""
+        return self._names
 
     def is_used(self, variable: Variable) -> bool:
         return variable in self._names

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice, product
+from itertools import chain, islice, product
 
 from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import Finding, Note, PropertyResult, Triple
@@ -17,13 +17,15 @@ from certify.prove.assumptions import show
 from certify.prove.decide import decide
 from certify.prove.equiv.counterparts import Obstacle, Stores, share_inputs
 from certify.prove.equiv.pairing import MATCHING, Pair, Side, names_in
+from certify.prove.equiv.runs import agree_in_every_run
+from certify.prove.guard import internal_error
 from certify.prove.marks import CELL
 from certify.prove.model.expressions import ReductionError, Translator
 from certify.prove.model.setting import Setting
 from certify.prove.model.sizes import cases, smallest, symbolic_sizes
-from certify.prove.properties import ensures
+from certify.prove.properties import barrier, ensures, race
 from certify.prove.properties.bijection import is_wanted
-from certify.prove.search.trials import threads, trials
+from certify.prove.search.trials import hunches, threads, tiny_trials, trials
 from certify.prove.session import session
 from certify.smt.logic import both, choose, eq, every, negate, some
 from certify.smt.solver import UNSAT, Model, OutOfTimeError, Solver
@@ -183,9 +185,36 @@ class _Case:
 
     def prove(self) -> bool:
         self.analyses = [analyse(setting) for setting in self.settings]
+        if not (self._for_any_thread() or self._by_running()):
+            return False
+        self.obstacles = [Obstacle(internal_error(NAME, found.finding)) for found in islice(self._contradictions(), 1)]
+        return True
+
+    def _for_any_thread(self) -> bool:
+        for analysis, side in zip(self.analyses, self.pair.sides, strict=True):
+            if finding := _unordered(analysis):
+                hint = "use one mask for the warp barriers, or fix the sizes with --set"
+                self.obstacles = [Obstacle(replace(finding, message=f"in {side.label}, {finding.message}", hint=hint))]
+                return False
         a, b = (Stores(analysis, side.label) for analysis, side in zip(self.analyses, self.pair.sides, strict=True))
         outputs = [name for name, buffer in self.settings[0].contract.buffers.items() if buffer.direction != "in"]
         return all(self._buffer(name, a, b) for name in outputs)
+
+    def _by_running(self) -> bool:
+        for real in (False, True):
+            allowed = not self.exact if real else not self.seen
+            if allowed and agree_in_every_run(*self.settings, real, self.analyses[0].assumptions):
+                self.real, self.methods = real, ["every thread"]
+                return True
+        return False
+
+    def _contradictions(self) -> Iterator[Difference]:
+        """What a few tiny launches show that the finished proof rules out."""
+        for scenarios in tiny_trials(*self.settings):
+            timely = [replace(scenario, deadline=self.settings[0].solver.deadline) for scenario in scenarios]
+            found = differences([setting.kernel for setting in self.settings], timely)
+            self.settings[0].solver.check_time()
+            yield from (difference for difference in found if difference.real or not self.real)
 
     def _buffer(self, name: str, a: Stores, b: Stores) -> bool:
         stated = list(dict.fromkeys(filter(None, (self._formulas(side, name) for side in self.pair.sides))))
@@ -238,7 +267,7 @@ class _Case:
 
     @cached_property
     def _trials(self) -> Iterator[tuple[Scenario, Model]]:
-        return trials(self.settings[0], _WHOLE_GRID_THREADS)
+        return chain(trials(self.settings[0], _WHOLE_GRID_THREADS), hunches(self.settings[0], _WHOLE_GRID_THREADS))
 
     def search(self, most: int | None = None) -> bool:
         """Whether a run refutes the claim: at small sizes, or where the solver's cases lead."""
@@ -275,6 +304,17 @@ class _Case:
             return True
         solver.tick()
         return False
+
+
+def _unordered(analysis: Analysis) -> Finding | None:
+    """Values are followed through memory by the order that the analysis knows, so that must order every conflict.
+
+    That a kernel is safe does not show this: its proof may have run every thread, or split the contract otherwise.
+    """
+    if analysis.memory.order.is_complete:
+        return None
+    results = (decide(name, own.obligations(analysis), None) for name, own in (("barrier", barrier), ("race", race)))
+    return next((result.findings[0] for result in results if result.verdict != "proved"), None)
 
 
 def _blocks(setting: Setting, model: Model, obstacle: Obstacle | None) -> tuple[Triple, ...] | None:

@@ -142,6 +142,8 @@ class Thread:
         if not isinstance(s, ir.Atomic) and (s.pending or s.tile):
             raise StuckError
         region, offset = self._located(s, width)
+        if ir.is_communal(s) and region.space in ("local", "const"):
+            raise StuckError
         owner = {"shared": (self.block,), "local": (self.block, self.place)}.get(region.space, ())
         cells, now = self.run.cells(region, *owner), Stamp(self.block, self.place, self.epoch)
         touch = Touch(s, offset, isinstance(s, ir.Atomic) and s.dst in self.run.used)

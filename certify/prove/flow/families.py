@@ -46,6 +46,11 @@ class Family:
         return self.members[0].statement
 
     @cached_property
+    def element(self) -> Poly:
+        """For the accesses of WMMA tiles, which of its lane's elements a member is."""
+        return table([member.tile.element for member in self.members if member.tile], self.slot)
+
+    @cached_property
     def value(self) -> Value:
         """What a store leaves in the cell."""
         bits, units = 8 * self.unit, self.statement.type.size // self.unit
@@ -104,12 +109,13 @@ def families(region: Region, offsets: Mapping[Access, Poly], unit: int, setting:
     swizzled: dict[object, list[Access]] = {}
     for access, offset in offsets.items():
         point, statement = access.point, access.statement
-        manner = tuple(getattr(statement, name, None) for name in ("readonly", "scope", "tile", "pending"))
+        manner = tuple(getattr(statement, name, None) for name in ("readonly", "scope", "pending", "scoped", "idle"))
         alike = (
             access.kind,
             access.width,
             statement.type.size,
             manner,
+            access.tile and access.tile.kind,
             point.known,
             point.counters,
             *point.phases.values(),

@@ -50,10 +50,15 @@ class Memory:
         self._sources: dict[object, list[Writer] | None] = {}
         self._once: dict[Region, bool] = {}
 
+    def afresh(self) -> Memory:
+        """The same accesses, with nothing yet shown of them."""
+        fresh = copy(self)
+        fresh._sources, fresh._once = {}, {}
+        return fresh
+
     def without_atomics(self) -> Memory:
-        plain = copy(self)
+        plain = self.afresh()
         plain.families = {region: [f for f in own if f.kind != "atomic"] for region, own in self.families.items()}
-        plain._sources, plain._once = {}, {}
         return plain
 
     def alone(self, access: Access) -> Family:

@@ -18,6 +18,11 @@ class Order:
         self.uniform = {key for key in trace.final if is_uniform(setting, trace, key)}
         """The kinds of barrier that all the threads of a block execute alike."""
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether `before` misses no order. It counts only some warp barriers, and follows no chain of them."""
+        return not any(isinstance(meeting.statement, ir.WarpBarrier) for meeting in self.trace.meetings)
+
     def by_barrier(self, a: Instance, b: Instance) -> Bool:
         """For threads of one block. The first must itself execute the barrier: to exit orders nothing."""
         ways = []

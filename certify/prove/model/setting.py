@@ -25,7 +25,6 @@ from certify.spec.types import U8
 ADDRESS_BITS = 57
 """No GPU's virtual addresses have more."""
 _WINDOW_BYTES = 1 << 24
-SHARED_ALIGN = 16
 Triple = tuple[Poly, ...]
 
 
@@ -134,7 +133,7 @@ class Setting:
         return cells
 
     def _array(self, array: Array, described: Buffer | None, translator: Translator) -> Region:
-        align = max(array.align, SHARED_ALIGN) if array.space == "shared" else array.align
+        align = array.align
         least, most = (1, 1 << ADDRESS_BITS) if array.space == "global" else (0, _WINDOW_BYTES)
         anchor = variable(f"&{array.name}", least, most // align)
         size = self.shared if array.size is None else const(array.size)

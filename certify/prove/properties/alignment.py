@@ -8,16 +8,16 @@ from certify.diagnostics.verdicts import Finding
 from certify.prove.analysis import Analysis
 from certify.prove.flow.instances import Instance
 from certify.prove.flow.resolve import Resolver
-from certify.prove.model.setting import SHARED_ALIGN
 from certify.prove.obligations import Obligation
 from certify.smt.digits import mod
 from certify.smt.logic import eq
 from certify.smt.solver import FAIR
 from certify.smt.terms import FALSE, TRUE
+from certify.spec import ir
 
 
 def obligations(analysis: Analysis) -> Iterator[Obligation]:
-    declared = {array.name: array.align for array in analysis.setting.kernel.arrays if array.space == "shared"}
+    declared = {array.name: array.declared for array in analysis.setting.kernel.arrays if array.declared}
     yield from _rules(analysis)
     for access in analysis.trace.accesses:
         region, span = access.region, access.point.span
@@ -27,11 +27,11 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
             yield Obligation(
                 f"this address is a multiple of {access.width}", span, analysis.memory.scope(own), goal, (own,)
             )
-        if region and declared.get(region.name, SHARED_ALIGN) < access.width:
+        needed = max(access.width, 1 if isinstance(access.statement, ir.Atomic) else access.statement.needs)
+        if region and declared.get(region.name, needed) < needed <= region.align:
             promise = f"`{region.name}` is declared with an alignment of {declared.pop(region.name)}"
-            analysis.assumptions[f"the shared array `{region.name}` starts on {SHARED_ALIGN} bytes"] = None
-            hint = f"declare it with an alignment of {access.width}"
-            analysis.warnings.append(Finding(f"{promise}, and this access needs {access.width}", span, hint=hint))
+            hint = f"declare it with an alignment of {needed}, or another shared array may push it off that"
+            analysis.warnings.append(Finding(f"{promise}, and this access needs {needed}", span, hint=hint))
 
 
 def _rules(analysis: Analysis) -> Iterator[Obligation]:

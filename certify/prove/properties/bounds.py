@@ -10,6 +10,7 @@ from certify.prove.obligations import Obligation
 from certify.smt.digits import div
 from certify.smt.logic import below, both
 from certify.smt.terms import FALSE
+from certify.spec import ir
 
 
 def obligations(analysis: Analysis) -> Iterator[Obligation]:
@@ -22,6 +23,9 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
                 yield Obligation(
                     f"this write to `{region.name}`, which is read-only, never happens", span, scope, FALSE, (own,)
                 )
+            if ir.is_communal(family.statement) and region.space in ("local", "const"):
+                claim = f"this {family.kind}, which needs global or shared memory, never goes to `{region.name}`"
+                yield Obligation(claim, span, scope, FALSE, (own,))
             if region.view:
                 goal = region.holds(div(offset, region.element.size), scope)
             else:

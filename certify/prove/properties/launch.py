@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import inf
 
 from certify.diagnostics.verdicts import Finding, PropertyResult, Witness
 from certify.prove.model.setting import Setting
 from certify.prove.model.sizes import smallest
 from certify.smt.digits import div
-from certify.smt.logic import both, negate, within
+from certify.smt.logic import both, le, negate, within
 from certify.smt.solver import UNSAT
-from certify.smt.terms import Poly, const
-from certify.spec.targets import TARGETS, WARP
+from certify.smt.terms import Bound, Poly, const
+from certify.spec.ir import Kernel
+from certify.spec.targets import WARP, Target, target
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,13 +22,13 @@ class _Limit:
     what: str
     amount: Poly
     least: int
-    most: int
+    most: Bound
     whose: str
     hint: str = ""
 
 
 def check(setting: Setting) -> PropertyResult:
-    calls, span, open_ = setting.solver.calls, setting.contract.span, []
+    calls, span, open_ = setting.solver.calls, setting.contract.span, list(_doubts(setting.kernel))
     for limit in _limits(setting):
         goal = within(limit.amount, limit.least, limit.most)
         answer = setting.launches.refute(goal)
@@ -59,35 +61,77 @@ def check(setting: Setting) -> PropertyResult:
     return PropertyResult("launch", "proved", "z3" if setting.solver.calls > calls else "intervals")
 
 
+def assumptions(setting: Setting) -> Iterator[str]:
+    kernel, limits = setting.kernel, target(setting.kernel.target)
+    if kernel.registers is None and not kernel.fitted and limits.is_known:
+        most = _block_registers(setting, limits.thread_registers)
+        if not setting.launches.proves(le(most, limits.card.block_registers)):
+            yield f"a block's registers fit {limits.name}; no ptxas that takes this kernel was there to count them"
+
+
+def _doubts(kernel: Kernel) -> Iterator[Finding]:
+    limits = target(kernel.target)
+    if not limits.is_known:
+        yield Finding(f"the limits of {limits.name} are not known", kernel.span, hint="name a known target with --arch")
+    elif kernel.local is None and sum(_local_arrays(kernel)) > limits.local:
+        hint = "put ptxas on PATH, which says whether they share any"
+        yield Finding(f"the local arrays add up to more than {limits.local} bytes", kernel.span, hint=hint)
+
+
+def _local_arrays(kernel: Kernel) -> list[int]:
+    return [array.size or 0 for array in kernel.arrays if array.space == "local"]
+
+
+def _threads(setting: Setting) -> Poly:
+    return setting.block_shape[0] * setting.block_shape[1] * setting.block_shape[2]
+
+
+def _block_registers(setting: Setting, registers: int) -> Poly:
+    """The hardware counts as if every partition of the multiprocessor got as many warps as the fullest."""
+    limits = target(setting.kernel.target)
+    grain = WARP * limits.card.partitions
+    return div(_threads(setting) + (grain - 1), grain) * (limits.card.partitions * limits.warp_registers(registers))
+
+
 def _limits(setting: Setting) -> Iterator[_Limit]:
-    kernel = setting.kernel
-    target = TARGETS[kernel.target]
-    for axis, extent, most in zip("xyz", setting.grid, target.grid, strict=True):
+    kernel, threads = setting.kernel, _threads(setting)
+    limits = target(kernel.target)
+    # Of a target that is not known, only that no dimension is 0.
+    grid, block = (most if limits.is_known else (inf,) * 3 for most in (limits.grid, limits.block))
+    for axis, extent, most in zip("xyz", setting.grid, grid, strict=True):
         hint = "" if axis == "x" else "the grid's x axis reaches 2^31 - 1; use that, or split this axis over two"
-        yield _Limit(f"the grid's {axis} dimension", extent, 1, most, target.name, hint)
-    for axis, extent, most in zip("xyz", setting.block_shape, target.block, strict=True):
-        yield _Limit(f"the block's {axis} dimension", extent, 1, most, target.name)
-    threads = setting.block_shape[0] * setting.block_shape[1] * setting.block_shape[2]
-    yield _Limit("the number of threads in a block", threads, 1, target.threads, target.name)
+        yield _Limit(f"the grid's {axis} dimension", extent, 1, most, limits.name, hint)
+    for axis, extent, most in zip("xyz", setting.block_shape, block, strict=True):
+        yield _Limit(f"the block's {axis} dimension", extent, 1, most, limits.name)
+    if limits.is_known:
+        yield _Limit("the number of threads in a block", threads, 1, limits.threads, limits.name)
     if kernel.max_threads:
         yield _Limit("the number of threads in a block", threads, 1, kernel.max_threads, "the kernel's `.maxntid`")
     for axis, extent, needed in zip("xyz", setting.block_shape, kernel.required_block or (), strict=False):
         yield _Limit(f"the block's {axis} dimension", extent, needed, needed, "the kernel's `.reqntid`")
+    if limits.is_known:
+        yield from _storage(setting, limits)
 
-    static = 0
+
+def _storage(setting: Setting, limits: Target) -> Iterator[_Limit]:
+    kernel, static = setting.kernel, 0
     shared = [array for array in kernel.arrays if array.space == "shared"]
     for array in sorted(shared, key=lambda array: array.size is None):
-        static = -(-static // array.align) * array.align + (array.size or 0)
-    large = setting.contract.large_shared
-    hint = "" if large else f"it is {target.large_shared} if the host opts in: say `large_shared` or `(large-shared)`"
-    yield _Limit("the static shared memory in bytes", const(static), 0, target.shared, target.name)
-    yield _Limit("the dynamic shared memory in bytes", setting.shared, 0, target.large_shared, target.name)
-    most = target.large_shared if large else target.shared
-    yield _Limit("the shared memory in bytes", setting.shared + static, 0, most, target.name, hint)
+        static += -static % (array.declared or array.align) + (array.size or 0)
+    static = static if kernel.static_shared is None else kernel.static_shared
+    large, hint = setting.contract.large_shared, ""
+    if not large and limits.large_shared > limits.shared:
+        hint = f"it is {limits.large_shared} if the host opts in: say `large_shared` or `(large-shared)`"
+    yield _Limit("the static shared memory in bytes", const(static), 0, limits.shared, limits.name)
+    yield _Limit("the dynamic shared memory in bytes", setting.shared, 0, limits.large_shared, limits.name)
+    most = limits.large_shared if large else limits.shared
+    yield _Limit("the shared memory in bytes", setting.shared + static, 0, most, limits.name, hint)
 
+    if local := max(_local_arrays(kernel), default=0) if kernel.local is None else kernel.local:
+        hint = "keep large arrays in global memory"
+        yield _Limit("the local memory of a thread in bytes", const(local), 0, limits.local, limits.name, hint)
     if kernel.registers:
-        yield _Limit("the number of registers", const(kernel.registers), 0, target.thread_registers, target.name)
-        # Registers are given out eight to a thread at a time, and a quarter of them to each fourth warp.
-        warps = div(div(threads + (WARP - 1), WARP) + 3, 4) * 4
-        registers = warps * (WARP * -(-kernel.registers // 8) * 8)
-        yield _Limit("the number of registers in a block", registers, 0, target.block_registers, target.name)
+        yield _Limit("the number of registers", const(kernel.registers), 0, limits.thread_registers, limits.name)
+        registers, most = _block_registers(setting, kernel.registers), limits.card.block_registers
+        hint = f"each thread takes {kernel.registers}: use a smaller block, or tell the compiler by `__launch_bounds__`"
+        yield _Limit("the number of registers in a block", registers, 0, most, limits.name, hint)

@@ -27,7 +27,7 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
     for region, families in memory.families.items():
         if region.space == "local" or not region.writable:
             continue
-        for a, b in combinations_with_replacement(families, 2):
+        for a, b in combinations_with_replacement([f for f in families if not _is_idle(f)], 2):
             if a.kind == b.kind == "load" or ("load" not in (a.kind, b.kind) and memory.written_once(region)):
                 continue
             if obligation := _pair(analysis, a, b):
@@ -42,7 +42,9 @@ def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
         first.same_thread(other), both(near, either(order.by_barrier(first, other), order.by_barrier(other, first)))
     )
     if any(_is_pending(f) or _tile(f) for f in (a, b)):
-        alone = first.same_thread(other) if _tile(a) and _tile(a) == _tile(b) else FALSE
+        alone = FALSE
+        if _tile(a) and _tile(a) == _tile(b):
+            alone = both(first.same_thread(other), eq(a.element, other.put(b.element)))
         if a is b:
             alone = either(alone, every(eq(v.poly, twin) for v, twin in other.values.items()))
         mine, theirs = _any_lane(a, first), _any_lane(b, other)
@@ -59,7 +61,8 @@ def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
         return None
     scope = memory.scope(first, other)
     goal = either(safe, negate(memory.meets(b, other, a.cell, scope)))
-    if a.kind == b.kind == "store" and scope.refute(goal, FAIR).model:
+    plain = a.kind == b.kind == "store" and not (_is_pending(a) or _is_pending(b))
+    if plain and scope.refute(goal, FAIR).model:
         for same in _same_values(analysis, a, b, first, other):
             if scope.proves(either(goal, same), FAIR):
                 analysis.assumptions[SAME_VALUE] = None
@@ -75,7 +78,12 @@ def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
 
 
 def _tile(family: Family) -> object:
-    return None if isinstance(family.statement, ir.Atomic) else family.statement.tile
+    """The kind of WMMA tile that it is part of, if any."""
+    return tile.kind if (tile := family.members[0].tile) else None
+
+
+def _is_idle(family: Family) -> bool:
+    return isinstance(family.statement, ir.Load) and family.statement.idle
 
 
 def _is_pending(family: Family) -> bool:
@@ -83,7 +91,7 @@ def _is_pending(family: Family) -> bool:
 
 
 def _any_lane(family: Family, instance: Instance) -> Instance:
-    """Whichever lane really makes an access. For WMMA that is only known to be the same in tiles of one kind."""
+    """Whichever lane really makes an access. For WMMA, only the same element of one kind of tile has the same lane."""
     if not _tile(family):
         return instance
     setting = instance.setting

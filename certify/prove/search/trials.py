@@ -25,6 +25,7 @@ from certify.spec.types import Type
 
 _SIZES = (0, 2, 5, 37, 300, 1100)
 _WIDE_SIZES = (5, 300)
+_TINY_SIZES, _TINY_THREADS = (37, 3), 2048
 _AWKWARD_AT, _AWKWARD_CELLS = 37, 512
 _STEPS = 5_000
 _MOST_LOOPS = 4
@@ -53,6 +54,25 @@ def trials(setting: Setting, most_threads: int) -> Iterator[tuple[Scenario, Mode
             cells = {region.name: own for k, region in regions if (own := _awkward(setting, region, plain, pattern, k))}
             if cells:
                 yield replace(plain, blocks=_corners(setting, model), cells=cells), model
+
+
+def tiny_trials(*settings: Setting) -> Iterator[list[Scenario]]:
+    """A block or two of kernels that are known to be safe, on the same inputs. The most telling launch comes first."""
+    first = settings[0]
+    sizes = replace(first.sizes, allowed=first.launches.hypothesis)
+    for seed, least in enumerate(_TINY_SIZES if sizes.variables else _TINY_SIZES[:1]):
+        if (model := example(first.solver, sizes, least)) is None:
+            continue
+        plain = [_tiny_launch(setting, model, seed) for setting in settings]
+        yield plain
+        regions = enumerate(first.regions.values()) if seed == 0 else ()
+        if cells := {region.name: own for k, region in regions if (own := _awkward(first, region, plain[0], 0, k))}:
+            yield [replace(scenario, cells=cells) for scenario in plain]
+
+
+def _tiny_launch(setting: Setting, model: Model, seed: int) -> Scenario:
+    scenario = replace(_launch(setting, model, _TINY_THREADS, rounds=1), seed=seed, apart=True)
+    return replace(scenario, blocks=scenario.blocks and (scenario.blocks[0], scenario.blocks[-1]))
 
 
 def long_trials(setting: Setting, trace: Trace, most_threads: int) -> Iterator[tuple[Scenario, Model]]:

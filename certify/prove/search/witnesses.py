@@ -7,14 +7,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain, islice
 from math import prod
 
 from certify.diagnostics.verdicts import Triple
 from certify.machine.scenario import Fault, Scenario
 from certify.prove.analysis import Analysis
+from certify.prove.execution.execute import execute
 from certify.prove.flow.instances import Instance, second
-from certify.prove.marks import CELL
+from certify.prove.flow.memory import Memory
+from certify.prove.marks import CELL, READ, SHUFFLED
 from certify.prove.model.regions import Region
 from certify.prove.model.sizes import smallest
 from certify.prove.obligations import Obligation
@@ -150,12 +153,23 @@ class Witnesses:
         floats = {n: model[self.setting.names[n]] for n, s in self.setting.contract.scalars.items() if s.type.is_float}
         yield replace(scenario, cells=self._cells(model, floats=True), scalars=floats)
 
+    @cached_property
+    def _unfollowed(self) -> Memory:
+        """The accesses, with any value at all for what a thread loads or is sent.
+
+        The analysis follows those values, which is right only if its proofs of `race` and `barrier` go through.
+        """
+        if not self.analysis.steered & (READ | SHUFFLED):
+            return self.analysis.memory
+        return Memory(self.setting, execute(self.setting, broadcasts=False))
+
     def _writers(self, region: Region, offset: int, model: Model) -> list[Triple] | None:
         """Every block that could write an element, if they are few."""
-        if self.analysis.trace.unmodelled or any(access.region is None for access in self.analysis.trace.accesses):
+        memory = self._unfollowed
+        if memory.trace.unmodelled or any(access.region is None for access in memory.trace.accesses):
             return None
         found: list[Triple] = []
-        for family in self.analysis.memory.writes(region):
+        for family in memory.writes(region):
             writer = second(self.setting, family.point, family.digits)
             hits = eq(div(writer.put(family.cell) * family.unit, region.element.size), offset)
             condition = both(self.setting.launches.hypothesis, self._sizes(model), writer.facts, hits)

@@ -1,0 +1,32 @@
+"""Holds a finished proof of `ensures` to a few tiny launches on the simulator, which shares none of its reasoning."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from certify.diagnostics.verdicts import Finding
+from certify.prove.model.setting import Setting
+from certify.prove.search.trials import tiny_trials
+
+MOST_STEPS = 4_000
+"""No further launch is begun once the earlier ones have taken so many."""
+
+
+def contradiction(setting: Setting) -> Finding | None:
+    """Everything was proved, so any fault shows a bug in certify."""
+    from certify.machine.replay import replay
+
+    steps = 0
+    for (scenario,) in tiny_trials(setting):
+        outcome = replay(setting.kernel, replace(scenario, deadline=setting.solver.deadline))
+        setting.solver.check_time()
+        if outcome.faults:
+            return internal_error(outcome.faults[0].property, outcome.faults[0].finding)
+        if (steps := steps + outcome.steps) > MOST_STEPS:
+            break
+    return None
+
+
+def internal_error(name: str, seen: Finding) -> Finding:
+    message = f"internal error: `{name}` had a proof, but a run contradicts it: {seen.message}"
+    return replace(seen, message=message, hint="this is a bug in certify; please report it with the kernel")

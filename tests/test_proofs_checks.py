@@ -1,0 +1,74 @@
+"""What checks a finished proof: tiny launches on the simulator, and Z3 behind the intervals. Each meets a broken prover."""
+
+import pytest
+from api_support import COPY, OVERRUN
+from cases import Case, read_all
+
+from certify.prove import confirm
+from certify.prove.values import Comparison
+from certify.smt.ranges import Ranges
+from certify.smt.solver import Solver
+from certify.smt.terms import TRUE
+
+WRONG = COPY.replace("(Store (at y i) value)", "(FADD value value value) (Store (at y i) value)")
+IN_PLACE = """(kernel negate (inout y (f32 4096 256)) (grid 4096) (block 256) (ensures (y r c) (- (y r c)))
+  (program (reg f32 v) (reg i32 i) (IMAD i ctaid.x 256 tid.x) (Load v (at y i)) (FNEG v v) (Store (at y i) v)))"""
+CASES = read_all()
+
+
+def proved(text, tmp_path, **options):
+    return {p.name: p for p in Case("case", text, "").prove(tmp_path, **options).properties}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        WRONG,
+        WRONG.replace("(ensures (y i) (x i))", "(ensures (y i) ~= (x i))"),
+        COPY.replace("(Store (at y i) value)", "(FADD value value 0.0) (Store (at y i) value)"),
+        COPY.replace("(Store (at y i) value)", "(If (== i (- n 1)) (MOV value 1.0)) (Store (at y i) value)"),
+        IN_PLACE.replace("(FNEG v v)", "(FABS v v)"),
+        CASES["accumulator_is_not_clamped/clamped_before_each_term"].text,
+    ],
+    ids=["bits", "reals", "minus zero", "last cell", "in place on a large grid", "sum"],
+)
+def test_a_false_proof_of_a_formula_is_an_internal_error(text, tmp_path, monkeypatch):
+    monkeypatch.setattr(Comparison, "agreement", lambda *_: TRUE)
+    results = proved(text, tmp_path)
+    assert {p.verdict for name, p in results.items() if name != "launch"} == {"unknown"}
+    (finding,) = results["ensures"].findings
+    assert finding.message.startswith("internal error: `ensures` had a proof") and finding.witness.buffer == "y"
+
+
+def test_a_part_of_a_large_grid_contradicts_no_true_proof(tmp_path):
+    counting = """(kernel count (inout y (i32 1)) (grid 4096) (block 256) (ensures (y i) (+ (y i) (sum k 1048576 1)))
+      (program (Atomic.ADD _ y 1)))"""
+    assert proved(IN_PLACE, tmp_path)["ensures"].verdict == "proved"
+    assert not any("internal" in f.message for f in proved(counting, tmp_path)["ensures"].findings)
+
+
+def test_z3_confirms_what_intervals_settled(tmp_path, monkeypatch):
+    scripts, run = [], Solver._run
+    monkeypatch.setattr(Solver, "_run", lambda self, text, *more: scripts.append(text) or run(self, text, *more))
+    text = """(kernel fill (out y (i32 4096 256)) (grid 4096) (block 256)
+      (program (Store (at y (+ (* 256 ctaid.x) tid.x)) 7)))"""
+    results = proved(text, tmp_path)
+    assert [results[name].method for name in ("bounds", "bijection", "alignment")] == ["z3", "z3", "intervals"]
+    asked = len(scripts)
+    monkeypatch.setattr("certify.prove.driver.CONFIRMED", ())
+    assert proved(text, tmp_path)["bounds"].method == "intervals" and len(scripts) == asked >= 2
+
+
+def test_what_z3_does_not_confirm_in_its_limit_stays_proved_by_intervals(tmp_path, monkeypatch):
+    monkeypatch.setattr(confirm, "_MOST_WORK", 0)
+    results = proved(COPY, tmp_path)
+    assert {(results[name].verdict, results[name].method) for name in confirm.CONFIRMED} == {("proved", "intervals")}
+
+
+def test_z3_catches_intervals_that_are_one_too_generous(tmp_path, monkeypatch):
+    nonnegative = Ranges.nonnegative
+    monkeypatch.setattr(Ranges, "nonnegative", lambda self, p, *more: nonnegative(self, p + 1, *more))
+    overrun = OVERRUN.replace("(ensures (y i) (x i))", "").replace("(out y", "(inout y")
+    assert proved(overrun, tmp_path)["bounds"].verdict == "refuted"
+    monkeypatch.setattr("certify.prove.driver.CONFIRMED", ())
+    assert proved(overrun, tmp_path)["bounds"].verdict == "proved"
