@@ -1,6 +1,8 @@
 """A small kernel in PTX with its contract, for the tests of reports, baselines and a team's tools."""
 
 import json
+import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -58,6 +60,26 @@ def edit(file, old, new):
     text = Path(file).read_text()
     assert old in text
     Path(file).write_text(text.replace(old, new))
+
+
+def rename(stem, new_stem, /, **words):
+    """Moves a kernel and its contract, and changes these names in both."""
+    Path(new_stem).parent.mkdir(parents=True, exist_ok=True)
+    for suffix in (".ptx", ".toml"):
+        file = Path(stem + suffix).replace(new_stem + suffix)
+        file.write_text(re.sub(r"(?<![.\w])\w+", lambda word: words.get(word[0], word[0]), file.read_text()))
+
+
+def git(*arguments):
+    command = ["git", "-c", "user.name=a", "-c", "user.email=a@b", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def commit():
+    git("init")
+    git("add", "--all")
+    git("commit", "-m", "a")
+    return git("rev-parse", "HEAD")
 
 
 def report(line=""):

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import json
 import os
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from certify.api.renaming import Names, correspondence
+from certify.api.succession import Succession, successions
 from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import PROPERTIES, Verdict
 from certify.front.source import read_source
-from certify.report.changes import Amendment, Change, Changes, Shift
+from certify.report.changes import Amendment, Change, Changes, Forerunner, Shift
 from certify.report.contracts import Fields, conventions, fields
 from certify.report.json import SCHEMA
 from certify.report.model import Entry, Report
@@ -33,6 +35,10 @@ class Baseline:
     name: str
     kernels: list[Fields]
     errors: int
+
+    def without(self, files: Iterable[Path]) -> Baseline:
+        left_out = set(map(os.path.abspath, files))
+        return replace(self, kernels=[k for k in self.kernels if os.path.abspath(k["file"]) not in left_out])
 
 
 def read_baseline(path: Path) -> Baseline:
@@ -91,47 +97,33 @@ def _is_kernel(kernel: Any) -> bool:
 
     def param(p: Any) -> bool:
         form = {"name": str, "text": str, "values?": lambda ends: _fits(ends, [integer]) and len(ends) == 2}
+        form |= {"type?": str, "direction?": str, "shape?": [str], "strides?": [str], "written?": str, "present?": str}
         return _fits(p, form) and _fits(p, {"align" if "direction" in p else "align?": int})
 
     contract = {
         "sizes": [str],
         **{"grid": [str], "block": [str], "shared": str, "large_shared": bool, "params": [param]},
         **{"requires": [{"text": str, "tree": condition}], "implicit": [condition]},
-        "ensures": [{"text": str, "buffer": str, "cell": str, "value": str, "real": bool, "where": str}],
+        "ensures": [{**dict.fromkeys(("text", "buffer", "cell", "value", "where", "ranges?"), str), "real": bool}],
     }
     own = {"name": str, "file": str, "verdict": verdict, "target?": str, "assumptions": [str]}
     return _fits(kernel, {**own, "properties": [{"name": str, "verdict": verdict}], "contract?": contract})
 
 
 def compare(baseline: Baseline, report: Report) -> Changes:
-    changes = (_change(old, new) for old, new in _pairs(baseline.kernels, report.entries))
-    differing = (c for c in changes if c.before != c.after or c.shifts or c.amendments)
+    changes = (change for succession in successions(baseline.kernels, report) for change in _changes(succession))
+    differing = (c for c in changes if c.before != c.after or c.shifts or c.amendments or c.renamed)
     return Changes(baseline.name, tuple(differing), baseline.errors)
 
 
-def _pairs(kernels: list[Fields], entries: tuple[Entry, ...]) -> Iterator[tuple[Fields | None, Entry | None]]:
-    """A kernel may have several contracts, or have moved to another file, so the closest matches come first."""
-    keys: list[Callable[[str, str, Fields | None], Hashable]] = [
-        lambda name, file, contract: (name, os.path.abspath(file), json.dumps(contract, sort_keys=True)),
-        lambda name, file, contract: (name, os.path.abspath(file)),
-        lambda name, file, contract: (name, os.path.basename(file)),
-        lambda name, file, contract: name,
-    ]
-    left = list(entries)
-    for key in keys:
-        waiting: dict[Hashable, list[Fields]] = defaultdict(list)
-        for old in kernels:
-            waiting[key(old["name"], old["file"], old.get("contract"))].append(old)
-        unmatched = []
-        for new in left:
-            contract = fields(new.contract) if new.contract else None
-            if candidates := waiting[key(new.result.name, new.result.file, contract)]:
-                yield candidates.pop(0), new
-            else:
-                unmatched.append(new)
-        kernels, left = [old for group in waiting.values() for old in group], unmatched
-    yield from ((None, new) for new in left)
-    yield from ((old, None) for old in kernels)
+def _changes(succession: Succession) -> Iterator[Change]:
+    """That a kernel was renamed is a guess, which must hide neither a weakening nor the loss of a kernel."""
+    change = _change(succession.old, succession.new)
+    another_claim = change.renamed and any(amendment.effect == "changed" for amendment in change.amendments)
+    if another_claim and not succession.rival:
+        yield _change(succession.old, None)
+    doubtful = another_claim or succession.rival
+    yield _change(None, succession.new) if doubtful and change.effect != "weakened" else change
 
 
 def _change(old: Fields | None, new: Entry | None) -> Change:
@@ -144,7 +136,9 @@ def _change(old: Fields | None, new: Entry | None) -> Change:
     before: dict[str, Verdict] = {p["name"]: p["verdict"] for p in old["properties"]}
     after = {p.name: p.verdict for p in result.properties}
     shifts = tuple(Shift(n, before.get(n), after.get(n)) for n in PROPERTIES if before.get(n) != after.get(n))
-    return Change(result.name, result.file, old["verdict"], result.verdict, shifts, tuple(_amendments(old, new)))
+    stayed = (old["name"], os.path.abspath(old["file"])) == (result.name, os.path.abspath(result.file))
+    amendments, formerly = tuple(_amendments(old, new)), None if stayed else Forerunner(old["name"], old["file"])
+    return Change(result.name, result.file, old["verdict"], result.verdict, shifts, amendments, formerly)
 
 
 def _amendments(old: Fields, new: Entry) -> Iterator[Amendment]:
@@ -154,12 +148,16 @@ def _amendments(old: Fields, new: Entry) -> Iterator[Amendment]:
     if "contract" not in old:
         yield Amendment("changed", "the baseline does not state the contract, which may have been stronger", span=span)
         return
+    names: Names = {}
     if old["contract"] != fields(new.contract):
         from certify.api.weakening import amendments
 
+        names = correspondence(old["contract"], fields(new.contract))
         yield from amendments(old["contract"], new.contract)
     if old.get("target") != new.target:
         yield Amendment("changed", "the target is different", old.get("target", ""), new.target, span=span)
+    names = {old["name"]: new.result.name, **names}
+    respelt = [re.sub(r"`(.*?)`", lambda quoted: f"`{names.get(quoted[1], quoted[1])}`", a) for a in old["assumptions"]]
     for assumption in conventions(new):
-        if assumption not in old["assumptions"]:
+        if assumption not in (*old["assumptions"], *respelt):
             yield Amendment("changed", "the verdicts rest on a new assumption", "", assumption, span=span)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from certify.api.renaming import correspondence, meaning, renamed
 from certify.prove.model.sizes import smallest, symbolic_sizes
 from certify.prove.session import session
 from certify.report.changes import Amendment, Effect
@@ -31,8 +32,9 @@ class _UndecidedError(Exception):
 
 
 def amendments(old: Fields, contract: Contract) -> list[Amendment]:
-    """`old` is a contract as the JSON report states it."""
+    """`old` is a contract as the JSON report states it. Other names for the same things are no amendment."""
     new = fields(contract)
+    old, new = renamed(old, correspondence(old, new)), renamed(new, {})
     found = [*_requires(old, new, contract), *_params(old, new, contract), *_ensures(old, new, contract)]
     for key, what in _LAUNCH.items():
         if old[key] != new[key]:
@@ -60,7 +62,14 @@ def _concession(made: bool, message: str) -> Amendment:
 
 
 def _conditions(contract: Fields) -> list[Expr]:
-    return [expression(tree) for tree in (*(c["tree"] for c in contract["requires"]), *contract["implicit"])]
+    trees = (*(clause["tree"] for clause in contract["requires"]), *contract["implicit"])
+    return [part for tree in trees for part in _conjuncts(expression(tree))]
+
+
+def _conjuncts(condition: Expr) -> list[Expr]:
+    if isinstance(condition, Call) and condition.op == "and":
+        return [part for arg in condition.args for part in _conjuncts(arg)]
+    return [condition]
 
 
 def _names(expr: Expr) -> set[str]:
@@ -98,15 +107,15 @@ def _requires(old: Fields, new: Fields, contract: Contract) -> Iterator[Amendmen
     texts = [[clause["text"] for clause in side["requires"]] for side in (old, new)]
     before, after = ("; ".join(t for t in own if t not in other) for own, other in (texts, texts[::-1]))
     span = next((c.span for c, text in zip(contract.requires, texts[1], strict=True) if text not in texts[0]), NOWHERE)
-    renamed = set(old["sizes"]) != set(new["sizes"])
+    resized = set(old["sizes"]) != set(new["sizes"])
     try:
         if (lost := _outside(old, _conditions(new))) is not None:
             yield Amendment("weakened", _SIZES_LOST, before, after, lost, span)
-        elif not renamed and (gained := _outside(new, _conditions(old))) is not None:
+        elif not resized and (gained := _outside(new, _conditions(old))) is not None:
             yield Amendment("strengthened", "`requires` covers more sizes", before, after, gained, span)
     except _UndecidedError:
         yield Amendment("changed", "`requires` is different, and may leave out sizes", before, after, span=span)
-    if renamed:
+    if resized:
         before, after = (
             f"{_listed(side['sizes'])} with {'; '.join(own) or 'no condition'}"
             for side, own in zip((old, new), texts, strict=True)
@@ -120,7 +129,7 @@ def _params(old: Fields, new: Fields, contract: Contract) -> Iterator[Amendment]
         name = param["name"]
         if (was := earlier.pop(name, None)) is None:
             yield Amendment("changed", f"`{name}` is new", "", param["text"], span=declared.span)
-        elif was["text"] != param["text"]:
+        else:
             for amendment in _param(was, param, old):
                 yield replace(amendment, before=was["text"], after=param["text"], span=declared.span)
     for name, was in earlier.items():
@@ -170,13 +179,13 @@ def _values(name: str, old: list[Tree] | None, new: list[Tree] | None, contract:
 
 
 def _ensures(old: Fields, new: Fields, contract: Contract) -> Iterator[Amendment]:
-    texts = [{formula["text"] for formula in side["ensures"]} for side in (old, new)]
+    claims = [set(map(meaning, side["ensures"])) for side in (old, new)]
     added: list[tuple[Fields, Span]] = [
         (formula, stated.span)
         for formula, stated in zip(new["ensures"], contract.ensures, strict=True)
-        if formula["text"] not in texts[0]
+        if meaning(formula) not in claims[0]
     ]
-    for was in (formula for formula in old["ensures"] if formula["text"] not in texts[1]):
+    for was in (formula for formula in old["ensures"] if meaning(formula) not in claims[1]):
         name = f"`{was['buffer']}`"
         successors = [pair for pair in added if pair[0]["buffer"] == was["buffer"]]
         if not successors:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -45,6 +45,12 @@ class Shift:
 
 
 @dataclass(frozen=True, slots=True)
+class Forerunner:
+    name: str
+    file: str
+
+
+@dataclass(frozen=True, slots=True)
 class Change:
     name: str
     file: str
@@ -54,6 +60,12 @@ class Change:
     """None for a kernel that is no longer checked."""
     shifts: tuple[Shift, ...] = ()
     amendments: tuple[Amendment, ...] = ()
+    formerly: Forerunner | None = None
+    """The kernel of the baseline whose place it takes, if that had another name or file."""
+
+    @property
+    def renamed(self) -> bool:
+        return self.formerly is not None and self.formerly.name != self.name
 
     @property
     def effect(self) -> Effect | None:
@@ -69,7 +81,11 @@ class Change:
             return "broken"
         if "unknown" in moved:
             return "now unknown"
-        return "now proved" if self.after == "proved" != self.before else ""
+        return "now proved" if self.after == "proved" != self.before else "renamed" if self.renamed else ""
+
+    def origin(self, quote: Callable[[str], str] = str) -> str:
+        """The words that follow the kernel's own name and file."""
+        return f", in place of {quote(self.formerly.name)} in {quote(self.formerly.file)}" if self.formerly else ""
 
     @property
     def verdicts(self) -> str:
@@ -78,7 +94,7 @@ class Change:
         return f"still {self.after}" if self.before == self.after else f"{self.before} -> {self.after}"
 
 
-_OUTCOMES = ("no longer checked", "broken", "now unknown", "now proved", "new")
+_OUTCOMES = ("no longer checked", "broken", "now unknown", "now proved", "renamed", "new")
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,7 +81,7 @@ def _changes(changes: Changes) -> Iterator[str]:
     yield f'<section class="changes {severity}"><h2>Since the baseline: {changes.summary}</h2>'
     for change in changes:
         moved = "; ".join([change.verdicts, *map(str, change.shifts)]).replace("->", "→")
-        yield f"<p>{_code(change.name)} in {_code(change.file)}: {moved}</p>"
+        yield f"<p>{_code(change.name)} in {_code(change.file)}{change.origin(_code)}: {moved}</p>"
         for amendment in change.amendments:
             yield f'<p class="amendment">{_badge(amendment.effect)} {_prose(str(amendment))}'
             sides = (("del", amendment.before), ("ins", amendment.after))

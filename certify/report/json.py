@@ -34,6 +34,7 @@ def _changes(changes: Changes) -> Fields:
         {
             "name": change.name,
             "file": change.file,
+            **_present(formerly=change.formerly and asdict(change.formerly)),
             "before": change.before,
             "after": change.after,
             "properties": [asdict(shift) for shift in change.shifts],

@@ -71,7 +71,7 @@ def _changes(changes: Changes) -> list[str]:
 
 def _moved(change: Change) -> str:
     shifts = f" ({'; '.join(map(str, change.shifts))})" if change.shifts else ""
-    return f"{change.verdicts}{shifts}".replace("->", "→")
+    return f"{change.verdicts}{shifts}".replace("->", "→") + change.origin(_code)
 
 
 def _amended(change: Change) -> str:

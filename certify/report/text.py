@@ -35,7 +35,7 @@ def render(report: Report) -> str:
 def _changes(changes: Changes) -> Iterator[str]:
     yield style(printable(f"since {changes.baseline}: {changes.summary}"), bold=True)
     for change in changes:
-        yield printable(f"  {change.name} ({change.file}): {change.verdicts}")
+        yield printable(f"  {change.name} ({change.file}){change.origin()}: {change.verdicts}")
         yield from (f"    {shift}" for shift in change.shifts)
         for a in change.amendments:
             yield f"    {style(a.effect, fg=_EFFECTS[a.effect], bold=True)}: {printable(str(a))}"
