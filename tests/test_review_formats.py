@@ -22,7 +22,7 @@ from certify.diagnostics.verdicts import PROPERTIES, Finding, KernelResult, Note
 from certify.front.loader import load
 from certify.machine.footprints import trace
 from certify.report import explanations, html, markdown, sarif
-from certify.report.changes import Amendment, Change, Changes
+from certify.report.changes import Amendment, Change, Changes, Forerunner
 from certify.report.model import FORMATS, Entry, Report
 from certify.report.pictures import Illustration
 from certify.spec.span import Span
@@ -43,7 +43,8 @@ def full_of_markup():
         for verdict in ("proved", "refuted")
     ]
     amended = Change(MARKUP, MARKUP, "proved", "proved", (), (Amendment("weakened", MARKUP, MARKUP, MARKUP),))
-    changes = Changes(MARKUP, (amended, Change(MARKUP, MARKUP, "proved", None)))
+    moved = [replace(c, formerly=Forerunner(f"{MARKUP}.", MARKUP)) for c in (amended, replace(amended, amendments=()))]
+    changes = Changes(MARKUP, (amended, *moved, Change(MARKUP, MARKUP, "proved", None)))
     return Report(tuple(entries), (InputError(MARKUP, span, MARKUP),), changes)
 
 
@@ -96,7 +97,6 @@ def test_sarif_meets_the_schema_and_what_code_scanning_requires():
         ("race", "error", "shift.cu", 9),
         ("input", "error", "scale.toml", 2),
         ("bijection", "warning", "shift.cu", 12),
-        ("termination", "warning", "shift.cu", 12),
         ("warning", "note", "shift.cu", 3),
     ]
     assert place(run["results"][0]["relatedLocations"][0]) == ("shift.cu", 10)
@@ -113,6 +113,51 @@ def test_an_alert_keeps_its_path_from_any_folder_and_its_identity_when_lines_mov
     assert " " not in uri and unquote(uri) == "my kernels/copy.ptx"
     assert place(second["locations"][0]) == (uri, line + 1)
     assert first["partialFingerprints"] == second["partialFingerprints"]
+
+
+def results(line):
+    return valid_run(certify(f"check --jobs 1 --format sarif {line}").stdout)["results"]
+
+
+def line_hash(result):
+    return result["partialFingerprints"]["primaryLocationLineHash"]
+
+
+def test_what_a_fault_leaves_unknown_is_a_note_on_its_one_result():
+    edit("copy.ptx", GUARD, "")
+    (result,) = results("copy.ptx")
+    assert result["ruleId"] == "bounds" and re.search("note: .*ensures.* unknown", result["message"]["text"])
+
+
+def test_a_cell_that_two_threads_write_is_one_result():
+    edit("copy.ptx", "add.s64 %rd2, %rd2, %rd3;", "")
+    refuted = [p["name"] for p in report("copy.ptx")["kernels"][0]["properties"] if p["verdict"] == "refuted"]
+    (result,) = results("copy.ptx")
+    assert len(refuted) > 1 and all(f"{name} is refuted" in result["message"]["text"] for name in refuted)
+
+
+def test_a_line_that_several_kernels_share_is_one_result():
+    twin = replace(REFUTED, result=replace(REFUTED.result, name="twin"))
+    (race,) = [r for r in valid_run(sarif.render(Report((REFUTED, twin))))["results"] if r["ruleId"] == "race"]
+    assert "`twin`" in race["message"]["text"] and "`shift<float, 2>`" in race["message"]["text"]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_the_fingerprint_is_the_one_that_githubs_upload_computes(end):
+    Path("k.cu").write_bytes(end.join(["// é😀", *["\ty[i] = x[i + 1];"] * 12, "}"]).encode())
+    findings = tuple(Finding("odd", Span("k.cu", line)) for line in (1, 2, 3, 14))
+    result = KernelResult("k", "k.cu", (PropertyResult("race", "unknown", "", findings),))
+    assert list(map(line_hash, valid_run(sarif.render(Report((Entry(result),))))["results"])) == [
+        "202ef618cb44ede2:1",
+        "58ec2a37ad533f5:1",
+        "58ec2a37ad533f5:2",
+        "13db8c734146ff90:1",
+    ]
+
+
+def test_results_of_one_rule_on_one_line_keep_their_own_fingerprints():
+    Path("copy.ptx").write_text(HEAD + ENTRY + ENTRY.replace("copy", "a") + ENTRY.replace("copy", "b"))
+    assert len(set(map(line_hash, results("copy.ptx")))) == 2
 
 
 def test_a_finding_in_a_system_header_or_generated_text_goes_on_the_kernels_file():

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from certify.diagnostics.errors import InputError
@@ -84,6 +86,12 @@ class Report:
 def joined(reports: Iterable[Report]) -> Report:
     parts = list(reports)
     return Report(tuple(e for part in parts for e in part.entries), tuple(e for part in parts for e in part.errors))
+
+
+def repository() -> Path | None:
+    """The root of the one that the current folder lies in."""
+    here = Path.cwd()
+    return next((folder for folder in (here, *here.parents) if os.path.exists(folder / ".git")), None)
 
 
 def counted(count: int, noun: str) -> str:

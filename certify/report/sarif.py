@@ -6,23 +6,26 @@ import hashlib
 import json
 import os
 import re
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from urllib.parse import quote
 
 from certify import __version__
-from certify.diagnostics.verdicts import Finding
+from certify.diagnostics.verdicts import Finding, KernelResult, Note
 from certify.report.excerpts import origins, printable, witness_remarks
 from certify.report.explanations import NOTICES, PROPERTIES, Explanation
-from certify.report.model import Report
+from certify.report.fingerprints import LineHashes
+from certify.report.model import Report, repository
 from certify.spec.span import Span
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _RULES = PROPERTIES | NOTICES
 _LEVELS = {"weakened": "warning", "changed": "warning", "unchecked": "note", "warning": "note"}
-_MOST_RESULTS, _MOST_RELATED = 25_000, 100
+_MOST_RESULTS, _MOST_RELATED, _MOST_TEXTS = 25_000, 100, 10
+_WITHDRAWN = "it holds if "
 _GENERATED = re.compile(r" \(\w+\)$")
 """The end of the name of a text that is no file, such as the PTX of a CUDA file."""
 Fields = dict[str, object]
@@ -42,13 +45,12 @@ class _Alert:
 
 def render(report: Report) -> str:
     """Paths are relative to the root of the repository that the current folder lies in."""
-    here = Path.cwd()
-    root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
-    alerts = sorted(_alerts(report), key=lambda alert: ("error", "warning", "note").index(alert.level))
+    root = repository() or Path.cwd()
+    alerts = _by_place(sorted(_alerts(report), key=lambda alert: ("error", "warning", "note").index(alert.level)), root)
     notices = [("error", str(error)) for error in report.errors]
     if alerts[_MOST_RESULTS:]:
         notices.append(("warning", f"{len(alerts) - _MOST_RESULTS} results are left out, to stay within the limit"))
-    seen = Counter[str]()
+    prints = _Fingerprints(root)
     run = {
         "tool": {"driver": {"name": "certify", "version": __version__, "rules": [_rule(*r) for r in _RULES.items()]}},
         "columnKind": "unicodeCodePoints",
@@ -58,7 +60,7 @@ def render(report: Report) -> str:
                 "toolExecutionNotifications": [{"level": level, "message": _message(text)} for level, text in notices],
             }
         ],
-        "results": [_result(alert, root, seen) for alert in alerts[:_MOST_RESULTS]],
+        "results": [_result(same, root, prints) for same in alerts[:_MOST_RESULTS]],
     }
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
 
@@ -80,10 +82,7 @@ def _alerts(report: Report) -> Iterator[_Alert]:
     for entry in report.entries:
         result = entry.result
         home = result.file
-        for prop in (prop for prop in result.properties if prop.verdict != "proved"):
-            level, heading = "error" if prop.verdict == "refuted" else "warning", f"{prop.name} is {prop.verdict}"
-            for finding in prop.findings or [Finding("no reason was given")]:
-                yield _Alert(prop.name, level, result.name, heading, finding, home)
+        yield from _faults(result)
         remarks = [*result.warnings, *(f for p in result.properties if p.verdict == "proved" for f in p.findings)]
         yield from (_Alert("warning", "note", result.name, "warning", finding, home) for finding in remarks)
     for file, names in report.unchecked.items():
@@ -92,37 +91,97 @@ def _alerts(report: Report) -> Iterator[_Alert]:
     for change in report.changes or ():
         for a in (a for a in change.amendments if a.effect != "strengthened"):
             sides = [f"{label}: {text}" for label, text in (("before", a.before), ("after", a.after)) if text]
+            sides += [f"note: {change.name}{change.origin()}"] if change.formerly else []
             finding = Finding("\n".join([str(a), *sides]), a.span)
             yield _Alert(a.effect, "warning", change.name, f"contract {a.effect}", finding, change.file)
+        if change.after is None:
+            finding = Finding(f"it was {change.before} in the baseline")
+            yield _Alert("weakened", "warning", change.name, "nothing is checked any longer", finding, change.file)
     for error in (error for error in report.errors if error.span.file):
         finding = Finding(error.message, error.span, hint=error.hint)
         yield _Alert("input", "error", "", "not checked", finding, _GENERATED.sub("", error.span.file))
 
 
-def _result(alert: _Alert, root: Path, seen: Counter[str]) -> Fields:
-    finding = alert.finding
-    span = _place(finding.span, root) or Span(alert.home)
-    places = [(note, _place(note.span, root)) for note in finding.notes]
-    remarks = [("note", note.message) for note, _ in places]
-    remarks += [*(witness_remarks(finding.witness) if finding.witness else ()), ("hint", finding.hint)]
-    lead = f"{alert.heading} for `{alert.subject}`" if alert.subject else alert.heading
-    text = "\n".join([f"{lead}: {finding.message}", *(f"{name}: {said}" for name, said in remarks if said)])
-    related = [(note, place) for note, place in places if place][:_MOST_RELATED]
-    # No line number goes into it, so that an alert stays the same one when the code above it moves.
-    identity = json.dumps([alert.rule, alert.subject, _uri(span.file, root), span.text.strip()])
-    seen[identity] += 1
+def _faults(result: KernelResult) -> list[_Alert]:
+    """One for each place, whatever properties fail there. What is unknown at no line is a note on the first."""
+    shared: list[tuple[str, Finding, list[str]]] = []
+    for prop in (prop for prop in result.properties if prop.verdict != "proved"):
+        for finding in prop.findings or [Finding("no reason was given")]:
+            if names := next((names for *same, names in shared if same == [prop.verdict, finding]), None):
+                names += [] if prop.name in names else [prop.name]
+            else:
+                shared.append((prop.verdict, finding, [prop.name]))
+    shared.sort(key=lambda s: (s[0] != "refuted", not s[1].span.line, s[1].message.startswith(_WITHDRAWN)))
+    alerts: dict[str, _Alert] = {}
+    for verdict, finding, names in shared:
+        heading, place = f"{', '.join(names)} {'are' if names[1:] else 'is'} {verdict}", str(finding.span)
+        if verdict == "unknown" and not finding.span.line:
+            place = next(iter(alerts), place)
+        if first := alerts.get(place):
+            notes = (*first.finding.notes, Note(f"{heading}: {finding.message}"), *finding.notes)
+            alerts[place] = replace(first, finding=replace(first.finding, notes=tuple(dict.fromkeys(notes))))
+        else:
+            level = "error" if verdict == "refuted" else "warning"
+            alerts[place] = _Alert(names[0], level, result.name, heading, finding, result.file)
+    return list(alerts.values())
+
+
+def _by_place(alerts: Iterable[_Alert], root: Path) -> list[list[_Alert]]:
+    """One faulty line is one result, though it be found in each instance of a template or each user of a header."""
+    groups = defaultdict[object, list[_Alert]](list)
+    for number, alert in enumerate(alerts):
+        span = _place(alert.finding.span, root)
+        key = (alert.rule, _uri(span.file, root), span.line, span.column) if span and span.line else number
+        groups[key].append(alert)
+    return list(groups.values())
+
+
+class _Fingerprints:
+    """No line number goes into them, so that an alert stays the same one when the code above it moves."""
+
+    def __init__(self, root: Path) -> None:
+        self._root, self._seen, self._lines = root, Counter[object](), cache(LineHashes)
+
+    def of(self, alert: _Alert, span: Span) -> Fields:
+        uri = _uri(span.file, self._root)
+        identity = json.dumps([alert.rule, alert.subject, uri, span.text.strip()])
+        self._seen[identity] += 1
+        own = f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}:{self._seen[identity]}"
+        line = self._lines(span.file).at(span.line or 1)
+        self._seen[alert.rule, uri, line] += 1
+        # GitHub would take a second result of one rule on one line for a copy of the first.
+        first = self._seen[alert.rule, uri, line] == 1
+        return {"primaryLocationLineHash": line if line and first else own, "certify/v1": own}
+
+
+def _result(alerts: Sequence[_Alert], root: Path, prints: _Fingerprints) -> Fields:
+    first = alerts[0]
+    span = _place(first.finding.span, root) or Span(first.home)
+    notes = dict.fromkeys(note for alert in alerts for note in alert.finding.notes)
+    related = [(note, place) for note in notes if (place := _place(note.span, root))][:_MOST_RELATED]
+    texts = list(dict.fromkeys(map(_text, alerts)))
+    if texts[_MOST_TEXTS:]:
+        texts[_MOST_TEXTS:] = [f"and {len(texts) - _MOST_TEXTS} more at this place, which the other formats have"]
     return {
-        "ruleId": alert.rule,
-        "ruleIndex": list(_RULES).index(alert.rule),
-        "level": alert.level,
-        "message": _message(text),
+        "ruleId": first.rule,
+        "ruleIndex": list(_RULES).index(first.rule),
+        "level": first.level,
+        "message": _message("\n\n".join(texts)),
         "locations": [_location(span, root)],
         "relatedLocations": [
             {"id": number, "message": _message(note.message), **_location(place, root)}
             for number, (note, place) in enumerate(related, 1)
         ],
-        "partialFingerprints": {"certify/v1": f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}:{seen[identity]}"},
+        "partialFingerprints": prints.of(first, span),
     }
+
+
+def _text(alert: _Alert) -> str:
+    finding = alert.finding
+    remarks = [("note", note.message) for note in finding.notes]
+    remarks += [*(witness_remarks(finding.witness) if finding.witness else ()), ("hint", finding.hint)]
+    lead = f"{alert.heading} for `{alert.subject}`" if alert.subject else alert.heading
+    return "\n".join([f"{lead}: {finding.message}", *(f"{name}: {said}" for name, said in remarks if said)])
 
 
 def _place(span: Span, root: Path) -> Span | None:
