@@ -1,10 +1,23 @@
 """What `--baseline` says of a change, and above all of a contract that was weakened."""
 
 import json
+import re
+import shutil
 from pathlib import Path
 
 import pytest
-from review_support import CONTRACT, GUARD, certify, edit, in_a_repository, report, write_kernel  # noqa: F401
+from review_support import (  # noqa: F401
+    CONTRACT,
+    ENTRY,
+    GUARD,
+    HEAD,
+    certify,
+    edit,
+    in_a_repository,
+    rename,
+    report,
+    write_kernel,
+)
 
 from certify.api import weakening
 from certify.front.contract import read_contracts
@@ -87,6 +100,58 @@ def test_another_claim_is_flagged_as_changed(old, new):
     assert list(map(effects, ranked(old, new))) == [["changed"], ["changed"]]
 
 
+RICH = """grid = ["cdiv(cols, 32)", "rows"]
+block = 32
+sizes = ["vocab", "pad"]
+requires = ["1 <= rows <= 100", "1 <= cols <= 4096", "1 <= vocab <= 999", "pad in (0, 8)"]
+ensures = ["out[r, c] = gain * sum(k, pad, table[ids[r], c + k]) where c < 7"]
+written = ["out[r, c] where c < cols - 1"]
+[params]
+table = "in f32[vocab, cols + pad]"
+ids = "in i32[rows] values 0..vocab"
+out = "out f32[rows, cols]"
+gain = "f32"
+rows = "i32"
+cols = "i32"
+"""
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"rows": "height", "cols": "width", "gain": "alpha"},
+        {"rows": "cols", "cols": "rows"},
+        {"vocab": "pad", "pad": "vocab"},
+        {"vocab": "v", "pad": "p", "out": "y", "table": "out", "ids": "values"},
+        {"r": "i", "c": "k", "k": "rows", "rows": "r"},
+    ],
+)
+@pytest.mark.parametrize("sizes", ['"vocab", "pad"', '"pad", "vocab"'])
+def test_other_names_are_no_change_and_hide_none(names, sizes):
+    def respelt(text):
+        return re.sub(r"\w+\b(?! f32)", lambda word: names.get(word[0], word[0]), text)
+
+    same = RICH.replace('"vocab", "pad"', sizes)
+    assert ranked(RICH, respelt(same), RICH) == [[], []]
+    for old, new in (
+        ("<= 4096", "<= 100"),
+        ("<= 999", "<= 99"),
+        ("0..vocab", "1..vocab"),
+        ("i32[rows]", "i32[rows] align 512"),
+    ):
+        assert list(map(effects, ranked(RICH, respelt(same.replace(old, new)), RICH))) == [
+            ["weakened"],
+            ["strengthened"],
+        ]
+    assert effects(ranked(RICH, respelt(same.replace("c + k", "k + k")), RICH)[0]) == ["changed"]
+
+
+def test_a_new_parameter_does_not_hide_a_narrowing_under_a_new_name():
+    new = re.sub(r"\bn\b", "count", CONTRACT).replace("<= 4096", "<= 64 and step > 0")
+    new = new.replace("[params]", '[params]\nstep = "i32"')
+    assert [a.sizes for a in ranked(CONTRACT, new)[0] if a.effect == "weakened"] == [{"count": 65}]
+
+
 def changes(line="."):
     return report(f"{line} --baseline old.json")["changes"]["kernels"]
 
@@ -120,6 +185,87 @@ def test_moving_a_kernel_does_not_hide_a_weakening_and_dropping_one_shows():
     assert "[!WARNING]" in certify("check copy.ptx --baseline old.json --format markdown").stdout
 
 
+def outline(line="."):
+    return [(c["name"], c["after"], [a["effect"] for a in c["contract"]]) for c in changes(line)]
+
+
+@pytest.mark.parametrize("stem", ["copy", "moved/clone"])
+@pytest.mark.parametrize("names", [{}, {"x": "y", "y": "x", "n": "count"}])
+def test_a_renamed_kernel_is_held_to_its_old_contract(stem, names):
+    certify("check . --format json -o old.json")
+    rename("copy", stem, copy="clone", **names)
+    assert outline() == [("clone", "proved", [])]
+    assert "1 kernel renamed" in (comment := certify("check . --baseline old.json --format markdown").stdout)
+    assert "WARNING" not in comment
+    edit(f"{stem}.ptx", GUARD, "")
+    edit(f"{stem}.toml", "4096", f"4096 and {names.get('n', 'n')} % 32 == 0")
+    assert outline() == [("clone", "proved", ["weakened"])]
+    assert changes()[0]["formerly"] == {"name": "copy", "file": "copy.ptx"}
+    for format_ in ("text", "markdown", "sarif", "html"):
+        assert "in place of" in certify(f"check . --baseline old.json --format {format_}").stdout
+
+
+def test_kernels_that_are_renamed_together_each_find_their_own_contract():
+    write_kernel("small")
+    edit("small.toml", "4096", "64")
+    certify("check . --jobs 1 --format json -o old.json")
+    rename("small", "a", copy="first")
+    rename("copy", "b", copy="second")
+    assert outline() == [("first", "proved", []), ("second", "proved", [])]
+    edit("b.toml", "4096", "64")
+    assert [effects for _, _, effects in outline()] == [["weakened"], []]
+
+
+@pytest.mark.parametrize("stem", ["copy", "moved"])
+def test_a_new_kernel_with_the_old_contract_does_not_cover_for_a_narrowed_one(stem):
+    certify("check . --format json -o old.json")
+    write_kernel("new")
+    rename("new", "new", copy="other")
+    rename("copy", stem, copy="clone")
+    edit(f"{stem}.toml", "4096", "64")
+    assert outline()[0] == ("clone", "proved", ["weakened"])
+
+
+def test_a_kernel_that_claims_something_else_is_no_successor():
+    certify("check . --format json -o old.json")
+    rename("copy", "copy", copy="clone")
+    edit("copy.toml", "in f32[n]", "in f32[n + 1]")
+    assert outline() == [("copy", None, []), ("clone", "proved", [])]
+
+
+@pytest.mark.parametrize("how", ["unnamed", "excluded"])
+def test_a_kernel_that_is_still_there_unchecked_was_not_renamed(how):
+    certify("check . --format json -o old.json")
+    if how == "unnamed":
+        Path("copy.ptx").write_text(HEAD + ENTRY + ENTRY.replace("copy", "clone"))
+        edit("copy.toml", "copy", "clone")
+    else:
+        write_kernel("new")
+        rename("new", "new", copy="clone")
+        Path("pyproject.toml").write_text('[tool.certify]\nexclude = ["copy.ptx"]')
+    assert outline() == [("copy", None, []), ("clone", "proved", [])]
+    assert "nothing is checked any longer for `copy`" in certify("check . --baseline old.json --format sarif").stdout
+    edit("copy.toml" if how == "unnamed" else "new.toml", "4096", "64")
+    assert outline() == [("clone", "proved", ["weakened"]), ("copy", None, [])]
+
+
+def test_with_changed_files_only_the_kernels_that_are_gone_are_missed():
+    write_kernel("other")
+    certify("check . --jobs 1 --format json -o old.json")
+    assert changes("--changed copy.toml") == []
+    Path("other.ptx").unlink()
+    assert [(c["file"], c["after"]) for c in changes("--changed other.ptx")] == [("other.ptx", None)]
+
+
+def test_a_report_of_the_first_release_serves_as_a_baseline():
+    shutil.copy(Path(__file__).with_name("data") / "first_release_report.json", "old.json")
+    assert changes() == []
+    rename("copy", "moved/clone", copy="clone", n="count")
+    assert outline() == [("clone", "proved", [])]
+    edit("moved/clone.toml", "4096", "64")
+    assert [a["sizes"] for a in changes()[0]["contract"]] == [{"count": 65}]
+
+
 def test_what_a_baseline_lacks_is_said():
     old = report("copy.ptx missing.ptx")
     del old["kernels"][0]["contract"]
@@ -129,7 +275,14 @@ def test_what_a_baseline_lacks_is_said():
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("{", ""), ('"schema": 1', '"schema": 2'), ('"proved"', "7"), ('"<="', '"system"'), ('"sizes"', '"s"')],
+    [
+        ("{", ""),
+        ('"schema": 1', '"schema": 2'),
+        ('"proved"', "7"),
+        ('"<="', '"system"'),
+        ('"sizes"', '"s"'),
+        ('"shape": [', '"shape": [7,'),
+    ],
 )
 def test_a_damaged_baseline_is_bad_input(old, new):
     certify("check . --format json -o old.json")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from certify.api.sources import Source, find_all, is_input
+from certify.api.sources import Source, find_all
 from certify.diagnostics.errors import InputError
 from certify.front.build import checked_define
 from certify.front.source import read_source, suggest
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from certify.front.document import Value
 
 _KEYS = ("paths", "exclude", "arch", "timeout", "jobs", "format", "include", "define")
-_SHARED = (".cuh", ".h", ".hpp", ".inc")
-"""Any kernel may include such a file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +43,8 @@ class Selection:
     sources: list[Source]
     errors: list[InputError]
     excluded: int = 0
+    spared: Sequence[Path] = ()
+    """The kernel files that a change leaves as they were."""
 
 
 def read_configuration() -> Configuration:
@@ -114,21 +114,3 @@ def select(configuration: Configuration, names: Sequence[str], library: bool = T
 def _local(name: str) -> str:
     """Only a bare name can mean a bundled kernel."""
     return os.path.join(os.curdir, name) if not os.path.dirname(name) else name
-
-
-def select_affected(configuration: Configuration, changed: Iterable[str]) -> Selection:
-    """The kernel files whose verdicts may depend on these files. There may be none."""
-    from certify.front.loader import SUFFIXES
-
-    paths = list(map(Path, changed))
-    shared = [path for path in paths if path.suffix.lower() in _SHARED or path.name == "pyproject.toml"]
-    if shared and configuration.paths:
-        return select(configuration, ())
-    files = [path for path in paths if path.suffix.lower() in SUFFIXES]
-    files += [path.with_suffix(suffix) for path in paths if path.suffix == ".toml" for suffix in SUFFIXES]
-    files += [near for path in shared for near in sorted(path.parent.glob("*")) if near.suffix.lower() in SUFFIXES]
-    roots = [os.path.abspath(root) for root in configuration.paths]
-    files = [f for f in files if not roots or any(Path(os.path.abspath(f)).is_relative_to(root) for root in roots)]
-    sources, errors = find_all(str(file) for file in files if os.path.isfile(file) and is_input(file))
-    kept = [source for source in sources if not configuration.excludes(source.path)]
-    return Selection(kept, errors, len(sources) - len(kept))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,7 +84,7 @@ def find_all(names: Iterable[str]) -> tuple[list[Source], list[InputError]]:
 def _folder(name: str, errors: list[InputError]) -> list[Source]:
     from certify.front.loader import SUFFIXES
 
-    found = sorted(path for path in _files(name, errors) if path.suffix.lower() in SUFFIXES and is_input(path))
+    found = sorted(filter(is_input, kernel_files(name, errors)))
     if not found:
         raise InputError("this folder has no kernel files", Span(name), f"they end in {', '.join(SUFFIXES)}")
     return [Source(path) for path in found]
@@ -102,10 +102,16 @@ def is_input(path: Path) -> bool:
     return True
 
 
-def _files(top: str, errors: list[InputError]) -> Iterator[Path]:
+def kernel_files(top: str, errors: list[InputError], skipped: Container[str] = ()) -> Iterator[Path]:
+    """Going by their suffixes, outside hidden folders and those whose absolute paths are `skipped`."""
+    from certify.front.loader import SUFFIXES
+
     def unreadable(error: OSError) -> None:
         errors.append(InputError(f"cannot read this folder: {error.strerror}", Span(str(error.filename))))
 
     for folder, folders, files in os.walk(top, onerror=unreadable):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        yield from (Path(folder, name) for name in files if not name.startswith("."))
+        place = os.path.abspath(folder)
+        folders[:] = [name for name in folders if not name.startswith(".") and os.path.join(place, name) not in skipped]
+        yield from (
+            Path(folder, name) for name in files if not name.startswith(".") and name.lower().endswith(SUFFIXES)
+        )

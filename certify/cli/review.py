@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from certify.api.configuration import Configuration, read_configuration, select, select_affected
+from certify.api.configuration import Configuration, read_configuration, select
 from certify.api.sources import Source
 from certify.cli import options
 from certify.cli.output import STANDARD_OUTPUT, require_writable, say, show
@@ -28,7 +28,7 @@ _CONFIGURATION = "certify.configuration"
 _PARAMETERS = {"format": "format_", "include": "includes", "define": "defines"}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Review:
     configuration: Configuration
     baseline: Baseline | None
@@ -37,19 +37,22 @@ class Review:
     changed: bool
     library: bool
 
-    def sources(self, paths: Sequence[str], contract: Path | None) -> tuple[list[Source], list[InputError]]:
-        """Ends the command if a change affects no kernel."""
+    def sources(self, paths: Sequence[str], load_options: LoadOptions) -> tuple[list[Source], list[InputError]]:
+        """Ends the command if a change affects no kernel, and takes none away from the baseline."""
         if self.changed:
-            selection = select_affected(self.configuration, paths)
+            from certify.api.affected import select_affected
+
+            selection = select_affected(self.configuration, paths, load_options)
+            self.baseline = self.baseline and self.baseline.without(selection.spared)
         else:
             selection = select(self.configuration, paths, self.library)
         if selection.excluded:
             say(f"[tool.certify] excludes {counted(selection.excluded, 'kernel file')}")
-        if not (selection.sources or selection.errors):
+        if not (selection.sources or selection.errors or (self.baseline and self.baseline.kernels)):
             say("no kernel is affected")
             sys.exit(0)
         for _, path in self.outputs:
-            require_writable(path, options.input_files(selection.sources, contract))
+            require_writable(path, options.input_files(selection.sources, load_options.contract))
         return selection.sources, selection.errors
 
     def publish(self, report: Report, sources: Sequence[Source], load_options: LoadOptions) -> None:

@@ -4,42 +4,87 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from certify.diagnostics.errors import InputError
 from certify.front import inputs
 from certify.front.source import read_source
 
-_NAMED = re.compile(r'(?:#\s*(?:include|import)\w*|__has_include\w*\s*\()\s*(?:[<"]([^">\n]+)[">])?')
-_COMMENT = re.compile(r'"(?:\\.|[^"\\\n])*"|(/\*.*?\*/|//[^\n]*)', re.DOTALL)
+HEADER_NAME = re.compile(r'[<"]([^">\n]+)[">]')
+_INCLUDE = re.compile(r"(?:#|%:)\s*(?:include|import|embed)\w*(.*)|(?i:has_include)\w*\s*\(([^)\n]*)")
+_DEFINE = re.compile(r"(?:#|%:)\s*define\s+(\w+(?:\([^)\n]*\))?)(.*)")
+_COMMENT = re.compile(
+    r"""R"(?P<fence>[^\s()\\]{0,16})\(.*?\)(?P=fence)"|"(?:\\.|[^"\\\n])*"|'\\?"'|include\s*<[^>\n]*>"""
+    r"|(?P<comment>/\*.*?\*/|//[^\n]*)",
+    re.DOTALL,
+)
 _CLOCK = re.compile(r"\b__(DATE|TIME|TIMESTAMP)__\b")
 _SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
+@dataclass(frozen=True, slots=True)
+class Directives:
+    """Those of one file, whatever `#if` stands around them."""
+
+    headers: Sequence[str] = ()
+    computed: Sequence[str] = ()
+    """What stands in place of a header's name, for macros to make one of."""
+    macros: Sequence[tuple[str, str]] = ()
+    """Each name with its parameters, and its body."""
+    reads_clock: bool = False
+
+
+def read_directives(path: Path) -> Directives:
+    """Raises InputError."""
+    text = re.sub(r"\\[ \t]*\n", "", read_source(path).text)
+    code = _COMMENT.sub(lambda match: " " if match["comment"] else match[0], text)
+    operands = ["".join(groups).strip() for groups in _INCLUDE.findall(code)]
+    headers = [name[1] for name in map(HEADER_NAME.match, operands) if name]
+    computed = [operand for operand in operands if not HEADER_NAME.match(operand)]
+    return Directives(headers, computed, _DEFINE.findall(code), bool(_CLOCK.search(code)))
+
+
+def search_path(folders: Sequence[Path]) -> tuple[Path, ...]:
+    """With the folders that the environment adds."""
+    return (*folders, *(Path(f) for name in _SEARCH_PATHS for f in os.environ.get(name, "").split(os.pathsep) if f))
+
+
+def follow(starts: Iterable[Path], includes: Callable[[Path], Iterable[Path]]) -> list[Path]:
+    """These files and all that they include, at any depth."""
+    files, seen, real = list(starts), set[tuple[str, str]](), cache(os.path.realpath)
+    for file in files:
+        for header in includes(file):
+            # A link to a header counts apart from it, since it has other neighbours.
+            folder, name = os.path.split(header)
+            if (real(folder), name) not in seen:
+                seen.add((real(folder), name))
+                files.append(header)
+    return files
+
+
 def note_own_headers(path: Path, folders: Sequence[Path]) -> None:
-    """Follows every `#include`, whatever `#if` stands around it, to each of the user's folders that it may name."""
-    if not inputs.watched():
-        return
-    folders = [*folders, *(Path(f) for name in _SEARCH_PATHS for f in os.environ.get(name, "").split(os.pathsep) if f)]
-    pending, seen = [path], {os.path.realpath(path)}
-    while pending:
-        file = pending.pop()
+    """Follows every `#include` to each of the user's folders that it may name."""
+    folders = search_path(folders)
+
+    def includes(file: Path) -> Iterator[Path]:
         try:
-            text = read_source(file).text.replace("\\\n", "")
+            directives = read_directives(file)
         except InputError:
             inputs.note_the_unforeseeable()
-            continue
-        code = _COMMENT.sub(lambda match: " " if match[1] else match[0], text)
-        names = _NAMED.findall(code)
-        if "" in names or _CLOCK.search(code):  # A macro names the header, or the clock is read.
+            return
+        if directives.computed or directives.reads_clock:
             inputs.note_the_unforeseeable()
-        for header in (folder / name for name in filter(None, names) for folder in (file.parent, *folders)):
+        for header in (folder / name for name in directives.headers for folder in (file.parent, *folders)):
             with suppress(OSError):
-                if inputs.is_file(header) and os.path.realpath(header) not in seen:
-                    seen.add(os.path.realpath(header))
-                    pending.append(header)
+                if inputs.is_file(header):
+                    yield header
+
+    if inputs.watched():
+        follow([path], includes)
 
 
 def note_dependencies(rule: Path) -> None:
