@@ -74,7 +74,7 @@ def check(
     load_options = LoadOptions(
         contract, kernel_name, options.integers(settings), arch, options.build(includes, defines)
     )
-    sources, errors = review.sources(paths, contract)
+    sources, errors = review.sources(paths, load_options)
     detail: Detail = "all" if costs else "remarks" if costs is None and len(sources) == 1 else "none"
     tasks = [make_task(source, load_options, timeout, not no_cache, detail) for source in sources]
     reports, interrupted = gather(check_all(tasks, jobs, scheduler), len(tasks))
