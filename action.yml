@@ -21,10 +21,14 @@ inputs:
     description: Keep the report in one comment on the pull request. Needs write permission for pull-requests.
     default: "true"
   sarif:
-    description: Upload the findings to code scanning. Needs write permission for security-events.
+    description: >-
+      Upload the findings to code scanning. Needs write permission for security-events, and in a private repository
+      read permission for actions and contents.
     default: "false"
   fail-on:
-    description: What fails the job, of refuted, unknown, weakened, changed, removed and unchecked. Bad input always does.
+    description: >-
+      What fails the job, of refuted, unknown, weakened, changed, removed and unchecked. weakened takes in removed.
+      Bad input always fails it.
     default: refuted unknown
   name:
     description: Names the artifact, the comment and the code-scanning category. Each use in a workflow needs its own.
@@ -83,12 +87,29 @@ runs:
         echo "::stop-commands::$pause"
         trap 'echo "::$pause::"' EXIT
 
-        if [ -n "$BASE" ]; then
-          git cat-file -e "$BASE^{commit}" 2>/dev/null || git fetch --quiet --no-tags --depth=1 origin "$BASE"
-          prefix=$(git rev-parse --show-prefix)
-          git worktree add --quiet --detach "$out/base" "$BASE"
-          (cd "$out/base/$prefix" && "${check[@]}" --format json -o "$out/baseline.json" -- "${paths[@]}") || true
+        baseline() {
+          # A pull request is checked as merged into the tip of its base branch, which base.sha can lag.
+          # The parents are read from the commit itself, since a shallow checkout hides them from rev-parse.
+          head=$(git rev-parse HEAD) && prefix=$(git rev-parse --show-prefix) || return
+          mapfile -t parents < <(git cat-file commit HEAD | sed -n '1,/^$/s/^parent //p')
+          if [[ ${#parents[@]} = 2 && "$head ${parents[0]}" = *"$GITHUB_SHA"* ]]; then BASE=${parents[0]}; fi
+          git cat-file -e "$BASE^{commit}" 2>/dev/null || git fetch --quiet --no-tags --depth=1 origin "$BASE" || return
+          git worktree add --quiet --detach "$out/base" "$BASE" || return
+
+          # Where the workflow names a path that is new, its kernels may come from files that are gone.
+          earlier=() gone=()
+          for path in "${paths[@]}"; do
+            if [[ $path = /* || -e "$out/base/$prefix$path" ]]; then earlier+=("$path"); continue; fi
+            mapfile -d '' gone < <(git diff -z --name-only --relative --no-renames --diff-filter=D "$BASE" HEAD -- \
+              '*.sm86' '*.ptx' '*.cu' '*.cuh' '*.cubin')
+            [ ${#gone[@]} != 0 ] || earlier+=("$path")
+          done
+          earlier+=("${gone[@]}")
+          (cd "$out/base/$prefix" && "${check[@]}" --format json -o "$out/baseline.json" -- "${earlier[@]}")
           git worktree remove --force "$out/base"
+        }
+        if [ -n "$BASE" ]; then
+          baseline || true
           if [ -f "$out/baseline.json" ]; then
             check+=(--baseline "$out/baseline.json")
           else
@@ -160,9 +181,18 @@ runs:
         seen = {kernel["verdict"] for kernel in report["kernels"]}
         seen |= {amendment["effect"] for change in changes for amendment in change["contract"]}
         seen |= {"removed" for change in changes if change["after"] is None}
+        # A kernel that promises less under another name may be another kernel.
+        renamed = [change for change in changes if change.get("formerly", change)["name"] != change["name"]]
+        seen |= {"removed" for change in renamed for a in change["contract"] if a["effect"] == "weakened"}
         seen |= {"unchecked" for _ in report["unchecked"]}
         fatal = set(os.environ["FAIL_ON"].replace(",", " ").split())
         if strange := fatal - {"refuted", "unknown", "weakened", "changed", "removed", "unchecked"}:
             sys.exit(f"fail-on does not take {', '.join(sorted(strange))}")
+        if "weakened" in fatal:  # Nothing is weaker than no contract at all.
+            fatal.add("removed")
+        if file.with_name("notice").exists():
+            print("::warning::certify has no baseline, so it cannot tell whether a contract was weakened.")
+        if passed := seen & {"weakened", "changed", "removed"} - fatal:
+            print(f"::warning::certify lets this pass: {', '.join(sorted(passed))}. See the job's summary.")
         if seen & fatal:
             sys.exit(f"certify fails this job: {', '.join(sorted(seen & fatal))}")

@@ -1,4 +1,4 @@
-"""`[tool.certify]`, the pre-commit hook, and the GitHub Action's own steps."""
+"""`[tool.certify]`, and the GitHub Action's own steps."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from review_support import GUARD, certify, edit, in_a_repository, report, write_kernel  # noqa: F401
+from review_support import GUARD, certify, commit, edit, git, in_a_repository, rename, report, write_kernel  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
@@ -77,20 +77,6 @@ def test_bad_usage_writes_nothing(line):
     assert sorted(os.listdir()) == [".git", "copy.ptx", "copy.toml"]
 
 
-def test_the_hook_checks_what_the_staged_files_affect():
-    (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
-    flags = hook["entry"].removeprefix("certify check")
-    write_kernel("kernels/a")
-    write_kernel("kernels/b")
-    Path("host.cu").write_text("int main() {}")
-    assert all(re.search(hook["files"], name) for name in ("kernels/a.toml", "a.h", "copy.ptx", "host.cu"))
-    assert files(f"{flags} kernels/a.toml copy.ptx host.cu") == ["copy.ptx", "kernels/a.ptx"]
-    configure('paths = ["kernels"]')
-    assert files(f"{flags} a.h") == ["kernels/a.ptx", "kernels/b.ptx"]
-    result = certify(f"check {flags} copy.ptx Cargo.toml head_to_token.sm86")
-    assert (result.exit_code, result.stdout) == (0, "")
-
-
 def shell(script, **environment):
     path = os.pathsep.join([str(Path.cwd().parent / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
     command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", script]
@@ -105,23 +91,18 @@ def step(name, **environment):
     return shell(found["run"], **environment)
 
 
-def commit():
-    result = shell(
-        "git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm a && git rev-parse HEAD"
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout.strip()
-
-
-def run_action(temp, base, paths=""):
+def run_action(temp, base, paths="", event_commit=""):
     (temp / "certify-venv").symlink_to(Path(sys.executable).parents[1])
     places = {"RUNNER_TEMP": temp, "GITHUB_OUTPUT": temp / "output", "GITHUB_STEP_SUMMARY": temp / "summary"}
+    places["GITHUB_SHA"] = event_commit or "1" * 40
     result = step("check", PATHS=paths, ARGS="--jobs 1", BASE=base, **{k: str(v) for k, v in places.items()})
     assert result.returncode == 0, result.stderr
     outputs = dict(line.split("=", 1) for line in (temp / "output").read_text().splitlines())
 
     def passes(fail_on):
-        return not step("verdict", STATUS=outputs["status"], REPORTS=outputs["reports"], FAIL_ON=fail_on).returncode
+        verdict = step("verdict", STATUS=outputs["status"], REPORTS=outputs["reports"], FAIL_ON=fail_on)
+        outputs["log"] = verdict.stdout
+        return not verdict.returncode
 
     return (temp / "summary").read_text(encoding="utf-8"), outputs, passes
 
@@ -143,6 +124,68 @@ def test_the_action_says_so_when_the_base_has_no_configuration(tmp_path):
     summary, outputs, passes = run_action(tmp_path, base)
     assert "there is no baseline" in summary and outputs["status"] == "1"
     assert passes("unknown") and not passes("refuted, unknown")
+
+
+@pytest.mark.parametrize("paths", [".", "moved/clone.ptx"])
+@pytest.mark.parametrize("most", [4096, 64])
+def test_a_renamed_kernel_passes_the_action_only_with_the_contract_it_had(tmp_path, paths, most):
+    base = commit()
+    rename("copy", "moved/clone", copy="clone", n="count")
+    edit("moved/clone.toml", "4096", str(most))
+    commit()
+    summary, _, passes = run_action(tmp_path, base, paths)
+    assert "in place of `copy` in `copy.ptx`" in summary
+    assert passes("weakened") == passes("removed") == (most == 4096)
+
+
+def test_a_kernel_that_is_gone_counts_as_weakened_and_is_always_a_warning(tmp_path):
+    write_kernel("other")
+    base = commit()
+    git("rm", "other.ptx", "other.toml")
+    _, outputs, passes = run_action(tmp_path, base, ".")
+    assert not passes("weakened")
+    assert passes("refuted unknown") and re.match("::warning::.*removed", outputs["log"])
+
+
+def pull_request(tmp_path, monkeypatch, ref):
+    """The base branch widens a contract after `base.sha`. The change takes that in, and then narrows it a little."""
+    stale = commit()
+    edit("copy.toml", "4096", "8192")
+    tip = commit()
+    git("checkout", "-b", "change", stale)
+    Path("README").write_text("")
+    commit()
+    git("merge", "--no-edit", tip)
+    git("branch", "updated")
+    edit("copy.toml", "8192", "5000")
+    commit()
+    git("checkout", "-b", "merge", tip)
+    git("merge", "--no-ff", "-m", f"Merge\n\nparent {stale}", "change")
+    merge = git("rev-parse", "HEAD")
+    git("clone", "--depth=1", "--branch", ref, Path.cwd().as_uri(), str(tmp_path / "checkout"))
+    monkeypatch.chdir(tmp_path / "checkout")
+    return stale, tip, merge
+
+
+@pytest.mark.parametrize("event", ["pull_request", "pull_request_target"])
+def test_the_baseline_is_the_first_parent_of_the_merge(tmp_path, monkeypatch, event):
+    stale, tip, merge = pull_request(tmp_path, monkeypatch, "merge")
+    summary, _, passes = run_action(tmp_path, stale, ".", merge if event == "pull_request" else tip)
+    assert "first at n = 5001" in summary and not passes("weakened")
+
+
+def test_a_merge_of_the_authors_own_is_not_taken_for_the_pull_requests(tmp_path, monkeypatch):
+    _, tip, merge = pull_request(tmp_path, monkeypatch, "updated")
+    assert "no verdict or contract changed" in run_action(tmp_path, tip, ".", merge)[0]
+
+
+@pytest.mark.parametrize("lost", ["repository", "checkout/.git"])
+def test_a_base_that_cannot_be_fetched_gives_a_notice(tmp_path, monkeypatch, lost):
+    stale, _, merge = pull_request(tmp_path, monkeypatch, "merge")
+    shutil.rmtree(tmp_path / lost)
+    summary, outputs, passes = run_action(tmp_path, stale, ".", merge)
+    assert "1 proved" in summary and "there is no baseline" in summary
+    assert passes("weakened") and "::warning::certify has no baseline" in outputs["log"]
 
 
 def test_bad_input_always_fails_the_action(tmp_path):
