@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 from certify.diagnostics.errors import InputError
 from certify.front.flow import Label
-from certify.front.ptx.literals import float_pattern, integer_value
+from certify.front.ptx.constants import BadConstant, Constant, Disputed, Integer, evaluate
+from certify.front.ptx.literals import pattern, signed
 from certify.front.ptx.storage import Storage
-from certify.front.ptx.syntax import Group, Term, Variable
+from certify.front.ptx.syntax import Group, Term, Variable, spelling
 from certify.spec.ir import Assign, Const, Guard, Operand, Param, Reg, Special, Statement, Unmodelled
 from certify.spec.meanings import result_bits
 from certify.spec.ops import Op
 from certify.spec.span import NOWHERE, Span
-from certify.spec.types import PRED, TYPES, U32, Type, integer
+from certify.spec.types import PRED, TYPES, U32, U64, Type, integer
 
 PTX_TYPES = {name: type_ for name, type_ in TYPES.items() if not type_.signed} | {
     f"{kind}{bits}": integer(bits, kind == "s") for kind in "sb" for bits in (8, 16, 32, 64)
@@ -32,7 +33,10 @@ _OTHER_SPECIALS = re.compile(
     r"%(n?warpid|n?smid|gridid|clock(_hi|64)?|globaltimer(_lo|_hi)?|pm[0-7](_64)?|envreg\d+|\w*smem\w*|\w*cluster\w*"
     r"|current_graph_exec|n?tid|n?ctaid)(\.[xyzw])?"
 )
-_DISPLACED = re.compile(r"([%$A-Za-z_][%$\w.]*)(?:\+(.+)|(-.+))?")
+_NAME = r"(?!WARP_SZ(?![$\w]))[%$A-Za-z_][$\w.]*+"
+_NAMED = re.compile(f"!?{_NAME}")
+_DISPLACED = re.compile(rf"({_NAME})(?:\+(.+)|(-.+))?")
+_ELEMENT = re.compile(rf"({_NAME})\[(.+)]")
 
 
 class NotModelled(Exception):
@@ -82,6 +86,15 @@ class Slot:
     """It is an argument of the kernel, whose pieces the contract gave."""
     copy: Variable | None = None
     """The local memory that stands for it where its address is taken."""
+
+
+class Address(NamedTuple):
+    """So many bytes past a register or a variable, or past 0 if there is no name."""
+
+    name: str
+    offset: int
+    index: Reg | None = None
+    """Holds further bytes, in 64 bits. It goes with a variable alone."""
 
 
 Named = Reg | Label | Slot | Variable | Group
@@ -182,9 +195,9 @@ class Builder:
         return operands
 
     def text(self, term: Term) -> str:
-        if not isinstance(term, str):
+        if (text := spelling(term)) is None:
             raise NotModelled
-        return term
+        return text
 
     def vector(self, term: Term) -> tuple[Term, ...]:
         """The elements of a vector, or a single operand alone."""
@@ -206,15 +219,8 @@ class Builder:
         found = self.find(name)
         if isinstance(found, Reg):
             return self._sized(found, bits, wider)
-        if (number := integer_value(name)) is not None:
-            if type_.is_float:
-                raise NotModelled
-            return Const(int(number != 0) if bits == 1 else number % (1 << bits), bits)
-        if name[0] in "-.0123456789":
-            pattern = None if type_.half else float_pattern(name, bits)
-            if pattern is None:
-                raise self._unreadable(name)
-            return Const(pattern, bits)
+        if not _NAMED.match(name):
+            return self._immediate(self._constant(name), type_)
         if name[0] == "!" and bits == 1:
             return self.compute("not", PRED, self.value(name[1:], PRED))
         if special := _SPECIALS.get(name) or self._lane_mask(name):
@@ -223,30 +229,74 @@ class Builder:
             raise NotModelled(f"the special register {name}")
         return self._address_of(name, bits)
 
-    def displaced(self, text: str) -> tuple[str, int]:
-        """Splits `name+4`."""
-        parts = _DISPLACED.fullmatch(text)
-        offset = integer_value(parts[2] or parts[3] or "0") if parts else None
-        if not parts or offset is None:
-            raise self._unreadable(text)
-        return parts[1], offset
+    def _constant(self, text: str) -> Constant:
+        try:
+            return evaluate(text)
+        except BadConstant as error:
+            raise self.error(*error.args) from None
+        except Disputed as doubt:
+            raise NotModelled(*doubt.args) from None
 
-    def _unreadable(self, text: str) -> Exception:
-        """Of an operand with constants, which may be valid PTX of a form that has no rule."""
-        if grouped := re.search(r"(?<![%$\w.])\d\w*_\w*", text):
-            return self.error(f"`{grouped[0]}` is not a number", "PTX has no `_` between digits")
-        return NotModelled()
+    def _immediate(self, constant: Constant, type_: Type) -> Const:
+        bits = type_.bits
+        if isinstance(constant, Integer) and not type_.is_float:
+            return Const(int(constant.value != 0) if bits == 1 else constant.value % (1 << bits), bits)
+        if type_.half or (value := pattern(constant, bits)) is None:
+            raise NotModelled
+        return Const(value, bits)
+
+    def bracketed(self, term: Term) -> Address:
+        """The operand of a memory instruction: `[name+4]` or `array[1]`."""
+        text = self.text(term)
+        if element := _ELEMENT.fullmatch(text):
+            return self._element(*element.groups())
+        if text[0] != "[" or text[-1] != "]":
+            raise self.error(f"an address in brackets was expected, as in `[{text}]`")
+        return self._displaced(text[1:-1])
+
+    def _displaced(self, text: str) -> Address:
+        """All that follows the first `+` is the offset, so `a+1<<4` is 16 bytes past `a`."""
+        parts = _DISPLACED.fullmatch(text)
+        name, added = (parts[1], parts[2] or parts[3]) if parts else ("", text)
+        offset = signed(self._constant(added)) if added else 0
+        if offset is None:
+            raise self.error(f"`{added}` is not an integer")
+        return Address(name, offset)
+
+    def _element(self, name: str, index: str) -> Address:
+        found = self.find(name)
+        array = found.variable if isinstance(found, Slot) else found
+        if not (isinstance(array, Variable) and array.array):
+            raise self.error(f"`{name}` is not a declared array")
+        if array.lanes > 1 or array.dimensions > 1:
+            raise NotModelled(f"`{name}[{index}]` (ptxas counts the index in scalars, not in the array's elements)")
+        size, (register, count, _) = array.bits // 8, self._displaced(index)
+        if not -(2**31) <= count * size < 2**31:
+            raise NotModelled(f"`{name}[{index}]` (ptxas cuts the offset to 32 bits)")
+        # ptxas takes an index as unsigned, whatever the type of its register.
+        if not register:
+            return Address(name, count * size % 2**32)
+        reg = self.register(register, 8, wider=True)
+        if reg.bits < 32 or isinstance(found, Slot):
+            raise NotModelled
+        total = self.compute("add", integer(reg.bits, False), reg, Const(count % 2**reg.bits, reg.bits))
+        return Address(name, 0, self.compute("mul", U64, self.resized(total, 64), Const(size, 64)))
 
     def _address_of(self, text: str, bits: int) -> Operand:
-        name, offset = self.displaced(text)
+        element = _ELEMENT.fullmatch(text)
+        name, offset, index = self._element(*element.groups()) if element else self._displaced(text)
         found = self.find(name)
         variable = found.copy if isinstance(found, Slot) else found
         if found is None and name not in self.storage.module.functions:
             raise self.error(f"`{name}` is not declared")
         if not isinstance(variable, Variable):
             raise NotModelled(f"the address of `{name}`")
+        address = self.indexed(variable, bits, index)
+        return self.compute("add", integer(bits, False), address, Const(offset % 2**bits, bits)) if offset else address
+
+    def indexed(self, variable: Variable, bits: int, index: Reg | None) -> Operand:
         address = self.address(variable, bits)
-        return self.compute("add", integer(bits, False), address, Const(offset, bits)) if offset else address
+        return self.compute("add", integer(bits, False), address, self.resized(index, bits)) if index else address
 
     def address(self, variable: Variable, bits: int) -> Param:
         """Of a variable, within its space."""

@@ -154,7 +154,8 @@ class Lowering:
         return [reg for group in groups for reg in group]
 
     def _unmodelled(self, what: str, m: Mnemonic, terms: Terms) -> Unmodelled:
-        stores = not terms or terms[0][0] == "[" or (m.name in ("bar", "barrier") and "red" not in m.modifiers)
+        addressed = not terms or terms[0][0] == "[" or terms[0][-1] == "]"
+        stores = addressed or (m.name in ("bar", "barrier") and "red" not in m.modifiers)
         dsts = [] if stores else self._registers(terms[0])
         args = [reg for term in terms[not stores :] for reg in self._registers(term)]
         dsts += [CARRY] * ("cc" in m.modifiers)
@@ -197,6 +198,7 @@ class Lowering:
 
     def _trap(self, b: Builder, m: Mnemonic, terms: Terms) -> None:
         m.allow()
+        b.expect(terms, 0)
         b.emit(Trap(span=b.span))
 
     def _call(self, b: Builder, m: Mnemonic, terms: Terms) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -53,7 +54,7 @@ def copy_to_local(b: Builder, slot: Slot) -> None:
 
 def _names(term: Term) -> Iterator[str]:
     if isinstance(term, str):
-        yield from term.strip("[]!").partition("+")[0].split("|")
+        yield from re.findall(r"[%$\w.]+", term)
     else:
         for item in term.items:
             yield from _names(item)
@@ -82,7 +83,7 @@ def fold_addresses(function: Function) -> tuple[Scope, set[str]]:
             continue
         if m.name == "ld" and any(modifier.startswith("param") for modifier in m.modifiers):
             base, _, added = source[1:-1].partition("+")
-            if base in known and (offset := integer_value(added or "0")) is not None:
+            if source[:1] == "[" and base in known and (offset := integer_value(added or "0")) is not None:
                 name, start = known[base]
                 changed[i] = i._replace(operands=(dst, f"[{name}+{start + offset}]", *i.operands[2:]))
         elif m.name in ("mov", "add") and source in known and i.opcode[3:] in (".b64", ".u64", ".s64"):

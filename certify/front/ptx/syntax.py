@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from certify.diagnostics.errors import InputError
-from certify.front.ptx.literals import integer_value
+from certify.front.ptx.constants import BadConstant, Disputed, evaluate
+from certify.front.ptx.literals import signed
 from certify.front.source import Source, check_nesting
 
 MAX_BRACKETS = 64
+_COMMENT = r"//.*|/\*(?:[\s\S]*?\*/|[\s\S]*)"
 
 
 class Group(NamedTuple):
@@ -27,7 +29,15 @@ class Group(NamedTuple):
 
 
 Term = str | Group
-"""An operand. A plain one is its text without spaces, such as `%r1`, `-4`, `!p`, `p|q` or `[%rd1+8]`."""
+"""An operand. A plain one is its text without spaces, such as `%r1`, `-4`, `!p`, `p|q`, `1<<4` or `a[1]`."""
+
+
+def spelling(term: Term) -> str | None:
+    """The text of an operand, unless it is a list. `(1+2)` is a list of one only to a call."""
+    if isinstance(term, str):
+        return term
+    inner = spelling(term.items[0]) if len(term.items) == 1 and term.bracket in "([" else None
+    return inner and {"(": f"({inner})", "[": f"[{inner}]"}[term.bracket]
 
 
 class Instruction(NamedTuple):
@@ -48,7 +58,7 @@ class Variable:
     line: int
     count: int | None = 1
     """Elements, or None where the length is left open."""
-    array: bool = False
+    dimensions: int = 0
     lanes: int = 1
     """The length of a vector type."""
     numbered: int | None = None
@@ -56,6 +66,10 @@ class Variable:
     align: int | None = None
     qualifiers: frozenset[str] = frozenset()
     initialiser: str | None = None
+
+    @property
+    def array(self) -> bool:
+        return self.dimensions > 0
 
     @property
     def bits(self) -> int:
@@ -136,11 +150,33 @@ def _terms(children: list[Any]) -> tuple[Term, ...]:
     return tuple(terms)
 
 
+def _squeezed(text: str) -> str:
+    return "".join(re.sub(_COMMENT, "", text).split())
+
+
 def _number(text: str, token: Token) -> int:
-    value = integer_value("".join(text.split()))
-    if value is None:
-        raise _Malformed(f"`{text.strip()}` is not an integer", token)
+    try:
+        value = signed(evaluate(_squeezed(text)))
+    except (BadConstant, Disputed) as error:
+        raise _Malformed(error.args[0], token) from None
+    if value is None or value < 0:
+        raise _Malformed(f"`{text.strip()}` is not an integer from 0 to 2^63 - 1", token)
     return value
+
+
+def _initialiser(token: Token) -> str:
+    """Its text without spaces, once the constant expressions in it are known to be valid."""
+    text = _squeezed(token[1:])
+    # Plain numbers and addresses such as `generic(a)+4` are passed over, since a table may have millions.
+    for item in re.split("[{},]", text) if re.search(r"[^-\w.{},]", text) else ():
+        if not re.fullmatch(r"-?[\w.]*|0[xX]\w+\(.*|(?!WARP_SZ\b)[%$A-Za-z_].*", item):
+            try:
+                evaluate(item)
+            except BadConstant as error:
+                raise _Malformed(error.args[0], token) from None
+            except Disputed:
+                continue
+    return text
 
 
 def _variable(qualifiers: Token, declared: Token, initialiser: Token | None) -> Variable:
@@ -156,19 +192,19 @@ def _variable(qualifiers: Token, declared: Token, initialiser: Token | None) -> 
     lengths = [_number(n, declared) if n.strip() else None for n in re.findall(r"\[([^]]*)]", declared)]
     if sum(n.bit_length() - 1 for n in lengths if n) >= 64:
         raise _Malformed("this array is larger than the address space", declared)
-    numbered = re.search(r"<\s*(\d+)", declared)
+    numbered = re.fullmatch(r"[^[]*<(.*)>", declared, re.DOTALL)
     return Variable(
         name=re.split(r"[\s<[]", declared)[0],
         space=next(word for word in words if word in _SPACES),
         type=type_,
         line=declared.line or 0,
         count=None if None in lengths else math.prod(n or 0 for n in lengths),
-        array=bool(lengths),
+        dimensions=len(lengths),
         lanes=next((int(word[1]) for word in words if word in ("v2", "v4", "v8")), 1),
-        numbered=int(numbered[1]) if numbered else None,
+        numbered=_number(numbered[1], declared) if numbered else None,
         align=alignment,
         qualifiers=frozenset(words),
-        initialiser=initialiser[1:] if initialiser else None,
+        initialiser=_initialiser(initialiser) if initialiser else None,
     )
 
 
@@ -181,6 +217,14 @@ class _Builder(Transformer[Token, Any]):
     def vector(self, children: list[Any]) -> Group:
         vector = Group("{", _terms(children[:-1]))
         return Group("|", (vector, children[-1][1:].strip())) if children[-1] else vector
+
+    def expression(self, children: list[Token | Group]) -> str:
+        """A run of plain operands at either end comes along, and is split off later."""
+        parts = [spelling(child) for child in children]
+        if None in parts:
+            token = next(child for child in children if isinstance(child, Token))
+            raise _Malformed("a list cannot be part of an expression", token)
+        return "".join(filter(None, parts))
 
     def coordinates(self, children: list[Any]) -> Group:
         return Group("[", _terms(children))
@@ -201,7 +245,7 @@ class _Builder(Transformer[Token, Any]):
     def function(self, children: list[Any]) -> Function:
         keyword, results, name, params, *rest = children
         body = rest.pop() if rest and isinstance(rest[-1], Scope) else None
-        tuning = {t.split()[0][1:]: tuple(_number(n, t) for n in re.findall(r"\b\d\w*", t)) for t in rest}
+        tuning = {t.split()[0][1:]: tuple(_number(n, t) for n in re.findall(r"[\s,](\w+)", t)) for t in rest}
         return Function(str(name), ".entry" in keyword, results, params, tuning, body, name.line)
 
     def start(self, children: list[Any]) -> Module:
@@ -233,7 +277,7 @@ def _parser() -> Lark:
 
 
 def parse(source: Source) -> Module:
-    check_nesting(source, "{}()[]", r'//.*|/\*(?:[\s\S]*?\*/|[\s\S]*)|"[^"\n]*"|\[[^][(){}]*]', MAX_BRACKETS)
+    check_nesting(source, "{}()[]", _COMMENT + r'|"[^"\n]*"|\[[^][(){}]*]', MAX_BRACKETS)
     try:
         module: Any = _parser().parse(source.text)
     except _Malformed as error:
@@ -258,6 +302,8 @@ def _syntax_error(source: Source, error: UnexpectedInput) -> InputError:
         word, hint = ascii(word)[1:-1], "it is a control character, such as a terminal's colour codes leave behind"
     elif ".version" not in source.text:
         hint = "PTX starts with `.version`; `nvcc -ptx` makes it from CUDA source"
+    elif re.match(r"%\d", word):
+        hint = f"that is a name in PTX; a remainder needs a space, as in `% {word[1:]}`"
     elif "_END" in expected:
         hint = "is a `;` or a `,` missing before it?"
     else:
