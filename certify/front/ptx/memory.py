@@ -6,8 +6,7 @@ from functools import cache
 from typing import Any, Literal, NamedTuple, cast
 
 from certify.front.ptx.arithmetic import Rule, Terms
-from certify.front.ptx.builder import Builder, Mnemonic, NotModelled, Slot
-from certify.front.ptx.literals import integer_value
+from certify.front.ptx.builder import Address, Builder, Mnemonic, NotModelled, Slot
 from certify.front.ptx.slots import read_slot, write_slot
 from certify.front.ptx.syntax import Term, Variable
 from certify.spec.ir import Atomic, Const, Fence, Load, Operand, Space, Store, Window
@@ -56,23 +55,17 @@ def _access(m: Mnemonic) -> _Access:
     )
 
 
-def _bracketed(b: Builder, term: Term) -> tuple[str, int]:
-    text = b.text(term)
-    if text[0] != "[":
-        raise b.error(f"an address in brackets was expected, as in `[{text}]`")
-    absolute = integer_value(text[1:-1]) if text[1] in "-0123456789" else None
-    return b.displaced(text[1:-1]) if absolute is None else ("", absolute)
-
-
-def _address(b: Builder, space: str, name: str, offset: int) -> tuple[Space, Operand, int]:
+def _address(b: Builder, space: str, at: Address) -> tuple[Space, Operand, int]:
+    name, offset, index = at
     if not name:
-        return b.storage.space(space), Const(offset, 64), 0
+        return b.storage.space(space), Const(offset % 2**64, 64), 0
     found = b.find(name)
     variable = found.copy if isinstance(found, Slot) else found
     if isinstance(variable, Variable):
         if space not in ("generic", variable.space):
             raise b.error(f"`{name}` is in {variable.space} memory, and the instruction names {space} memory")
-        return b.storage.space(variable.space), b.address(variable, 32 if variable.space == "shared" else 64), offset
+        bits = 32 if variable.space == "shared" else 64
+        return b.storage.space(variable.space), b.indexed(variable, bits, index), offset
     if isinstance(found, Slot):
         raise NotModelled
     address = b.register(name, 32, wider=True)
@@ -83,7 +76,7 @@ def _address(b: Builder, space: str, name: str, offset: int) -> tuple[Space, Ope
 
 def place(b: Builder, space: str, term: Term) -> tuple[Space, Operand, int]:
     """The space, base and offset of an address in brackets."""
-    return _address(b, space, *_bracketed(b, term))
+    return _address(b, space, b.bracketed(term))
 
 
 def vector_of(b: Builder, term: Term, lanes: int) -> Terms:
@@ -104,7 +97,7 @@ def _load(b: Builder, m: Mnemonic, terms: Terms) -> None:
     b.expect(terms, 2 + access.policies)
     elements = vector_of(b, terms[0], access.lanes)
     dsts = tuple(b.register(element, type_.bits, wider=True) for element in elements)
-    name, offset = _bracketed(b, terms[1])
+    name, offset, _ = at = b.bracketed(terms[1])
     if space == "param":
         slot = b.find(name)
         if isinstance(slot, Slot) and (slot.fixed or not slot.copy):
@@ -114,7 +107,7 @@ def _load(b: Builder, m: Mnemonic, terms: Terms) -> None:
         space = "local"  # The argument's copy, which a function may have changed.
     if access.lanes == 8 and "_" in elements:
         raise NotModelled
-    where = _address(b, space, name, offset)
+    where = _address(b, space, at)
     b.emit(Load(dsts, type_, *where, readonly="nc" in m.modifiers, cache=access.cache, span=b.span))
     # The core has no atomic load or store. A plain one with a fence has every race that it has, and the fence says
     # that some of those may be ordered after all.
@@ -129,7 +122,7 @@ def _store(b: Builder, m: Mnemonic, terms: Terms) -> None:
     if "_" in elements or access.space == "const":
         raise NotModelled
     values = tuple(b.value(element, type_, wider=True) for element in elements)
-    name, offset = _bracketed(b, terms[0])
+    name, offset, _ = at = b.bracketed(terms[0])
     if access.space == "param":
         slot = b.find(name)
         if not isinstance(slot, Slot):
@@ -138,7 +131,7 @@ def _store(b: Builder, m: Mnemonic, terms: Terms) -> None:
             write_slot(b, slot, offset + i * type_.size, type_.size, value)
         return
     _fence_for(b, access, *_ORDERS)
-    b.emit(Store(values, type_, *_address(b, access.space, name, offset), cache=access.cache, span=b.span))
+    b.emit(Store(values, type_, *_address(b, access.space, at), cache=access.cache, span=b.span))
 
 
 def _atomic(b: Builder, m: Mnemonic, terms: Terms) -> None:
@@ -149,7 +142,7 @@ def _atomic(b: Builder, m: Mnemonic, terms: Terms) -> None:
     b.expect(terms, returns + 1 + count + access.policies)
     dst = b.register(b.vector(terms[0])[0], type_.bits) if returns and terms[0] != "_" else None
     args = tuple(b.value(vector_of(b, term, 1)[0], type_) for term in terms[returns + 1 :][:count])
-    where = _address(b, access.space, *_bracketed(b, terms[returns]))
+    where = _address(b, access.space, b.bracketed(terms[returns]))
     _fence_for(b, access, "release", "acq_rel")
     b.emit(Atomic(dst, kind, args, type_, *where, scope=access.scope, span=b.span))
     _fence_for(b, access, "acquire", "acq_rel")
