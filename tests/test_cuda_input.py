@@ -123,6 +123,26 @@ def test_a_missing_header_of_the_users_is_an_error(compiler):
     assert "-I" in caught.value.hint
 
 
+@pytest.mark.parametrize(
+    ("text", "header"),
+    [
+        ("#define VALUE 77\n" + FILL.replace(" ", "\xa0"), ""),
+        ('#include "a.h"\n' + FILL, "#define\xa0VALUE\xa077 // it's\xa0here\n\xa0int host;"),
+        ("#include\xa0<b.h>\n" + FILL, "#define VALUE\xa077"),
+        ('#define NAME "a.h"\n#include NAME\n' + FILL, "#define VALUE\xa077"),
+        ("#define NAME <b.h>\n#include NAME\n" + FILL, "#define VALUE\xa077"),
+        ('#if\xa0__has_include("a.h")\n#define VALUE 77\n#else\n#define VALUE 1\n#endif\n' + FILL, ""),
+        ('#define\xa0VALUE (74 + sizeof("\xa0"))\n' + FILL, ""),
+    ],
+    ids=["code", "header", "folder", "computed", "computed-in-folder", "tested", "string"],
+)
+def test_no_break_spaces_are_spaces_outside_strings(compiler, text, header):
+    write("a.h", header)
+    write("lib/b.h", header)
+    (kernel,) = kernels(text, 'include = ["lib"]')
+    assert 77 in constants(kernel)
+
+
 def test_flags_reach_the_compiler(compiler):
     path = write("k.cu", "__global__ void k(float* y) { y[0] /= y[1]; }")
     assert "div.approx" in compile_cuda(path, Build(flags=("--use_fast_math", "-O3")), "sm_90", {}).ptx.text

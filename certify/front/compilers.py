@@ -83,15 +83,30 @@ class Compiler:
 def find_compiler() -> Compiler:
     if nvcc_path():
         return Compiler("nvcc", _nvcc, {HOST_LIBRARY: _HOST_LIBRARY_NAMES}, takes_host_code=True)
+    if not has_nvrtc():
+        hint = 'put nvcc on PATH, or install NVRTC with `pip install ".[cuda]"` in the checkout of certify'
+        raise InputError("a CUDA file needs nvcc or NVRTC, and neither is here", hint=hint)
+    stand_ins = {HOST_LIBRARY: _HOST_LIBRARY_NAMES, _STANDARD_HEADER: _STANDARD_NAMES}
+    return Compiler("NVRTC", _nvrtc, stand_ins, takes_host_code=False)
+
+
+def has_nvrtc() -> bool:
     try:
         from cuda.bindings import nvrtc
 
         nvrtc.nvrtcVersion()
     except (ImportError, RuntimeError, OSError):
-        hint = 'put nvcc on PATH, or install NVRTC with `pip install ".[cuda]"` in the checkout of certify'
-        raise InputError("a CUDA file needs nvcc or NVRTC, and neither is here", hint=hint) from None
-    stand_ins = {HOST_LIBRARY: _HOST_LIBRARY_NAMES, _STANDARD_HEADER: _STANDARD_NAMES}
-    return Compiler("NVRTC", _nvrtc, stand_ins, takes_host_code=False)
+        return False
+    return True
+
+
+def toolkit_headers(libraries: Sequence[str] = ("cudart", "cccl")) -> list[str]:
+    """The folders of CUDA's own headers, which NVRTC does not find by itself."""
+    try:
+        from cuda.pathfinder import find_nvidia_header_directory
+    except ImportError:
+        return []
+    return [folder for library in libraries if (folder := find_nvidia_header_directory(library))]
 
 
 def nvcc_path() -> str | None:
@@ -113,13 +128,24 @@ def _nvcc(unit: Path, build: Build, target: str, instances: Sequence[str]) -> At
         if odd := re.search(r'["$`,\\\n]', folder):
             raise InputError(f"nvcc cannot take an include folder with {odd[0]!r} in its name: {folder}")
     command = [
-        nvcc_path() or "nvcc", "-ptx", "-lineinfo", "-w", f"-arch={target}", "main.cu", "-o", "main.ptx", *build.flags,
-        *(f"-I{folder}" for folder in folders), *(f"-D{name}={value}" for name, value in plain.items()),
-        "-MD", "-MF", "main.d",
+        nvcc_path() or "nvcc", f"-arch={target}", *build.flags, *(f"-I{folder}" for folder in folders),
+        *(f"-D{name}={value}" for name, value in plain.items()), "-w", "-MD", "-MF", "main.d",
     ]  # fmt: skip
+    attempt = run_nvcc(command, unit.with_name("main.cu"))
+    if attempt.ptx is None:
+        return attempt
+    note_dependencies(unit.with_name("main.d"))
+    found = dict(_KEPT.findall(attempt.ptx))
+    symbols = tuple(found.get(str(i), name) for i, name in enumerate(instances))
+    return Attempt(_KEPT.sub("", attempt.ptx), attempt.log, symbols)
+
+
+def run_nvcc(command: Sequence[str], unit: Path) -> Attempt:
+    """`command` is the program and its settings. The PTX is left beside the unit."""
+    output = unit.with_suffix(".ptx")
     try:
         done = subprocess.run(
-            command,
+            [*command, "-ptx", "-lineinfo", unit.name, "-o", output.name],
             cwd=unit.parent,
             env={**os.environ, "LC_ALL": "C"},
             stdin=subprocess.DEVNULL,
@@ -131,25 +157,25 @@ def _nvcc(unit: Path, build: Build, target: str, instances: Sequence[str]) -> At
     except OSError as error:
         raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
     log = (done.stderr + done.stdout).decode(errors="replace")
-    if done.returncode:
+    if done.returncode or not output.is_file():
         return Attempt(None, log)
-    note_dependencies(unit.with_name("main.d"))
-    ptx = unit.with_name("main.ptx").read_text(encoding="utf-8", errors="replace")
-    symbols = dict(_KEPT.findall(ptx))
-    return Attempt(_KEPT.sub("", ptx), log, tuple(symbols.get(str(i), name) for i, name in enumerate(instances)))
+    return Attempt(output.read_text(encoding="utf-8", errors="replace"), log)
 
 
 def _nvrtc(unit: Path, build: Build, target: str, instances: Sequence[str]) -> Attempt:
-    from cuda.bindings import nvrtc
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    toolkit = filter(None, map(find_nvidia_header_directory, ("cudart", "cccl")))
     options = [
-        "-lineinfo", "-w", f"-arch={target.replace('sm', 'compute')}",
+        "-w", f"-arch={target.replace('sm', 'compute')}",
         *(flag for flag in build.flags if not _ONLY_FOR_NVCC.fullmatch(flag)),
-        *(f"-I{os.path.abspath(folder)}" for folder in (*build.includes, *toolkit)),
+        *(f"-I{folder}" for folder in (*map(os.path.abspath, build.includes), *toolkit_headers())),
         *(f"-D{name}={value}" for name, value in build.macros.items()),
     ]  # fmt: skip
+    return run_nvrtc(options, unit, instances)
+
+
+def run_nvrtc(settings: Sequence[str], unit: Path, instances: Sequence[str]) -> Attempt:
+    from cuda.bindings import nvrtc
+
+    options = [*settings, "-lineinfo"]
     _, program = nvrtc.nvrtcCreateProgram(unit.read_bytes(), os.fsencode(unit), 0, [], [])
 
     def fetch(size: Callable[..., tuple[object, int]], get: Callable[..., object]) -> str:

@@ -95,14 +95,20 @@ def compile_cuda(path: Path, build: Build, target: str, instances: Mapping[str, 
         hostless = Hostless(Path(scratch), build, compiler.stand_ins)
         attempt = _compile(compiler, path, hostless, target, qualified)
     if attempt.ptx is None:
-        raise _rejection(compiler.name, attempt.log, path, instances)
-    version = re.findall(r"release [\d.]+, V([\d.]+)", attempt.ptx)[:1]
+        hint = "name the header's folder with -I, or under `include` in the contract"
+        raise rejection(compiler.name, attempt.log, path, instances, hint)
     settings = [f"-arch={target}", *build.flags, *(f"-D{name}={value}" for name, value in build.macros.items())]
-    assumptions = [f"the kernel ships as the PTX of {' '.join([compiler.name, *version, *settings])}"]
+    assumptions = [shipping(compiler.name, attempt.ptx, settings)]
     if hostless.lacking:
         assumptions.append(f"the host code and headers that {compiler.name} could not take do not bear on the kernel")
     symbols = dict(zip(instances, attempt.symbols, strict=True))
     return Compiled(Source(f"{path} (PTX)", attempt.ptx), symbols, tuple(assumptions))
+
+
+def shipping(compiler: str, ptx: str, settings: Sequence[str]) -> str:
+    """The assumption that says how the PTX was made."""
+    version = re.findall(r"release [\d.]+, V([\d.]+)", ptx)[:1]
+    return f"the kernel ships as the PTX of {' '.join([compiler, *version, *settings])}"
 
 
 def _qualified(instance: str, path: Path) -> str:
@@ -113,24 +119,31 @@ def _qualified(instance: str, path: Path) -> str:
 
 
 def _compile(compiler: Compiler, path: Path, hostless: Hostless, target: str, instances: Sequence[str]) -> Attempt:
-    def run(file: Path) -> Attempt:
+    def run(file: Path, build: Build) -> Attempt:
         unit = hostless.folder / "unit.cu"
         unit.write_bytes(b'#include "%b"\n' % os.fsencode(file.as_posix()))
-        return compiler.run(unit, hostless.build, target, instances)
+        return compiler.run(unit, build, target, instances)
 
     if compiler.takes_host_code:
-        attempt = run(Path(os.path.abspath(path)))
-        # nvcc reads no UTF-16 and no no-break spaces, and a copy has neither.
-        undecoded = re.search("null character|unrecognized token", attempt.log)
-        if attempt.ptx is not None or not (undecoded or HOST_LIBRARY.fullmatch(_missing_header(attempt.log))):
+        attempt = run(Path(os.path.abspath(path)), hostless.build)
+        if attempt.ptx is not None or not _copy_may_help(attempt.log, path, hostless):
             return attempt
     copy = hostless.copy(path)
     for _ in range(_PASSES):
-        attempt = run(copy)
+        attempt = run(copy, hostless.build_of_copies)
         places = [(error["file"], int(error["line"] or error["row"])) for error in _ERROR.finditer(attempt.log)]
         if attempt.ptx is not None or _missing_header(attempt.log) or not hostless.leave_out(places):
             break
     return attempt
+
+
+def _copy_may_help(log: str, path: Path, hostless: Hostless) -> bool:
+    """A copy lacks the headers of host libraries, and is plain UTF-8 however the files were saved."""
+    try:
+        hostless.copy(path)
+    except InputError:
+        return False
+    return hostless.mended or bool(HOST_LIBRARY.fullmatch(_missing_header(log)))
 
 
 def _missing_header(log: str) -> str:
@@ -146,8 +159,8 @@ def _shown(file: str, path: Path) -> str:
     return absolute.as_posix()
 
 
-def _rejection(compiler: str, log: str, path: Path, instances: Mapping[str, Span]) -> InputError:
-    """The compiler's first error at its place, with the rest of what it said."""
+def rejection(compiler: str, log: str, path: Path, instances: Mapping[str, Span], for_header: str) -> InputError:
+    """The compiler's first error at its place, with the rest of what it said, or the hint for a missing header."""
     error = _ERROR.search(log)
     if not error:
         return InputError(f"{compiler} failed: {_abridged(log)}", Span(str(path)))
@@ -161,7 +174,7 @@ def _rejection(compiler: str, log: str, path: Path, instances: Mapping[str, Span
         span = read_source(Path(name)).span(line, len(error["lead"]) + 1 if error["lead"] is not None else column)
     rest = re.sub(r"(?m)^(\d+ .*errors? detected in|[Cc]ompilation terminated| +\d* \|).*\n?", "", log[error.end() :])
     if _missing_header(error["message"]):
-        hint = "name the header's folder with -I, or under `include` in the contract"
+        hint = for_header
     elif rest.strip():
         hint = f"{compiler} goes on:\n{_abridged(rest)}"
     return InputError(f"{compiler}: {error['message']}", span, hint)

@@ -9,12 +9,14 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from certify.diagnostics.errors import InputError
 from certify.front.build import Build
 from certify.front.outline import Declaration, directives, outline
-from certify.front.source import read_source
+from certify.front.source import read_bytes, read_text
 
 HOST_LIBRARY = re.compile(
     r"(cublas(Lt|Xt|_v2|_api)?|cudnn\w*|cufft\w*|cusparse\w*|cusolver\w*|curand|npp\w*|nccl|nvml|nvrtc|mpi|omp"
@@ -24,6 +26,13 @@ HOST_LIBRARY = re.compile(
 
 _INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^">\n]+)[">]')
 _DEFINE = re.compile(r"\s*#\s*define\s+(\w+)([\s\S]*)")
+_COMPUTED_INCLUDE = re.compile(r"#\s*include\s+\w|__has_include")
+_HEADER_NAME = re.compile(r'[<"]([^<">\n]+)[">]')
+_NO_BREAK_SPACE = re.compile(
+    r"""(?P<data>R"(?P<fence>\w*)\([\s\S]*?\)(?P=fence)"|"(?:\\[\s\S]|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')"""
+    r"|//.*|/\*[\s\S]*?\*/|\b\d[\w.']*|\xa0"
+)
+"""Or anything else in which a quote opens no literal."""
 _DEVICE_WORDS = ("__global__", "__device__", "__constant__", "__shared__", "__managed__")
 
 
@@ -35,20 +44,22 @@ class Hostless:
     """What takes the place of each system header that the compiler lacks."""
     lacking: bool = False
     """Some header or declaration was left out."""
+    mended: bool = False
+    """Some file was saved in a way that a compiler does not read, such as in UTF-16 or with no-break spaces."""
     _texts: dict[str, str] = field(default_factory=dict)
-    _copies: dict[str, Path] = field(default_factory=dict)
+
+    @property
+    def build_of_copies(self) -> Build:
+        """Each folder of headers is searched after its copy."""
+        folders = (each for folder in self.build.includes for each in (self._place(folder), folder))
+        return replace(self.build, includes=tuple(folders))
 
     def copy(self, path: Path) -> Path:
-        name = os.path.abspath(path)
-        if name not in self._copies:
-            self._copies[name] = self.folder / f"copy{len(self._copies)}.h"
-            text = read_source(path).text
-            for directive in reversed(list(directives(text))):
-                if include := _INCLUDE.match(directive[0]):
-                    line = self._include(include, path.parent)
-                    text = text[: directive.start()] + line + text[directive.start() + include.end() :]
-            self._write(name, text)
-        return self._copies[name]
+        copy, count = self._copy(path), 0
+        while count < len(self._texts):
+            count = len(self._texts)
+            self._copy_computed_headers()
+        return copy
 
     def leave_out(self, places: Iterable[tuple[str, int]]) -> bool:
         """Takes away the host declarations at these lines, and tells whether there were any."""
@@ -65,11 +76,41 @@ class Hostless:
             self._write(name, "".join(blanked))
         return changed
 
+    def _place(self, path: str | Path) -> Path:
+        """The copies lie to one another as the files do."""
+        drive, rest = os.path.splitdrive(os.path.abspath(path))
+        return Path(self.folder, "copies", re.sub(r"\W", "", drive), *Path(rest).parts[1:])
+
+    def _copy(self, path: Path) -> Path:
+        name = os.path.abspath(path)
+        if name not in self._texts:
+            text = _NO_BREAK_SPACE.sub(lambda found: found["data"] or found[0].replace("\xa0", " "), read_text(path))
+            self._texts[name] = text
+            self.mended |= text.encode().splitlines() != read_bytes(path).splitlines()
+            for directive in reversed(list(directives(text))):
+                if include := _INCLUDE.match(directive[0]):
+                    line = self._include(include, path.parent)
+                    text = text[: directive.start()] + line + text[directive.start() + include.end() :]
+            self._write(name, text)
+        return self._place(name)
+
+    def _copy_computed_headers(self) -> None:
+        """Only the compiler knows what `#include NAME` or `__has_include` asks for, so all that it may is copied."""
+        lines = [(name, d[0]) for name, text in self._texts.items() for d in directives(text)]
+        askers = [Path(name).parent for name, line in lines if _COMPUTED_INCLUDE.search(line)]
+        texts = [*(line for _, line in lines if not _INCLUDE.match(line)), *self.build.macros.values()]
+        for folder in dict.fromkeys([*askers, *self.build.includes]) if askers else ():
+            for header in (folder / header for text in texts for header in _HEADER_NAME.findall(text)):
+                with suppress(InputError):
+                    if os.path.isfile(header):
+                        self._place(folder).mkdir(parents=True, exist_ok=True)
+                        self._copy(header)
+
     def _include(self, include: re.Match[str], beside: Path) -> str:
         quote, header = include.groups()
         for folder in (*([beside] if quote == '"' else []), *self.build.includes):
             if os.path.isfile(folder / header):
-                return f'#include "{self.copy(folder / header).as_posix()}"'
+                return f'#include "{self._copy(folder / header).as_posix()}"'
         for i, (pattern, text) in enumerate(self.stand_ins.items()):
             if pattern.fullmatch(header):
                 stand_in = self.folder / f"stand_in{i}.h"
@@ -80,7 +121,8 @@ class Hostless:
 
     def _write(self, name: str, text: str) -> None:
         self._texts[name] = text
-        self._copies[name].write_text(f'#line 1 "{Path(name).as_posix()}"\n{text}\n', encoding="utf-8")
+        self._place(name).parent.mkdir(parents=True, exist_ok=True)
+        self._place(name).write_text(f'#line 1 "{Path(name).as_posix()}"\n{text}\n', encoding="utf-8")
 
     def _device_words(self) -> set[str]:
         """The qualifiers of device code, and the macros that may expand to one."""

@@ -73,6 +73,13 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_source(path: Path) -> Source:
+    source = Source(str(path), read_text(path).replace("\xa0", " "))
+    _refuse_listing(source)
+    return source
+
+
+def read_text(path: Path) -> str:
+    """With its no-break spaces, for a language in which they may be data."""
     whole, data = Span(str(path)), read_bytes(path)
     try:
         text = _decode(data).rstrip("\0\x1a")
@@ -81,9 +88,7 @@ def read_source(path: Path) -> Source:
     if "\0" in text.rstrip("\0\r\n"):
         raise InputError("this is a binary file, and text was expected", whole)
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    source = Source(str(path), text.replace("\0", "").replace("\ufeff", "").replace("\xa0", " "))
-    _refuse_listing(source)
-    return source
+    return text.replace("\0", "").replace("\ufeff", "")
 
 
 def _refuse_listing(source: Source) -> None:
