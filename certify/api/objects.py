@@ -6,16 +6,18 @@ import json
 import numbers
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from certify.api.sources import Source, find_all
 from certify.diagnostics.errors import InputError
-from certify.front.build import Build, checked_define, checked_flag
 from certify.front.loader import LoadOptions
-from certify.spec.span import NOWHERE, Span
+from certify.spec.evaluate import evaluate
+from certify.spec.expr import Call, Expr, Name, Number
+from certify.spec.span import Span
 from certify.spec.targets import DEFAULT_TARGET, WARP
 
 Contract = str | os.PathLike[str] | Mapping[str, object]
@@ -37,6 +39,8 @@ def subjects(given: Any, contract: Contract | None, options: LoadOptions) -> tup
     if hasattr(given, "warmup"):
         hint = "give what `kernel[grid](...)` or `kernel.warmup(..., grid=(1,))` returns"
         return [], [InputError("this Triton function is not compiled", hint=hint)]
+    if hasattr(given, "get_function"):
+        return [], [InputError("this is a module of kernels", hint="give what its `get_function(name)` returns")]
     hint = "give a path, a cupy.RawKernel, a compiled Triton kernel, or a list of them"
     return [], [InputError(f"certify cannot check a {type(given).__name__}", hint=hint)]
 
@@ -57,7 +61,7 @@ def _under(contract: Contract | None, source: Source, options: LoadOptions) -> S
 def _triton(compiled: Any, contract: Contract | None, options: LoadOptions) -> Subject:
     if "ptx" not in compiled.asm:
         raise InputError("this Triton kernel was not compiled for an NVIDIA GPU")
-    metadata = compiled.metadata
+    metadata = SimpleNamespace(**compiled.metadata) if isinstance(compiled.metadata, Mapping) else compiled.metadata
     if getattr(metadata, "num_ctas", 1) != 1:
         raise InputError(f"{metadata.name} is launched in clusters of blocks, which a contract cannot describe")
     if isinstance(contract, Mapping):
@@ -66,65 +70,65 @@ def _triton(compiled: Any, contract: Contract | None, options: LoadOptions) -> S
     name = f"<triton>/{metadata.name}.ptx"
     source = Source(Path(name), unsaved=((str(Path(name)), compiled.asm["ptx"].encode()),))
     source, options = _under(_required(contract), source, options)
-    _check_shared(source, options, metadata.shared)
+    _check_launch(source, options, metadata)
     return source, options
 
 
-def _check_shared(source: Source, options: LoadOptions, allotted: int) -> None:
-    """Triton chooses the dynamic shared memory, so a proof for any other amount is not about its launches."""
+def _check_launch(source: Source, options: LoadOptions, metadata: Any) -> None:
+    """Triton chooses the block and the dynamic shared memory, so a proof for any others is not about its launches."""
     from certify.front.contract import read_contracts
     from certify.front.inputs import watching
-    from certify.spec.expr import Number
+    from certify.front.names import demangle
 
     assert options.contract
     with watching(dict(source.unsaved)):
-        for file in read_contracts(options.contract):
-            shared = file.contract.shared
-            if not isinstance(shared, Number) or shared.value > allotted:
-                message = f"Triton launches this kernel with {allotted} bytes of shared memory"
-                raise InputError(message, shared.span, f"write shared = {allotted}")
+        files = read_contracts(options.contract)
+    threads, allotted = metadata.num_warps * WARP, metadata.shared
+    own = [file for file in files if not file.kernel or demangle(metadata.name).fit(file.kernel)]
+    for contract in (file.contract for file in own or files):
+        sizes = {**_pinned(contract.requires), **options.values}
+        for extent, wanted in zip(contract.block, (threads, 1, 1), strict=True):
+            if _value(extent, sizes) != wanted:
+                message = f"Triton launches this kernel in blocks of {threads} threads along x"
+                raise InputError(f"{message} (num_warps={metadata.num_warps})", extent.span, f"write block = {threads}")
+        if (shared := _value(contract.shared, sizes)) is None or shared > allotted:
+            message = f"Triton launches this kernel with {allotted} bytes of shared memory"
+            raise InputError(message, contract.shared.span, f"write shared = {allotted}")
+
+
+def _pinned(requires: Iterable[Expr]) -> dict[str, int]:
+    """The sizes that a condition such as `bs == 128` leaves one value."""
+    sizes = {}
+    for condition in requires:
+        match condition:
+            case Call(op="==" | "in", args=(Name(name=name), Number(value=int(value)))):
+                sizes[name] = value
+    return sizes
+
+
+def _value(expr: Expr, sizes: Mapping[str, int]) -> int | None:
+    try:
+        return evaluate(expr, sizes)
+    except (KeyError, ZeroDivisionError):
+        return None
 
 
 def _raw_kernel(raw: Any, contract: Contract | None, options: LoadOptions) -> Subject:
-    """CuPy keeps no PTX, so the code is compiled again with the options that CuPy gives it."""
-    from tempfile import TemporaryDirectory
-
-    from certify.front.cuda import compile_cuda
+    from certify.front.rawkernel import compile_raw
+    from certify.runtime.device import gpu_arch, gpu_problem
 
     contract = _required(contract)
     if raw.code is None:
         raise InputError(f"{raw.name} was loaded from a file", hint="check that file")
-    if getattr(raw, "name_expressions", None):
-        raise InputError(f"{raw.name} is an instance of a template", hint="save the module's code, and check that file")
     stem = re.sub(r"\W", "_", raw.name)[:100]
     code, ptx = (str(Path(f"<cupy>/{stem}{suffix}")) for suffix in (".cu", ".ptx"))
-    with TemporaryDirectory(prefix="certify-") as scratch:
-        path = Path(scratch, f"{stem}.cu")
-        path.write_text(raw.code, encoding="utf-8")
-        try:
-            compiled = compile_cuda(path, _build(raw.options) + options.build, options.arch or DEFAULT_TARGET, {})
-        except InputError as error:
-            span = replace(error.span, file=code) if Path(error.span.file) == path else error.span
-            raise InputError(error.message, span, error.hint) from None
-    text = compiled.ptx.text.replace(path.as_posix(), path.name)
-    source = Source(Path(ptx), False, ((ptx, text.encode()), (code, raw.code.encode())), compiled.assumptions)
-    return _under(contract, source, replace(options, kernel=options.kernel or raw.name))
-
-
-def _build(options: Sequence[str]) -> Build:
-    from importlib.util import find_spec
-
-    includes, defines, flags = [], [], []
-    for option in options:
-        if match := re.fullmatch(r"(?:-I|--include-path=)\s*(.+)", option):
-            includes.append(Path(match[1]))
-        elif match := re.fullmatch(r"(?:-D|--define-macro=)\s*(.+)", option):
-            defines.append(checked_define(match[1]))
-        elif option not in ("-lineinfo", "--generate-line-info"):
-            flags.append(checked_flag(re.sub(r"^--std=", "-std=", option), NOWHERE))
-    if (cupy := find_spec("cupy")) and cupy.origin:
-        includes.append(Path(cupy.origin).parent / "_core" / "include")
-    return Build(tuple(includes), tuple(defines), (*flags, "-ftz=true"))
+    # CuPy compiles for the card at hand, and `__CUDA_ARCH__` may choose other code for another.
+    target = options.arch or (DEFAULT_TARGET if gpu_problem() else gpu_arch())
+    compiled = compile_raw(raw, code, options.build, target)
+    unsaved = ((ptx, compiled.ptx.text.encode()), (code, raw.code.encode()))
+    kernel = options.kernel or raw.name
+    source = Source(Path(ptx), False, unsaved, compiled.assumptions)
+    return _under(contract, source, replace(options, kernel=compiled.symbols.get(kernel, kernel)))
 
 
 def _required(contract: Contract | None) -> Contract:
