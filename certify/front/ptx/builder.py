@@ -93,8 +93,8 @@ class Address(NamedTuple):
 
     name: str
     offset: int
-    index: Reg | None = None
-    """Holds further bytes, in 64 bits. It goes with a variable alone."""
+    scaled: Reg | None = None
+    """An array's index in bytes, where that is no constant."""
 
 
 Named = Reg | Label | Slot | Variable | Group
