@@ -37,8 +37,8 @@ def identifier(name: str) -> str:
 
 
 def comment(text: str) -> str:
-    """ptxas refuses any character outside ASCII, even in a comment."""
-    return "// " + " ".join(text.split()).encode("ascii", "backslashreplace").decode().replace("\0", " ")
+    """ptxas refuses any character outside ASCII, even in a comment, and a terminal obeys control characters."""
+    return "// " + re.sub(r"[^ -~]", lambda odd: ascii(odd[0])[1:-1], " ".join(text.split()))
 
 
 def bit_type(bits: int) -> str:
