@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,8 @@ class Task:
     timeout: float
     slot: Slot | None = None
     costs: Detail = "none"
+    on_kernel: Callable[[Report], None] | None = None
+    """Gets the report of each kernel but the file's last, as soon as it is made."""
 
 
 def make_task(source: Source, options: LoadOptions, timeout: float, cache: bool, costs: Detail = "none") -> Task:
@@ -43,8 +46,16 @@ def make_task(source: Source, options: LoadOptions, timeout: float, cache: bool,
     return Task(source, options, timeout, slot(source, options, timeout), costs)
 
 
-def check_all(tasks: Sequence[Task], jobs: int | None = None, scheduler: str | None = None) -> Finished:
-    """By default there is a job for each core. With no jobs, or one task, the work is done in this process."""
+def check_all(
+    tasks: Sequence[Task],
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    on_kernel: Callable[[int, Report], None] | None = None,
+) -> Finished:
+    """By default there is a job for each core. With no jobs, or one task, the work is done in this process.
+
+    `on_kernel` gets the finished kernels of files that are not finished, each with the position of its source.
+    """
     left = {}
     for position, task in enumerate(tasks):
         if task.slot and (kept := task.slot.get()) and (report := as_asked(kept, task.costs)):
@@ -57,11 +68,11 @@ def check_all(tasks: Sequence[Task], jobs: int | None = None, scheduler: str | N
         yield from on_cluster(left, jobs, scheduler)
     elif jobs == 0 or len(tasks) == 1:
         for position, task in left.items():
-            yield position, check_task(task)
+            yield position, check_task(replace(task, on_kernel=on_kernel and partial(on_kernel, position)))
             if jobs == 0:
                 free_last_proof()
     elif left:
-        yield from _in_workers(left, jobs)
+        yield from _in_workers(left, jobs, on_kernel)
 
 
 def check_task(task: Task) -> Report:
@@ -86,14 +97,19 @@ def read_source(source: Source, options: LoadOptions) -> tuple[list[Kernel], inp
 
 
 def prove_task(task: Task, kernels: Sequence[Kernel], seen: inputs.Inputs) -> Report:
-    if task.slot and task.costs != "none" and (kept := task.slot.get(seen.facts)):
-        proofs = (Report((replace(entry, costs=None),)) for entry in kept.entries)
-        report = joined(with_costs(*pair, task.costs, task.timeout) for pair in zip(proofs, kernels, strict=True))
-    else:
-        report = check_kernels(task.source, kernels, task.timeout, task.costs)
-    if task.slot:
-        task.slot.put(seen, report)
-    return report
+    slot, reports = task.slot, list[Report]()
+    kept = slot and ((task.costs != "none" and slot.get(seen.facts)) or slot.unfinished.get(seen.facts))
+    proofs = [Report((replace(entry, costs=None),)) for entry in kept.entries] if kept else []
+    try:
+        for kernel in kernels:
+            proof = proofs.pop(0) if proofs else check_kernel(task.source, kernel, task.timeout)
+            reports.append(with_costs(proof, kernel, task.costs, task.timeout))
+            if task.on_kernel and len(reports) < len(kernels):
+                task.on_kernel(reports[-1])
+    finally:
+        if slot and reports:
+            (slot if len(reports) == len(kernels) else slot.unfinished).put(seen, joined(reports))
+    return joined(reports)
 
 
 def check_kernels(source: Source, kernels: Sequence[Kernel], timeout: float, costs: Detail) -> Report:
@@ -116,9 +132,16 @@ def _contract_places(path: Path, options: LoadOptions) -> list[Path]:
     return [path.with_suffix(suffix) for suffix in (".toml", ".sm86") if path.name]
 
 
-def _in_workers(tasks: Mapping[int, Task], jobs: int | None) -> Finished:
-    from certify.api.workers import Died, as_finished, cores
+def _in_workers(
+    tasks: Mapping[int, Task], jobs: int | None, on_kernel: Callable[[int, Report], None] | None
+) -> Finished:
+    from certify.api.workers import Died, as_finished, cores, tell_parent
 
-    with closing(as_finished(check_task, tasks, jobs or cores())) as finished:
+    if on_kernel:
+        work = {position: replace(task, on_kernel=tell_parent) for position, task in tasks.items()}
+        results = as_finished(check_task, work, jobs or cores(), on_kernel)
+    else:
+        results = as_finished(check_task, tasks, jobs or cores())
+    with closing(results) as finished:
         for position, result in finished:
             yield position, lost(tasks[position].source, None, result.how) if isinstance(result, Died) else result

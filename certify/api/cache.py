@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from certify.api import fingerprint
 from certify.api.files import write_whole
+from certify.api.process import memory_limit
 from certify.api.sources import Source
 from certify.diagnostics.errors import InputError
 from certify.front.inputs import Facts, Inputs, observe, still_hold
@@ -33,6 +34,11 @@ class Slot:
 
     path: Path
     timeout: float
+
+    @property
+    def unfinished(self) -> Slot:
+        """Where an interrupted run leaves the reports of the file's first kernels."""
+        return replace(self, path=self.path.with_suffix(".unfinished"))
 
     def get(self, known: Facts | None = None) -> Report | None:
         """`known` are the facts from which the caller has already read the kernels."""
@@ -67,9 +73,10 @@ def slot(source: Source, options: LoadOptions, timeout: float) -> Slot | None:
     try:
         is_cuda = source.path.suffix.lower() in (".cu", ".cuh")
         tools = fingerprint.own_code(), fingerprint.libraries(), is_cuda and fingerprint.cuda_compiler()
+        limit = memory_limit()  # A solver that is refused memory answers "unknown".
         # The content is among the facts too. Here it lets the versions of a file on two branches both be kept.
         subject = os.getcwd(), source, observe("content", str(source.path)), options, float(timeout)
-        key = sha256(ascii((tools, subject)).encode()).hexdigest()
+        key = sha256(ascii((tools, limit, subject)).encode()).hexdigest()
         return Slot(folder() / "verdicts" / key[:2] / key, timeout)
     except (OSError, RuntimeError, InputError):
         return None

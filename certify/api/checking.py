@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 from dataclasses import replace
 
+from certify.api import process
 from certify.api.sources import Source
 from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import PROPERTIES, Finding, KernelResult, PropertyResult
@@ -15,6 +17,8 @@ from certify.spec.ir import Kernel, walk
 from certify.spec.span import Span
 
 _ALWAYS_REPORTED = tuple(name for name in PROPERTIES if name not in ("ensures", "hazard", "assertion"))
+_SCANT_MEMORY = 2 << 30
+"""Below this limit, libraries that are refused memory raise anything, from ImportError to SystemError."""
 
 
 def load_kernel(source: Source, options: LoadOptions) -> Kernel:
@@ -26,6 +30,7 @@ def load_kernel(source: Source, options: LoadOptions) -> Kernel:
 
 
 def check_kernel(source: Source, kernel: Kernel, timeout: float) -> Report:
+    process.raise_if_interrupted()
     try:
         from certify.prove.driver import prove
 
@@ -55,14 +60,23 @@ def internal_error(error: Exception) -> Finding:
     """In Python's development mode, this also prints the traceback."""
     import traceback
 
-    if isinstance(error, MemoryError):
-        return Finding("certify ran out of memory", hint="fix some sizes with --set, or use fewer --jobs")
+    process.raise_if_interrupted()
     if sys.flags.dev_mode:
         traceback.print_exception(error)
+    if _is_lack_of_memory(error):
+        return Finding("certify ran out of memory", hint=process.memory_hint())
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return Finding(
         f"internal error: {type(error).__name__}: {error} ({os.path.basename(frame.filename)}, line {frame.lineno})",
         hint="this is a bug in certify, not in the kernel; PYTHONDEVMODE=1 prints the traceback for a bug report",
+    )
+
+
+def _is_lack_of_memory(error: Exception) -> bool:
+    if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
+        return True
+    return process.memory_limit() < _SCANT_MEMORY or any(
+        words in str(error) for words in ("out of memory", "can't start new thread", "failed to map segment")
     )
 
 

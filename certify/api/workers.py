@@ -10,15 +10,17 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
+from certify.api.process import SECONDS_TO_TIDY_UP, follow
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-_SECONDS_TO_TIDY_UP = 0.5
+_to_parent: Connection
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,14 +28,27 @@ class Died:
     how: str
 
 
+@dataclass(frozen=True, slots=True)
+class _News:
+    content: Any
+
+
+def tell_parent(content: object) -> None:
+    """In a worker, hands over a part of a task's result before the task ends."""
+    _to_parent.send(_News(content))
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def as_finished(
-    work: Callable[[Task], Result], tasks: Mapping[int, Task], jobs: int
+    work: Callable[[Task], Result],
+    tasks: Mapping[int, Task],
+    jobs: int,
+    hear: Callable[[int, Any], None] = lambda *_: None,
 ) -> Generator[tuple[int, Result | Died]]:
-    """Closing the generator, or an exception in it, stops every worker."""
+    """Closing the generator, or an exception in it, stops every worker. `hear` gets what they `tell_parent`."""
     pending = deque(tasks)
     processes: dict[Any, Any] = {}
     busy: dict[Any, int] = {}
@@ -45,26 +60,42 @@ def as_finished(
                 with suppress(OSError):  # A worker that is gone shows below.
                     line.send(tasks[busy[line]])
             for line in wait(list(busy)):
-                yield busy.pop(line), _receive(line, processes)
+                if isinstance(message := _receive(line, processes), _News):
+                    hear(busy[line], message.content)
+                else:
+                    yield busy.pop(line), message
     finally:
         _stop(processes)
 
 
 def _start(work: Callable[[Any], Any], processes: dict[Any, Any]) -> Connection:
     ours, theirs = multiprocessing.Pipe()
-    if can_fork():
-        process: Any = multiprocessing.get_context("fork").Process(target=_serve, args=(theirs, [ours, *processes]))
-        process.start()
-    elif os.name == "posix":
-        process = _Interpreter(theirs)
-    else:
-        process = multiprocessing.get_context("spawn").Process(target=_serve, args=(theirs, []))
-        process.start()
-    theirs.close()
-    processes[ours] = process
+    with _deaf_to_ctrl_c():
+        if os.name == "posix" and not can_fork():
+            process: Any = _Interpreter(theirs)
+        else:
+            context: Any = multiprocessing.get_context("fork" if os.name == "posix" else "spawn")
+            inherited = [ours, *processes] if os.name == "posix" else []
+            process = context.Process(target=_serve, args=(theirs, os.getpid(), inherited))
+            process.start()
+        theirs.close()
+        processes[ours] = process
     with suppress(OSError):
         ours.send(work)
     return ours
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """A worker inherits this, and so prints no traceback before it has its own handler."""
+    if os.name != "posix":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def can_fork() -> bool:
@@ -77,9 +108,8 @@ class _Interpreter(subprocess.Popen[bytes]):
 
     def __init__(self, line: Connection) -> None:
         code = (
-            "import signal, sys; signal.signal(signal.SIGINT, lambda *_: None)\n"
-            f"sys.path[:] = {[*map(str, sys.path)]!a}\n"
-            f"from {__name__} import Connection, _serve; _serve(Connection({line.fileno()}), [])"
+            f"import sys; sys.path[:] = {[*map(str, sys.path)]!a}\n"
+            f"from {__name__} import Connection, _serve; _serve(Connection({line.fileno()}), {os.getpid()}, [])"
         )
         super().__init__([sys.executable, "-P", "-c", code], stdin=subprocess.DEVNULL, pass_fds=[line.fileno()])
 
@@ -97,7 +127,7 @@ def _receive(line: Any, processes: dict[Any, Any]) -> Any:
         return line.recv()
     except (EOFError, OSError):
         process = processes.pop(line)
-        process.join(_SECONDS_TO_TIDY_UP)
+        process.join(SECONDS_TO_TIDY_UP)
         _stop({line: process})
         code = process.exitcode
         return Died(signal.strsignal(-code) or f"signal {-code}" if code < 0 else f"exit status {code}")
@@ -107,19 +137,23 @@ def _stop(processes: Mapping[Any, Any]) -> None:
     for line, process in processes.items():
         line.close()
         process.terminate()
-    deadline = time.monotonic() + _SECONDS_TO_TIDY_UP
+    deadline = time.monotonic() + SECONDS_TO_TIDY_UP
     for process in processes.values():
         process.join(max(deadline - time.monotonic(), 0))
         process.kill()
         process.join()
 
 
-def _serve(line: Connection, inherited: Iterable[Connection]) -> None:
-    for other in inherited:
-        other.close()  # Otherwise no worker would notice that the parent is gone.
-    signal.signal(signal.SIGINT, lambda *_: None)  # The parent answers Ctrl-C. SIG_IGN would pass on to nvcc.
-    signal.signal(signal.SIGTERM, _unwind)
+def _serve(line: Connection, parent: int, inherited: Iterable[Connection]) -> None:
+    global _to_parent
+    _to_parent = line
     try:
+        for other in inherited:
+            other.close()  # Otherwise a worker's line would stay open after the parent has closed it.
+        signal.signal(signal.SIGINT, lambda *_: None)  # The parent answers Ctrl-C. SIG_IGN would pass on to nvcc.
+        if os.name == "posix":
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+        follow(parent)
         with suppress(EOFError, OSError):
             work = line.recv()
             while True:
@@ -129,9 +163,3 @@ def _serve(line: Connection, inherited: Iterable[Connection]) -> None:
         os._exit(0)
     except BaseException:
         os._exit(1)
-
-
-def _unwind(*_: object) -> None:
-    """Unwinding stops nvcc and removes its files. If a finaliser swallows this, the parent kills the worker."""
-    sys.unraisablehook = lambda _: None
-    raise SystemExit

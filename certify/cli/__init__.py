@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import atexit
 import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import click
 
 from certify import __version__
+from certify.api.process import INTERRUPTED
 from certify.cli.bench import bench
 from certify.cli.check import check
 from certify.cli.emit import emit
@@ -15,34 +20,54 @@ from certify.cli.equiv import equiv
 from certify.cli.explain import explain
 from certify.cli.init import init
 from certify.cli.library import list_library
-from certify.cli.output import say
-from certify.cli.progress import INTERRUPTED
+from certify.cli.output import guard_streams, say
 from certify.cli.run import run
 from certify.cli.tune import tune
 from certify.cli.verify import verify
 from certify.diagnostics.errors import InputError
-from certify.report.excerpts import draw, draw_error
+from certify.report.excerpts import draw, draw_error, printable
 from certify.report.model import EXIT_STATUS
 
 
-class _Commands(click.Group):
+@contextmanager
+def _exit_statuses() -> Iterator[None]:
     """Gives every failure its exit status. Left to Python or click it would be 1, which means refuted."""
+    try:
+        yield
+    except (click.exceptions.Exit, click.exceptions.NoArgsIsHelpError):
+        raise
+    except click.UsageError as error:
+        raise click.UsageError("\n".join(map(printable, error.format_message().split("\n"))), error.ctx) from None
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except InputError as error:
+        say(draw_error(error))
+        sys.exit(EXIT_STATUS["invalid"])
+    except Exception as error:
+        from certify.api.checking import internal_error
+
+        say(draw("error", internal_error(error)))
+        sys.exit(EXIT_STATUS["unknown"])
+
+
+class _Commands(click.Group):
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        guard_streams()
+        try:
+            return super().__call__(*args, **options)
+        except SystemExit as end:
+            # click answers a Ctrl-C that reaches it with status 1.
+            if isinstance(end.__context__, click.Abort):
+                sys.exit(INTERRUPTED)
+            raise
+
+    def make_context(self, *args: Any, **options: Any) -> click.Context:
+        with _exit_statuses():
+            return super().make_context(*args, **options)
 
     def invoke(self, ctx: click.Context) -> object:
-        try:
+        with _exit_statuses():
             return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit):
-            raise
-        except KeyboardInterrupt:
-            ctx.exit(INTERRUPTED)
-        except InputError as error:
-            say(draw_error(error))
-            ctx.exit(EXIT_STATUS["invalid"])
-        except Exception as error:
-            from certify.api.checking import internal_error
-
-            say(draw("error", internal_error(error)))
-            ctx.exit(EXIT_STATUS["unknown"])
 
 
 @click.group(

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 
 import click
 
+from certify.api.process import INTERRUPTED
 from certify.api.sources import Source
 from certify.cli import options
 from certify.cli.output import say
-from certify.cli.progress import INTERRUPTED, gather
+from certify.cli.progress import gather
 from certify.cli.review import Review, reviewed
 from certify.cli.verify import write_certificates
+from certify.diagnostics.errors import InputError
 from certify.report import text
 from certify.report.excerpts import draw_error, draw_findings
 from certify.report.model import Report, joined
@@ -68,7 +70,7 @@ def check(
     A PATH is a kernel file, a folder of them, or a name from `certify list`. Without one, [tool.certify] in
     pyproject.toml gives the paths.
     """
-    from certify.api.batch import check_all, make_task
+    from certify.api.batch import make_task
     from certify.front.loader import LoadOptions
 
     load_options = LoadOptions(
@@ -77,9 +79,13 @@ def check(
     sources, errors = review.sources(paths, contract)
     detail: Detail = "all" if costs else "remarks" if costs is None and len(sources) == 1 else "none"
     tasks = [make_task(source, load_options, timeout, not no_cache, detail) for source in sources]
-    reports, interrupted = gather(check_all(tasks, jobs, scheduler), len(tasks))
+    reports, interrupted = gather(tasks, jobs, scheduler)
     if certificate and not interrupted:
-        reports.append(write_certificates(tasks, reports, certificate, jobs))
+        try:
+            reports.append(write_certificates(tasks, reports, certificate, jobs))
+        except KeyboardInterrupt:
+            reports.append(Report(errors=(InputError("interrupted with certificates still to write"),)))
+            interrupted = True
     report = joined([Report(errors=tuple(errors)), *reports])
     if report.errors:
         say("\n\n".join(map(draw_error, report.errors)) + ("\n" if report.entries else ""))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import os
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import click
 
@@ -18,10 +19,39 @@ from certify.spec.span import Span
 STANDARD_OUTPUT = Path("-")
 
 
+class _Stream(io.FileIO):
+    """Standard output or error. Once a write has failed it drops the rest, so that Python's last flush succeeds."""
+
+    failed = False
+
+    def write(self, data: Any) -> int:
+        try:
+            return len(data) if self.failed else super().write(data)
+        except OSError as error:
+            self.failed = True
+            if self.fileno() == 2 or isinstance(error, BrokenPipeError):
+                return len(data)
+            reason = "it is closed" if error.errno == errno.EBADF else error.strerror
+            raise InputError(f"cannot write to standard output: {reason}") from None
+
+
+def guard_streams() -> None:
+    """Whoever writes to them, a lost result is an InputError, and a lost message or a reader that has left is none."""
+    # A closed stream gets a stand-in that refuses writes. Otherwise the next file opened would take its number.
+    while (spare := os.open(os.devnull, os.O_RDONLY)) <= 2:
+        os.set_inheritable(spare, True)
+    os.close(spare)
+    for number, name in ((1, "stdout"), (2, "stderr")):
+        stream = getattr(sys, name)
+        if stream is None or (stream is getattr(sys, f"__{name}__") and os.name == "posix"):
+            buffer = io.BufferedWriter(_Stream(number, "w", closefd=False))
+            encoding = stream.encoding if stream else "utf-8"
+            setattr(sys, name, io.TextIOWrapper(buffer, encoding, "backslashreplace", line_buffering=True))
+
+
 def say(text: str) -> None:
     """A line on standard error."""
-    with suppress(OSError):
-        _echo(text + "\n", sys.stderr)
+    _echo(text + "\n", sys.stderr)
 
 
 def show(text: str, path: Path | None = None) -> None:
@@ -29,23 +59,14 @@ def show(text: str, path: Path | None = None) -> None:
     if path is not None and path != STANDARD_OUTPUT:
         write_whole(path, click.unstyle(text).encode(errors="backslashreplace"))
         return
-    _to_standard_output(text)
+    _echo(text, sys.stdout)
 
 
 def show_bytes(data: bytes, path: Path | None) -> None:
     if path is None or path == STANDARD_OUTPUT:
-        _to_standard_output(data)
+        _echo(data, sys.stdout)
     else:
         write_whole(path, data)
-
-
-def _to_standard_output(result: str | bytes) -> None:
-    try:
-        _echo(result, sys.stdout)
-    except BrokenPipeError:
-        pass
-    except OSError as error:
-        raise InputError(f"cannot write to standard output: {error.strerror}") from None
 
 
 def require_writable(path: Path | None, inputs: Iterable[Path]) -> None:
@@ -66,9 +87,4 @@ def _echo(text: str | bytes, stream: TextIO) -> None:
     encoding = stream.encoding or "utf-8"
     if isinstance(text, str):
         text = text.encode(encoding, "backslashreplace").decode(encoding)
-    try:
-        click.echo(text, stream, nl=False, color=colour)
-    except OSError:
-        # Python would try again to flush the stream as it exits, and complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        raise
+    click.echo(text, stream, nl=False, color=colour)

@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
 import click
 
 from certify.diagnostics.errors import InputError
-from certify.report.model import Report, counted
+from certify.report.model import Report, counted, joined
 
 if TYPE_CHECKING:
     from click._termui_impl import ProgressBar
 
-    from certify.api.batch import Finished
-
-INTERRUPTED = 130
+    from certify.api.batch import Task
 
 
-def gather(finished: Finished, count: int) -> tuple[list[Report], bool]:
+def gather(tasks: Sequence[Task], jobs: int | None, scheduler: str | None) -> tuple[list[Report], bool]:
     """The reports in the order of their sources, and whether Ctrl-C cut them short.
 
-    An error then ends the list, so that no reader takes a part for the whole.
+    The finished kernels of every file are then kept, and an error ends the list, so that no reader takes a part for
+    the whole.
     """
+    from certify.api.batch import check_all
+
+    count, begun = len(tasks), defaultdict[int, list[Report]](list)
+    finished = check_all(tasks, jobs, scheduler, lambda position, kernel: begun[position].append(kernel))
     reports: dict[int, Report] = {}
     verdicts = Counter[str]()
     bar: ProgressBar[object] = click.progressbar(
@@ -44,5 +48,6 @@ def gather(finished: Finished, count: int) -> tuple[list[Report], bool]:
                 bar.update(1, report)
     except KeyboardInterrupt:
         error = InputError(f"interrupted with {counted(count - len(reports), 'file')} still to check")
+        reports = {position: joined(kernels) for position, kernels in begun.items()} | reports
         return [*(reports[position] for position in sorted(reports)), Report(errors=(error,))], True
     return [reports[position] for position in sorted(reports)], False
