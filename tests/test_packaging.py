@@ -4,10 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = {"certify": "", "spec": "certify/", "emit": "certify/", "programs": "certify/"}
@@ -71,3 +73,13 @@ def test_an_installed_copy_checks_and_runs_the_bundled_kernel(origin, wheel, rep
     certify = [sys.executable, "-S", site / "bin" / "certify"]
     assert "head_to_token: proved" in run(*certify, "check", "head_to_token.sm86", **options)
     assert "the outputs match" in run(*certify, "run", "head_to_token.sm86", "--device", "cpu", **options)
+
+
+@pytest.mark.parametrize("generation", [12, 13])
+def test_each_generation_of_cuda_has_extras_that_leave_pytorch_its_choice(generation):
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    wanted = {r.name: r.specifier for r in map(Requirement, extras[f"cuda{generation}"] + extras[f"gpu{generation}"])}
+    assert f"cupy-cuda{generation}x" in wanted
+    assert [f"{major}.9.4" in wanted["cuda-bindings"] for major in (12, 13)] == [generation == 12, generation == 13]
+    compiler = wanted["nvidia-cuda-nvrtc-cu12" if generation == 12 else "cuda-toolkit"]
+    assert all(f"{generation}.{minor}.1" in compiler for minor in (0, 4, 8))
