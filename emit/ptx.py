@@ -14,9 +14,11 @@ from certify.emit.ptx_text import Text, Value, comment, constant, identifier, pl
 from certify.spec import ir
 from certify.spec.contract import Buffer, Scalar
 from certify.spec.evaluate import evaluate
-from certify.spec.targets import TARGETS
+from certify.spec.targets import TARGETS, target
 from certify.spec.tensor.expand import tile_aligned
 from certify.spec.types import F32, F64
+
+_OLDEST = 70
 
 
 def entry_name(kernel: ir.Kernel) -> str:
@@ -25,6 +27,10 @@ def entry_name(kernel: ir.Kernel) -> str:
 
 def emit_ptx(kernel: ir.Kernel) -> str:
     """The parameters are the contract's, in order. Raises InputError for what PTX cannot say."""
+    own = target(kernel.target)
+    if own.capability < _OLDEST or not own.is_known:
+        hint = f"use --arch with a known target from sm_{_OLDEST} on"
+        raise InputError(f"certify emits no PTX for {own.name}", kernel.span, hint)
     function = _Function(kernel)
     function.prologue()
     function.body(in_words(kernel.body), {})
@@ -37,7 +43,7 @@ def emit_ptx(kernel: ir.Kernel) -> str:
     origin = f" from {place(kernel.span)}" if kernel.span.file else ""
     lines = [
         comment(f"{kernel.name}, emitted by certify{origin}"),
-        ".version 7.8",
+        f".version {own.ptx_version}",
         f".target {kernel.target}",
         ".address_size 64",
         "",

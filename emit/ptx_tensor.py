@@ -16,7 +16,7 @@ def write(
 ) -> None:
     """`args` are in the order of `ir.reads`."""
     text = ops.text
-    if text.target < "sm_80":
+    if text.is_before_ampere:
         raise text.refusal(f"this instruction cannot be emitted for {text.target}", "it needs sm_80 or later")
     match s:
         case ir.FragmentLoad():

@@ -10,6 +10,7 @@ from textwrap import fill
 
 from certify.diagnostics.errors import InputError
 from certify.spec.span import NOWHERE, Span
+from certify.spec.targets import target as named_target
 from certify.spec.types import Type
 
 _PREFIXES = {1: "%p", 8: "%rs", 16: "%rs", 32: "%r", 64: "%rd"}
@@ -58,6 +59,7 @@ def place(span: Span) -> str:
 class Text:
     def __init__(self, target: str) -> None:
         self.target = target
+        self.is_before_ampere = named_target(target).capability < 80
         self.lines: list[str] = []
         self._taken: set[str] = set()
         self._declared: dict[str, list[str]] = {}
@@ -92,7 +94,7 @@ class Text:
         return Value(f"{_PREFIXES[bits]}{number}", bits)
 
     def write(self, opcode: str, *operands: Value | str, guard: str = "") -> None:
-        if self.target < "sm_80" and _SINCE_SM_80.search(opcode):
+        if self.is_before_ampere and _SINCE_SM_80.search(opcode):
             raise self.refusal(f"{self.target} has no `{opcode}`", "it needs sm_80 or later")
         listed = ", ".join(o.text if isinstance(o, Value) else o for o in operands)
         self._line("    " + " ".join(filter(None, (guard, opcode, listed))) + ";")

@@ -89,6 +89,10 @@ class Target:
         """Shared bytes that a block may have once the host has opted in."""
         return self.card.block_shared_kib * 1024
 
+    @property
+    def ptx_version(self) -> str:
+        return max(self.card.ptx, "8.0") if self.suffix else self.card.ptx
+
     def warp_registers(self, registers: int) -> int:
         """What a warp takes if each of its threads uses so many."""
         return WARP * (registers + -registers % _REGISTER_GRAIN)

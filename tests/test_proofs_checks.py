@@ -1,4 +1,4 @@
-"""What checks a finished proof: tiny launches on the simulator, and Z3 behind the intervals. Each meets a broken prover."""
+"""What checks a finished proof: tiny launches on the simulator, and Z3 behind the intervals."""
 
 import pytest
 from api_support import COPY, OVERRUN

@@ -34,16 +34,19 @@ class Task:
     timeout: float
     slot: Slot | None = None
     costs: Detail = "none"
+    z3_only: bool = False
     on_kernel: Callable[[Report], None] | None = None
     """Gets the report of each kernel but the file's last, as soon as it is made."""
 
 
-def make_task(source: Source, options: LoadOptions, timeout: float, cache: bool, costs: Detail = "none") -> Task:
+def make_task(
+    source: Source, options: LoadOptions, timeout: float, cache: bool, costs: Detail = "none", z3_only: bool = False
+) -> Task:
     if not cache:
-        return Task(source, options, timeout, costs=costs)
+        return Task(source, options, timeout, costs=costs, z3_only=z3_only)
     from certify.api.cache import slot
 
-    return Task(source, options, timeout, slot(source, options, timeout), costs)
+    return Task(source, options, timeout, slot(source, options, timeout, z3_only), costs, z3_only)
 
 
 def check_all(
@@ -102,7 +105,7 @@ def prove_task(task: Task, kernels: Sequence[Kernel], seen: inputs.Inputs) -> Re
     proofs = [Report((replace(entry, costs=None),)) for entry in kept.entries] if kept else []
     try:
         for kernel in kernels:
-            proof = proofs.pop(0) if proofs else check_kernel(task.source, kernel, task.timeout)
+            proof = proofs.pop(0) if proofs else check_kernel(task.source, kernel, task.timeout, task.z3_only)
             reports.append(with_costs(proof, kernel, task.costs, task.timeout))
             if task.on_kernel and len(reports) < len(kernels):
                 task.on_kernel(reports[-1])
@@ -112,8 +115,8 @@ def prove_task(task: Task, kernels: Sequence[Kernel], seen: inputs.Inputs) -> Re
     return joined(reports)
 
 
-def check_kernels(source: Source, kernels: Sequence[Kernel], timeout: float, costs: Detail) -> Report:
-    return joined(with_costs(check_kernel(source, kernel, timeout), kernel, costs, timeout) for kernel in kernels)
+def check_kernels(source: Source, kernels: Sequence[Kernel], timeout: float, costs: Detail, z3_only: bool) -> Report:
+    return joined(with_costs(check_kernel(source, k, timeout, z3_only), k, costs, timeout) for k in kernels)
 
 
 def free_last_proof() -> None:

@@ -29,7 +29,7 @@ def load_kernel(source: Source, options: LoadOptions) -> Kernel:
     return kernel
 
 
-def check_kernel(source: Source, kernel: Kernel, timeout: float) -> Report:
+def check_kernel(source: Source, kernel: Kernel, timeout: float, z3_only: bool = False) -> Report:
     process.raise_if_interrupted()
     try:
         from certify.prove.driver import prove
@@ -37,9 +37,9 @@ def check_kernel(source: Source, kernel: Kernel, timeout: float) -> Report:
         if any(statement.stall is not None for statement in walk(kernel.body)):
             from certify.api.stalls import prove_with_stalls
 
-            result = prove_with_stalls(kernel, timeout)
+            result = prove_with_stalls(kernel, timeout, z3_only)
         else:
-            result = prove(kernel, timeout)
+            result = prove(kernel, timeout, z3_only)
     except Exception as error:
         return failed(source, kernel, error)
     result = replace(result, file=source.name)

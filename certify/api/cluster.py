@@ -154,7 +154,7 @@ def _pack(task: Task) -> _Parcel | Report:
     if isinstance(read, Report):
         return read
     try:
-        return _Parcel(pickle.dumps((task.source, read[0], task.timeout, task.costs)), read[1])
+        return _Parcel(pickle.dumps((task.source, read[0], task.timeout, task.costs, task.z3_only)), read[1])
     except RecursionError as error:
         return failed(task.source, None, error)
 
@@ -162,7 +162,7 @@ def _pack(task: Task) -> _Parcel | Report:
 def _prove(kernels: bytes, code: str) -> bytes:
     if code != _code():
         raise _OtherCodeError(f"it has {_code()}, and this machine has {code}")
-    source, unpacked, timeout, costs = pickle.loads(kernels)
+    arguments = pickle.loads(kernels)
     with _one_proof_at_a_time:  # Waiting for a turn must not count against the time limit.
         free_last_proof()
-        return pickle.dumps(check_kernels(source, unpacked, timeout, costs))
+        return pickle.dumps(check_kernels(*arguments))

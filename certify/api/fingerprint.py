@@ -1,4 +1,4 @@
-"""Identifies the code that makes verdicts: certify's own files, its solver, and the CUDA compiler."""
+"""Identifies the code that makes verdicts: certify's own files, its solver, and the CUDA compilers."""
 
 from __future__ import annotations
 
@@ -53,6 +53,13 @@ def cuda_compiler() -> str:
 
     wheels = sorted(path.name for path in Path(_folder("cuda.bindings")).parents[1].glob("nvidia_cuda_*.dist-info"))
     return repr([settings, nvrtc.nvrtcVersion()[1:], wheels])
+
+
+def assembler() -> str:
+    from certify.front.compilers import ptxas_path
+    from certify.front.inputs import observe
+
+    return repr((ptxas := ptxas_path(), ptxas and observe("stamp", ptxas)))
 
 
 def _folder(package: str) -> str:

@@ -10,15 +10,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from certify.api.sources import Source, find_all
 from certify.diagnostics.errors import InputError
+from certify.front.build import Build
 from certify.front.loader import LoadOptions
 from certify.spec.evaluate import evaluate
 from certify.spec.expr import Call, Expr, Name, Number
 from certify.spec.span import Span
-from certify.spec.targets import DEFAULT_TARGET, WARP
+from certify.spec.targets import WARP
+
+if TYPE_CHECKING:
+    from certify.front.contract import ContractFile
 
 Contract = str | os.PathLike[str] | Mapping[str, object]
 Subject = tuple[Source, LoadOptions]
@@ -76,16 +80,8 @@ def _triton(compiled: Any, contract: Contract | None, options: LoadOptions) -> S
 
 def _check_launch(source: Source, options: LoadOptions, metadata: Any) -> None:
     """Triton chooses the block and the dynamic shared memory, so a proof for any others is not about its launches."""
-    from certify.front.contract import read_contracts
-    from certify.front.inputs import watching
-    from certify.front.names import demangle
-
-    assert options.contract
-    with watching(dict(source.unsaved)):
-        files = read_contracts(options.contract)
     threads, allotted = metadata.num_warps * WARP, metadata.shared
-    own = [file for file in files if not file.kernel or demangle(metadata.name).fit(file.kernel)]
-    for contract in (file.contract for file in own or files):
+    for contract in (file.contract for file in _contracts(source, options, metadata.name)):
         sizes = {**_pinned(contract.requires), **options.values}
         for extent, wanted in zip(contract.block, (threads, 1, 1), strict=True):
             if _value(extent, sizes) != wanted:
@@ -94,6 +90,18 @@ def _check_launch(source: Source, options: LoadOptions, metadata: Any) -> None:
         if (shared := _value(contract.shared, sizes)) is None or shared > allotted:
             message = f"Triton launches this kernel with {allotted} bytes of shared memory"
             raise InputError(message, contract.shared.span, f"write shared = {allotted}")
+
+
+def _contracts(source: Source, options: LoadOptions, kernel: str) -> list[ContractFile]:
+    """Those that may be this kernel's."""
+    from certify.front.contract import read_contracts
+    from certify.front.inputs import watching
+    from certify.front.names import demangle
+
+    assert options.contract
+    with watching(dict(source.unsaved)):
+        files = read_contracts(options.contract)
+    return [file for file in files if not file.kernel or demangle(kernel).fit(file.kernel)] or files
 
 
 def _pinned(requires: Iterable[Expr]) -> dict[str, int]:
@@ -122,13 +130,14 @@ def _raw_kernel(raw: Any, contract: Contract | None, options: LoadOptions) -> Su
         raise InputError(f"{raw.name} was loaded from a file", hint="check that file")
     stem = re.sub(r"\W", "_", raw.name)[:100]
     code, ptx = (str(Path(f"<cupy>/{stem}{suffix}")) for suffix in (".cu", ".ptx"))
-    # CuPy compiles for the card at hand, and `__CUDA_ARCH__` may choose other code for another.
-    target = options.arch or (DEFAULT_TARGET if gpu_problem() else gpu_arch())
-    compiled = compile_raw(raw, code, options.build, target)
-    unsaved = ((ptx, compiled.ptx.text.encode()), (code, raw.code.encode()))
     kernel = options.kernel or raw.name
-    source = Source(Path(ptx), False, unsaved, compiled.assumptions)
-    return _under(contract, source, replace(options, kernel=compiled.symbols.get(kernel, kernel)))
+    source, options = _under(contract, Source(Path(ptx)), options)
+    # CuPy compiles for the card at hand, and `__CUDA_ARCH__` may choose other code for another.
+    own = _contracts(source, options, kernel)[0].arch or (None if gpu_problem() else gpu_arch())
+    compiled = compile_raw(raw, code, options.build, options.wish.choose(own))
+    unsaved = ((ptx, compiled.ptx.text.encode()), (code, raw.code.encode()), *source.unsaved)
+    options = replace(options, kernel=compiled.symbols.get(kernel, kernel), build=Build(flags=tuple(raw.options)))
+    return Source(Path(ptx), False, unsaved, compiled.assumptions), options
 
 
 def _required(contract: Contract | None) -> Contract:

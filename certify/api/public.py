@@ -43,6 +43,7 @@ class Options(TypedDict, total=False):
     define: Mapping[str, object]
     timeout: float
     cache: bool
+    z3: bool
 
 
 class Report:
@@ -184,10 +185,10 @@ def _tasks(
     timeout, shared = options.get("timeout", 60.0), replace(_load_options(options), card=card)
     if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
         raise InputError(f"timeout must be a finite number above 0, not {timeout!r}")
-    tasks, errors = [], []
+    tasks, errors, cache, z3_only = [], [], options.get("cache", True), bool(options.get("z3"))
     for each in given:
         subjects, wrong = objects.subjects(each, options.get("contract"), shared)
-        tasks += [batch.make_task(*subject, float(timeout), options.get("cache", True)) for subject in subjects]
+        tasks += [batch.make_task(*subject, float(timeout), cache, z3_only=z3_only) for subject in subjects]
         errors += wrong
     return tasks, errors
 

@@ -16,9 +16,9 @@ from certify.spec import ir
 from certify.spec.span import Span
 
 
-def prove_with_stalls(kernel: ir.Kernel, timeout: float) -> KernelResult:
+def prove_with_stalls(kernel: ir.Kernel, timeout: float, z3_only: bool = False) -> KernelResult:
     start = time.monotonic()
-    result = prove(replace(kernel, body=_without_stalls(kernel.body)), timeout)
+    result = prove(replace(kernel, body=_without_stalls(kernel.body)), timeout, z3_only)
     if next(p for p in result.properties if p.name == "hazard").verdict != "proved":
         return result
     hazard = _on_machine_code(kernel, max(timeout - result.seconds, 0))

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 @reviewed
 @click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Files to check at once.  [default: one a core]")
 @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache of verdicts.")
+@click.option("--z3", "z3_only", is_flag=True, help="Leave every comparison to Z3, with no intervals. Slower.")
 @click.option(
     "--costs/--no-costs",
     default=None,
@@ -61,6 +62,7 @@ def check(
     review: Review,
     jobs: int | None,
     no_cache: bool,
+    z3_only: bool,
     costs: bool | None,
     scheduler: str | None,
     certificate: Path | None,
@@ -78,7 +80,7 @@ def check(
     )
     sources, errors = review.sources(paths, load_options)
     detail: Detail = "all" if costs else "remarks" if costs is None and len(sources) == 1 else "none"
-    tasks = [make_task(source, load_options, timeout, not no_cache, detail) for source in sources]
+    tasks = [make_task(source, load_options, timeout, not no_cache, detail, z3_only) for source in sources]
     reports, interrupted = gather(tasks, jobs, scheduler)
     if certificate and not interrupted:
         try:

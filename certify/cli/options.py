@@ -80,7 +80,10 @@ settings = click.option(
     help="Fix a size or a constant. May be repeated.",
 )
 arch = click.option(
-    "--arch", type=click.Choice(list(TARGETS)), help=f"The target.  [default: the file's own, else {DEFAULT_TARGET}]"
+    "--arch",
+    type=click.Choice(list(TARGETS)),
+    metavar="ARCH",
+    help=f"The target, such as sm_90a.  [default: the contract's or the file's, else {DEFAULT_TARGET}]",
 )
 timeout = click.option(
     "--timeout",

@@ -8,6 +8,7 @@ from certify.diagnostics.costs import Occupancy
 from certify.diagnostics.errors import InputError
 from certify.emit.ptx import emit_ptx, entry_name
 from certify.emit.sass.compiler import compile_kernel
+from certify.front.compilers import ptxas_path
 from certify.front.ptx import assembler
 from certify.spec.ir import Kernel
 from certify.spec.targets import WARP, target
@@ -44,7 +45,7 @@ def count_registers(kernel: Kernel) -> tuple[int | None, str]:
     if kernel.native is None:
         with suppress(InputError):
             return compile_kernel(kernel).registers, "in certify's machine code"
-    if assembler.ptxas_path() is None:
+    if ptxas_path() is None:
         return None, "ptxas is not on PATH"
     try:
         text, entry = (

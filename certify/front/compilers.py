@@ -115,6 +115,11 @@ def nvcc_path() -> str | None:
     return found and os.path.abspath(found)
 
 
+def ptxas_path() -> str | None:
+    beside = nvcc_path()
+    return shutil.which("ptxas") or (beside and shutil.which("ptxas", path=os.path.dirname(beside)))
+
+
 def _nvcc(unit: Path, build: Build, target: str, instances: Sequence[str]) -> Attempt:
     # nvcc hands its arguments to a shell and splits them at commas, so only plain ones go on its command line.
     plain = {name: value for name, value in build.macros.items() if re.fullmatch(r"[\w.+-]*", name + value)}

@@ -54,7 +54,9 @@ def _read_sm86(path: Path, options: LoadOptions) -> tuple[list[Kernel], set[str]
 def _read_ptx(path: Path, options: LoadOptions) -> tuple[list[Kernel], set[str]]:
     from certify.front.ptx.reader import read_kernels
 
-    return read_kernels(read_source(path), _contracts(path, options), options.kernel, options.wish), set()
+    source = read_source(path)
+    contracts = [replace(file, build=file.build + options.build) for file in _contracts(path, options)]
+    return read_kernels(source, contracts, options.kernel, options.wish), set()
 
 
 def _read_cuda(path: Path, options: LoadOptions) -> tuple[list[Kernel], set[str]]:

@@ -70,7 +70,8 @@ class Compiled:
 
 def compile_kernel(kernel: Kernel) -> Compiled:
     """The arguments are the contract's, in order. Raises InputError for what has no encoding."""
-    arch = kernel.target
+    arch = kernel.target.rstrip("af")
+    kernel = replace(kernel, target=arch)
     if arch not in ARCHES:
         raise InputError(
             f"there is no machine code for {arch}", kernel.span, f"use --arch {' or '.join(ARCHES)}, or PTX"

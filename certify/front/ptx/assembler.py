@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import re
-import shutil
 import struct
 import subprocess
 from collections.abc import Sequence
@@ -14,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from certify.front import inputs
-from certify.front.compilers import nvcc_path
+from certify.front.compilers import ptxas_path
 from certify.front.ptx.syntax import Function, Variable
 from certify.spec.targets import Target
 
@@ -32,14 +30,9 @@ class Usage:
     """The last three are in bytes."""
 
 
-def ptxas_path() -> str | None:
-    beside = nvcc_path()
-    return shutil.which("ptxas") or (beside and shutil.which("ptxas", path=os.path.dirname(beside)))
-
-
 def usage(text: str, entry: str, target: Target, flags: Sequence[str] = ()) -> Usage | None:
-    """None if there is no ptxas, or if it does not take this PTX for this target. `flags` are a contract's."""
-    limits = [flag for flag in flags if re.fullmatch(r"--?maxrregcount=\d+", flag)]
+    """None if there is no ptxas, or if it does not take this PTX for this target. `flags` are its compiler's."""
+    limits = [f"--maxrregcount={most}" for most in re.findall(r"(?:^| )--?maxrregcount[= ](\d+)", " ".join(flags))[-1:]]
     written = re.search(rf"\.target\s+(sm_{target.capability}[af])\b", text)
     log, _ = _run(text, entry, written[1] if written else target.name, *limits)
     if not (used := re.search(r"Used (\d+) registers", log)):

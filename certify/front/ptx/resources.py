@@ -5,6 +5,7 @@ ptxas is slow, so it is asked only where its answer could change a verdict.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,6 +18,9 @@ from certify.spec.evaluate import evaluate
 from certify.spec.expr import Expr
 from certify.spec.targets import WARP, target
 from certify.spec.tensor.fragments import ROW_BYTES, TILE_ALIGN
+
+_OTHER_ORDER = re.compile(r"--?(dc|device-c|(rdc|relocatable-device-code)=true|G|device-debug)")
+"""The linker and a build for the debugger each have an order of their own."""
 
 
 def with_placement(
@@ -35,8 +39,7 @@ def with_placement(
     for variable in (variable for variable in used if names[variable] in short):
         sizes = (other.size for other in declared if other is not variable)
         starts[names[variable]] = gcd(needed, *sizes), "whatever the order of the shared arrays"
-    # The linker and the debugger's build each have an order of their own.
-    usual = "debug" not in module.settings.get("target", "") and not any("rdc=true" in flag for flag in flags)
+    usual = "debug" not in module.settings.get("target", "") and not any(map(_OTHER_ORDER.fullmatch, flags))
     if usual and any(align < needed for align, _ in starts.values()) and kernel.native:
         dynamic = [variable for variable in used if variable not in declared]
         placed = [variable for variable in used if variable not in dynamic[1:]]  # Those are all one array.
