@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from typing import Literal
 
@@ -17,6 +17,7 @@ from certify.emit.ptx_text import Text, Value, bit_type, constant, type_name
 from certify.spec import meanings
 from certify.spec.floats import to_bits
 from certify.spec.ops import Op
+from certify.spec.records import record
 from certify.spec.types import BF16, F32, F64, Type, integer
 
 # Each has the widths at which PTX has it. {t} is the type with its sign, and {b} the type as bare bits.
@@ -105,7 +106,7 @@ def _float_constant(value: int, type_: Type) -> Value:
     return constant(pattern * 0x10001 if type_.half else pattern, type_.bits)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Operations:
     """A `meanings.Domain` whose values are registers."""
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import PurePath
 from textwrap import fill
 
 from certify.diagnostics.errors import InputError
+from certify.spec.records import record
 from certify.spec.span import NOWHERE, Span
 from certify.spec.targets import target as named_target
 from certify.spec.types import Type
@@ -18,7 +18,7 @@ _COMMENT_COLUMN = 56
 _SINCE_SM_80 = re.compile(r"bf16|\.NaN|\.relu|f16x2\.f32|^(min|max).*f16")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Value:
     """A register or a constant. Eight bits lie in a 16-bit register, whose upper half may hold anything."""
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
 from certify.spec.expr import Expr, Number
+from certify.spec.records import record
 from certify.spec.span import NOWHERE, Span
 from certify.spec.types import Type
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Scalar:
     """An integer or float argument. An integer one is also a size, and ranges over its type."""
 
@@ -19,7 +19,7 @@ class Scalar:
     span: Span = NOWHERE
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Cells:
     """The cells of a buffer whose indices, under these names, meet a condition."""
 
@@ -27,7 +27,7 @@ class Cells:
     condition: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Buffer:
     name: str
     direction: Literal["in", "out", "inout"]
@@ -50,7 +50,7 @@ class Buffer:
     span: Span = NOWHERE
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Place:
     """The cell that a formula is about, where that is not just its names: `cache[ids[t], c]`."""
 
@@ -59,7 +59,7 @@ class Place:
     """Each of the formula's names runs from 0 to below its own."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Formula:
     """`buffer[names] = value`, for every written cell (every cell of an `inout` buffer) that meets `where`."""
 
@@ -74,7 +74,7 @@ class Formula:
     """Stands in for `[names]`. Wherever `where` holds, the cell must exist and be written. Others get no claim."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Contract:
     grid: tuple[Expr, Expr, Expr]
     block: tuple[Expr, Expr, Expr]
@@ -84,7 +84,7 @@ class Contract:
     """Sizes that are no argument of the kernel. They are integers with no range but what `requires` gives."""
     requires: tuple[Expr, ...] = ()
     ensures: tuple[Formula, ...] = ()
-    shared: Expr = Number(0)  # noqa: RUF009
+    shared: Expr = Number(0)
     """Dynamic shared bytes."""
     large_shared: bool = False
     """The host opts in to more than 48 KiB of shared memory."""

@@ -7,35 +7,36 @@ integer buffers and integer parameters are unbounded integers too: they stand fo
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from fractions import Fraction
 from typing import Literal
 
+from certify.spec.records import record
 from certify.spec.span import NOWHERE, Span
 from certify.spec.types import Type
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record(kw_only=True)
 class _Node:
     type: Type | None = None
     span: Span = field(default=NOWHERE, compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Number(_Node):
     """An integer, or with a float type the exact decimal as written, which bit-exact claims round to that type."""
 
     value: int | Fraction
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Name(_Node):
     """A size, a scalar parameter, or an index bound by a formula or a reduction."""
 
     name: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Element(_Node):
     """A cell of an `in` or `inout` buffer as it was before the launch."""
 
@@ -43,7 +44,7 @@ class Element(_Node):
     index: tuple[Expr, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Call(_Node):
     """An operator or function. Operands have one type, apart from the condition of `if`.
 
@@ -60,7 +61,7 @@ class Call(_Node):
     args: tuple[Expr, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Reduce(_Node):
     """`term` combined over `name` from 0 to `count` - 1."""
 

@@ -7,12 +7,12 @@ structured: a jump leaves an enclosing block or repeats an enclosing loop, which
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from certify.spec.contract import Contract
 from certify.spec.expr import Expr
 from certify.spec.ops import Op
+from certify.spec.records import record
 from certify.spec.span import NOWHERE, Span
 from certify.spec.targets import DEFAULT_TARGET, FULL_MASK
 from certify.spec.types import Type
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Space = Literal["global", "shared", "local", "const", "generic"]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Reg:
     """A register. Two that differ in any field hold separate values."""
 
@@ -34,14 +34,14 @@ class Reg:
     """The machine registers that the author placed it in, if any. Only `hazard` cares that they overlap."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Const:
     value: int
     """Taken modulo 2 ** bits."""
     bits: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Special:
     """`tid`, `ntid`, `ctaid` or `nctaid` with `.x`, `.y` or `.z`, or `laneid`."""
 
@@ -49,7 +49,7 @@ class Special:
     bits: int = 32
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Param:
     """A scalar parameter's value, a buffer's address, or an array's address within its space."""
 
@@ -57,7 +57,7 @@ class Param:
     bits: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Window:
     """The generic address at which a space other than the global one starts."""
 
@@ -68,13 +68,13 @@ class Window:
 Operand = Reg | Const | Special | Param | Window
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Guard:
     reg: Reg
     negated: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Tile:
     """An element of a WMMA tile. Which lane holds it is unspecified, but that is one lane in all tiles of a kind."""
 
@@ -84,7 +84,7 @@ class Tile:
     """With the lane that the expansion gives it to, this says which row and column it is."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+@record(kw_only=True, eq=False)
 class _Statement:
     span: Span = NOWHERE
     guard: Guard | None = None
@@ -97,14 +97,14 @@ class _Statement:
     """In a manual schedule, the cycles after its last machine instruction, if the author gave them."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Assign(_Statement):
     dst: Reg
     op: Op
     args: tuple[Operand, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Load(_Statement):
     """One access of `len(dsts) * type.size` bytes. A wider register is filled by the sign of `type`."""
 
@@ -129,7 +129,7 @@ class Load(_Statement):
     """The alignment that the instruction which it is part of asks of its own address. A `Require` checks that."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Store(_Statement):
     """One access of `len(values) * type.size` bytes. A wider value is cut to `type`."""
 
@@ -146,7 +146,7 @@ class Store(_Statement):
     """All four as for a load."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Atomic(_Statement):
     """Replaces a cell by `meanings.atomic` of it and `args`, and gives its old value."""
 
@@ -160,7 +160,7 @@ class Atomic(_Statement):
     scope: Literal["block", "device"] = "device"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Barrier(_Statement):
     """A barrier for the whole block, which may also combine one predicate of each thread into `dst`."""
 
@@ -169,12 +169,12 @@ class Barrier(_Statement):
     predicate: Operand | None = None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class WarpBarrier(_Statement):
     mask: Operand
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Shuffle(_Statement):
     """Reads `value` in the lane that `meanings.shuffle_source` gives; `valid` is whether that was in range."""
 
@@ -189,7 +189,7 @@ class Shuffle(_Statement):
     """A `Converge` has just required all 32 lanes to be here."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Vote(_Statement):
     """Combines a predicate over the lanes of `mask` that have not exited."""
 
@@ -199,21 +199,21 @@ class Vote(_Statement):
     mask: Operand
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class ActiveMask(_Statement):
     """Some set of the lanes that execute this statement, which holds the thread's own and is the same in each."""
 
     dst: Reg
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Fence(_Statement):
     """A memory fence, or the ordering half of an acquire or release. What it orders is not modelled."""
 
     scope: Literal["block", "device"] = "device"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Block(_Statement):
     """A jump to `label` goes to the end of the body. With a guard, this is an `if`."""
 
@@ -221,7 +221,7 @@ class Block(_Statement):
     body: tuple[Statement, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Invariant:
     """The author's claim about the head of a loop. Its names are sizes, or `operands` read as integers of a type."""
 
@@ -230,7 +230,7 @@ class Invariant:
     span: Span = NOWHERE
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Loop(_Statement):
     """A jump to `label` goes to the start of the body. Reaching the end of the body leaves the loop."""
 
@@ -239,24 +239,24 @@ class Loop(_Statement):
     invariants: tuple[Invariant, ...] = ()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Jump(_Statement):
     label: str
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Exit(_Statement):
     pass
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Trap(_Statement):
     """A failed assertion, which aborts the launch."""
 
     message: str = ""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Unmodelled(_Statement):
     """An instruction whose meaning is not known. A `pure` one does nothing but set `dsts` from `args`."""
 
@@ -266,7 +266,7 @@ class Unmodelled(_Statement):
     pure: bool = False
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Issue(_Statement):
     """Machine instructions that the thread has just issued in a row, each under its guard. Only `hazard` reads them."""
 
@@ -274,7 +274,7 @@ class Issue(_Statement):
     guards: tuple[Guard | None, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class FragmentLoad(_Statement):
     """WMMA's load of a tile, whose rows or columns, as `layout` says, lie `stride` elements apart."""
 
@@ -287,7 +287,7 @@ class FragmentLoad(_Statement):
     offset: int = 0
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class FragmentStore(_Statement):
     values: tuple[Operand, ...]
     fragment: Fragment
@@ -298,7 +298,7 @@ class FragmentStore(_Statement):
     offset: int = 0
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Product(_Statement):
     """The matrix a * b + c, by WMMA or by `mma.sync` as the shape says. `fragments` are of a, b, c and the result."""
 
@@ -309,7 +309,7 @@ class Product(_Statement):
     fragments: tuple[Fragment, Fragment, Fragment, Fragment]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class MatrixLoad(_Statement):
     """`ldmatrix`: an 8 x 8 matrix of 16-bit elements from shared memory for each register."""
 
@@ -319,7 +319,7 @@ class MatrixLoad(_Statement):
     offset: int = 0
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Copy(_Statement):
     """`cp.async`: writes `size` bytes of shared memory, the first `taken` from global memory and the rest zeros."""
 
@@ -332,19 +332,19 @@ class Copy(_Statement):
     cache: str = "ca"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Commit(_Statement):
     """Makes a group of the thread's copies since its last commit, even if there are none."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Wait(_Statement):
     """Waits for the thread's groups of copies, all but the latest `pending`."""
 
     pending: int
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Converge(_Statement):
     """All 32 lanes of a warp must execute this together, and agree on each of `same`. It orders nothing."""
 
@@ -353,7 +353,7 @@ class Converge(_Statement):
     mask: Operand = Const(FULL_MASK, 32)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Require(_Statement):
     """A rule about an address or a stride, which belongs to `alignment`. Breaking mere `advice` gets a warning."""
 
@@ -373,7 +373,7 @@ Statement = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Array:
     """Memory that the kernel declares: shared by a block, local to a thread, or a variable of its module."""
 
@@ -391,7 +391,7 @@ class Array:
     """The alignment that its author gave it, where `align` is more than that and follows from how arrays are packed."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Argument:
     """One argument of a PTX entry: `size` bytes, with each named parameter of the contract at its byte offset.
 
@@ -402,7 +402,7 @@ class Argument:
     fields: tuple[tuple[str, int], ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Native:
     """The PTX, or the bytes of the cubin, that a kernel stands for, so that what is launched is what was proved."""
 
@@ -415,7 +415,7 @@ class Native:
     """That of the PTX's `.target`, which may be older than the kernel's."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Kernel:
     name: str
     contract: Contract

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from certify.spec.records import record
 from certify.spec.types import Type
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Op:
     """An operation on operands of `type`, except where noted. Operands come in PTX's order.
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from certify.spec.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Span:
     """A stretch of one line. Lines and columns count from 1, and 0 means that it is not known."""
 

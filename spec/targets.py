@@ -7,8 +7,9 @@ The figures are those of the CUDA Programming Guide's table of compute capabilit
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from certify.spec.records import record
 
 WARP = 32
 FULL_MASK = 0xFFFFFFFF
@@ -59,7 +60,7 @@ _CARDS = {
 _RENAMED = {101: 110}
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Target:
     capability: int
     suffix: str = ""

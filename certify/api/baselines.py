@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from certify.report.changes import Amendment, Change, Changes, Forerunner, Shift
 from certify.report.contracts import Fields, conventions, fields
 from certify.report.json import SCHEMA
 from certify.report.model import Entry, Report
+from certify.spec.records import record
 from certify.spec.span import Span
 from certify.spec.types import TYPES
 
@@ -30,7 +31,7 @@ _OPERANDS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Baseline:
     name: str
     kernels: list[Fields]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +19,7 @@ from certify.front import inputs
 from certify.front.loader import LoadOptions, load
 from certify.report.model import Report, joined
 from certify.spec.ir import Kernel
+from certify.spec.records import record
 
 if TYPE_CHECKING:
     from certify.api.cache import Slot
@@ -27,7 +28,7 @@ Finished = Generator[tuple[int, Report]]
 """Reports as they come, each with the position of its source."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Task:
     source: Source
     options: LoadOptions

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from certify.api.sizing import MOST_BYTES, large_sizes
@@ -18,19 +17,20 @@ from certify.runtime.work import Work
 from certify.runtime.workload import Workload
 from certify.spec.evaluate import layout
 from certify.spec.ir import Kernel
+from certify.spec.records import record
 
 if TYPE_CHECKING:
     from certify.runtime.card import Card
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Measured:
     check: Check
     timing: Timing | None
     """None for a kernel whose outputs were wrong."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Heat:
     buffers: tuple[str, ...]
     """Each as `in x: f32[4, 8]`."""

@@ -7,7 +7,7 @@ import os
 import pickle
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import is_dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ from certify.api.sources import Source
 from certify.diagnostics.errors import InputError
 from certify.front.inputs import Facts, Inputs, observe, still_hold
 from certify.report.model import Report
+from certify.spec.records import record
 
 if TYPE_CHECKING:
     from certify.front.loader import LoadOptions
@@ -28,7 +29,7 @@ _CHECKSUM_BYTES = 32
 _RECORDS = ("certify.diagnostics.verdicts", "certify.diagnostics.costs", "certify.report.", "certify.spec.")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Slot:
     """Where the report of one file under one set of options is kept. A cache that cannot be used is just empty."""
 

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from certify.front.inputs import Inputs, digest
 from certify.prove.driver import prove
 from certify.smt.ledger import Ledger, Step
 from certify.spec.ir import Kernel
+from certify.spec.records import record
 from certify.spec.span import Span
 
 SCHEMA = 1
@@ -41,7 +42,7 @@ _PLACES = re.compile(r"^\s*\.file\b.*|//.*", re.MULTILINE)
 Manifest = dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Certificate:
     manifest: Manifest
     scripts: dict[str, str]

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from certify.api import fingerprint
@@ -20,6 +20,7 @@ from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import Finding
 from certify.front.inputs import Inputs
 from certify.report.model import Report
+from certify.spec.records import record
 
 _SECONDS_TO_CONNECT, _SECONDS_WITHOUT_WORKERS = 10, 60
 _AHEAD = 4
@@ -27,7 +28,7 @@ _AHEAD = 4
 _one_proof_at_a_time = threading.Lock()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Parcel:
     kernels: bytes
     seen: Inputs

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from certify.diagnostics.errors import InputError
 from certify.front.build import checked_define
 from certify.front.source import read_source, suggest
 from certify.report.model import FORMATS
+from certify.spec.records import record
 from certify.spec.targets import TARGETS
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 _KEYS = ("paths", "exclude", "arch", "timeout", "jobs", "format", "include", "define")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Configuration:
     folder: Path = Path()
     paths: tuple[str, ...] = ()
@@ -38,7 +39,7 @@ class Configuration:
         return any(fnmatchcase(name, Path(pattern).as_posix()) for pattern in self.exclude for name in names)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Selection:
     sources: list[Source]
     errors: list[InputError]

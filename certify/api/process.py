@@ -24,6 +24,8 @@ def run(command: Callable[[], None]) -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)
     sys.unraisablehook = _unraisable
+    # Nothing here needs BLAS. Each of its threads takes tens of megabytes, and they double the time to import NumPy.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     parent = os.getpid()
     receipt = _fork_under_watch() if memory_limit() < math.inf else None
     try:
@@ -87,7 +89,6 @@ def _fork_under_watch() -> int:
 
     Native code that is refused memory ends the process. OpenBLAS does so with status 1, which would mean refuted.
     """
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Each of its threads takes tens of megabytes.
     ours, theirs = _pipe()
     if not (child := os.fork()):
         return theirs

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,6 +18,7 @@ from certify.runtime.device import gpu_problem
 from certify.runtime.launch import KernelFault, compare, execute
 from certify.spec.evaluate import layout
 from certify.spec.ir import Kernel
+from certify.spec.records import record
 from certify.spec.span import Span
 
 Array = NDArray[Any]
@@ -26,7 +26,7 @@ Device = Literal["cpu", "gpu"]
 _SEED = 0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Run:
     scalars: Mapping[str, float]
     """The sizes and the float arguments."""

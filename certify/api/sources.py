@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from certify import programs
 from certify.diagnostics.errors import InputError
 from certify.front.source import read_source
+from certify.spec.records import record
 from certify.spec.span import Span
 
 _SUFFIX = ".sm86"
 _DEFAULT = "head_to_token.sm86"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Source:
     path: Path
     bundled: bool = False

@@ -13,9 +13,10 @@ from typing import Any
 from certify.api.renaming import anonymous
 from certify.report.contracts import Fields, fields
 from certify.report.model import Entry, Report
+from certify.spec.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Succession:
     old: Fields | None
     new: Entry | None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 
 from certify.api.batch import Task, make_task, prove_task, read_task
@@ -28,13 +28,14 @@ from certify.spec.contract import Contract
 from certify.spec.evaluate import layout
 from certify.spec.expr import Name, walk
 from certify.spec.ir import Kernel
+from certify.spec.records import record
 from certify.spec.span import NOWHERE, Span
 
 MOST_VARIANTS = 4096
 Settings = Mapping[str, int]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Variant:
     settings: Settings
     status: str
@@ -46,7 +47,7 @@ class Variant:
     """Equal for variants that launch the same code in the same way."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Sweep:
     source: Source
     options: LoadOptions
@@ -72,7 +73,7 @@ class Sweep:
         return " ".join([*words, *(f"--set {name}={value}" for name, value in shown.items())])
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Job:
     settings: Settings
     task: Task

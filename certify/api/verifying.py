@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -21,6 +21,7 @@ from certify.front.inputs import observe
 from certify.front.loader import LoadOptions
 from certify.front.source import read_bytes
 from certify.smt import second
+from certify.spec.records import record
 from certify.spec.span import Span
 
 T = TypeVar("T")
@@ -28,7 +29,7 @@ Outcome = Literal["verified", "stale", "edited", "contradicted", "undecided"]
 _HASHES = {"kernel": "the kernel's file", "contract": "the contract", "code": "the emitted code"}
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Verification:
     kernel: str
     outcome: Outcome

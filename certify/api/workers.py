@@ -12,23 +12,23 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
 from certify.api.process import SECONDS_TO_TIDY_UP, follow
+from certify.spec.records import record
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 _to_parent: Connection
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Died:
     how: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _News:
     content: Any
 

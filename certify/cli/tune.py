@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ from certify.cli.run import split_settings
 from certify.diagnostics.errors import InputError
 from certify.report.excerpts import draw, printable
 from certify.report.model import EXIT_STATUS, counted
+from certify.spec.records import record
 
 if TYPE_CHECKING:
     from certify.api.benchmarking import Heat, Measured
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from certify.runtime.card import Card
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Ranking:
     heat: Heat
     timed: Sequence[tuple[Variant, Measured]]

@@ -11,10 +11,11 @@ from certify.costs.lanes import Lanes, Warp, gathered, spread
 from certify.prove.events import Access, Trace
 from certify.prove.model.setting import Setting
 from certify.smt.terms import FALSE, Atom, Poly
+from certify.spec.records import record
 from certify.spec.targets import FULL_MASK, WARP
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Effort:
     blocks: int
     warps: int

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from certify.diagnostics.verdicts import Finding
+from certify.spec.records import record
 from certify.spec.span import Span
 
 Detail = Literal["none", "remarks", "all"]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class AccessCost:
     """The accesses of one source line that are of one kind, to one buffer."""
 
@@ -35,7 +36,7 @@ class AccessCost:
         return "wavefronts" if self.space == "shared" else "sectors"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Occupancy:
     threads: int
     shared: int
@@ -57,7 +58,7 @@ class Occupancy:
         return tuple(name for name, blocks in self.limits.items() if blocks == self.blocks)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Costs:
     sizes: Mapping[str, int] = field(default_factory=dict)
     remarks: tuple[Finding, ...] = ()

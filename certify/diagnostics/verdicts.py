@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from certify.spec.records import record
 from certify.spec.span import NOWHERE, Span
 
 Verdict = Literal["proved", "refuted", "unknown"]
@@ -18,13 +19,13 @@ PROPERTIES = (
 """In the order of a report. `hazard` is only for cubins and manual schedules, `assertion` for kernels that trap."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Thread:
     block: Triple
     thread: Triple
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Witness:
     """A launch that shows a fault, and where the fault shows."""
 
@@ -38,7 +39,7 @@ class Witness:
     expected: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Note:
     """A second place that a finding involves, such as the other access of a race or the instruction that wrapped."""
 
@@ -46,7 +47,7 @@ class Note:
     span: Span = NOWHERE
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Finding:
     """A fault (it has a witness), what stands in the way of a proof, or a warning."""
 
@@ -57,7 +58,7 @@ class Finding:
     hint: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class PropertyResult:
     name: str
     verdict: Verdict
@@ -68,7 +69,7 @@ class PropertyResult:
     """Words that stand beside the verdict, such as `over the reals`."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class KernelResult:
     name: str
     file: str

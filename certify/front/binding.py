@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -13,6 +12,7 @@ from certify.front.names import Name, demangle
 from certify.front.source import find_type, suggest
 from certify.spec.contract import Buffer, Contract, Scalar
 from certify.spec.ir import Argument
+from certify.spec.records import record
 from certify.spec.span import Span
 from certify.spec.types import U8, Type, integer
 
@@ -35,7 +35,7 @@ class _Named(Protocol):
 Entry = TypeVar("Entry", bound=_Named)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Parameter:
     """What is known of one argument of an entry."""
 
@@ -56,7 +56,7 @@ class Parameter:
     """Of a struct, where it is known."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Signature:
     name: Name
     params: tuple[Parameter, ...]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from certify.diagnostics.errors import InputError
+from certify.spec.records import record
 from certify.spec.span import NOWHERE, Span
 
 # A contract may come with a stranger's change, so it cannot pass flags that run programs or write files.
@@ -16,7 +16,7 @@ _FLAGS = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Build:
     includes: tuple[Path, ...] = ()
     defines: tuple[str, ...] = ()

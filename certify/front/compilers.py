@@ -7,13 +7,13 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from certify.diagnostics.errors import InputError
 from certify.front.build import Build
 from certify.front.headers import note_dependencies
 from certify.front.hostless import HOST_LIBRARY
+from certify.spec.records import record
 
 _SECONDS = 600
 _ONLY_FOR_NVCC = re.compile(r"-O\d|--?expt-relaxed-constexpr|--?(expt-)?extended-lambda")
@@ -63,7 +63,7 @@ NAMES_FILE = "__nv_name_map"
 """The file in which a compiler reports an instance that it cannot make."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Attempt:
     ptx: str | None
     log: str
@@ -71,7 +71,7 @@ class Attempt:
     """The mangled name of each instance."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Compiler:
     name: str
     run: Callable[[Path, Build, str, Sequence[str]], Attempt]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from difflib import get_close_matches
 from functools import reduce
 from pathlib import Path
@@ -19,6 +19,7 @@ from certify.front.source import Source, read_source, suggest
 from certify.front.targets import checked_target
 from certify.spec.contract import Buffer, Contract, Scalar
 from certify.spec.expr import Expr, Number
+from certify.spec.records import record
 from certify.spec.span import NOWHERE, Span
 
 _KEYS = (
@@ -33,7 +34,7 @@ _Keys = Mapping[str, list[Value]]
 """What the top of the file, and then a kernel's own table, give for each key."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ContractFile:
     kernel: str | None
     contract: Contract

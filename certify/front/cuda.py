@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -22,6 +22,7 @@ from certify.front.ptx import reader
 from certify.front.source import Source, read_source
 from certify.front.targets import Wish
 from certify.spec.ir import Kernel
+from certify.spec.records import record
 from certify.spec.span import Span
 
 _PASSES = 20
@@ -35,7 +36,7 @@ _ERROR = re.compile(
 _MISSING = re.compile(r'(\S+): No such file|(?:cannot|could not) open source file "(.+?)"')
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Compiled:
     ptx: Source
     symbols: Mapping[str, str]

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from certify.diagnostics.errors import InputError
@@ -18,6 +18,7 @@ from certify.front.prototypes import Declarator, Prototypes, Use, declarator, us
 from certify.front.ptx.reader import signatures
 from certify.front.ptx.syntax import Module, parse
 from certify.front.source import Source, find_type, read_bytes, read_source, suggest
+from certify.spec.records import record
 from certify.spec.span import Span
 
 _TRITON_SCRATCH = 2
@@ -26,7 +27,7 @@ _COMMENT_COLUMN = 40
 _HEADING = "# Replace each ?, then prove the kernel with `certify check`."
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Draft:
     text: str
     kernels: tuple[str, ...]
@@ -117,7 +118,7 @@ def _remarked(line: str, remark: str) -> str:
     return f"{line:<{_COMMENT_COLUMN - 1}} # {remark}" if remark else line
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Row:
     name: str
     value: str

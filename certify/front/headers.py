@@ -6,13 +6,13 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from certify.diagnostics.errors import InputError
 from certify.front import inputs
 from certify.front.source import read_source
+from certify.spec.records import record
 
 HEADER_NAME = re.compile(r'[<"]([^">\n]+)[">]')
 _INCLUDE = re.compile(r"(?:#|%:)\s*(?:include|import|embed)\w*(.*)|(?i:has_include)\w*\s*\(([^)\n]*)")
@@ -26,7 +26,7 @@ _CLOCK = re.compile(r"\b__(DATE|TIME|TIMESTAMP)__\b")
 _SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Directives:
     """Those of one file, whatever `#if` stands around them."""
 

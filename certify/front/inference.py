@@ -13,6 +13,7 @@ from certify.front.source import find_type, suggest
 from certify.spec.contract import Buffer, Scalar
 from certify.spec.evaluate import evaluate
 from certify.spec.expr import Call, Element, Expr, Name, Number, Reduce, walk
+from certify.spec.records import record
 from certify.spec.span import NOWHERE, Span
 from certify.spec.types import F32, F64, PRED, TYPES, Type
 
@@ -36,7 +37,7 @@ _ARITY = {
 FUNCTIONS = frozenset((*_ARITY, *TYPES, "sum", "maximum"))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Term:
     """A named expression. A use of it is a Name, or a Call with an argument for each of `params`."""
 
@@ -46,7 +47,7 @@ class Term:
     span: Span = NOWHERE
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Scope:
     bound: Mapping[str, Expr]
     """What each index, and each parameter of the term being inlined, stands for."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
+
+from certify.spec.records import record
 
 _RUNTIMES = ("libstdc++.so.6", "libc++abi.so.1", "libc++abi.dylib")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Name:
     symbol: str
     qualified: str

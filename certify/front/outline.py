@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from certify.spec.records import record
 
 _LEXEME = re.compile(
     r"""(?P<skip>//(?:\\\n|.)*|/\*[\s\S]*?\*/|^[ \t]*\#(?:\\\n|/\*[\s\S]*?\*/|"(?:\\.|[^"\\\n])*"|//.*|.)*)"""
@@ -16,7 +17,7 @@ _OPENERS, _CLOSERS = ("(", "[", "{"), (")", "]", "}")
 _NOT_FUNCTIONS = re.compile(r"__(attribute|launch_bounds|align|maxnreg|cluster_dims)__|alignas|decltype|__declspec")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Declaration:
     tokens: tuple[re.Match[str], ...]
     scope: tuple[str, ...]

@@ -12,6 +12,7 @@ from certify.front.names import Name
 from certify.front.outline import Declaration, outline, split_commas
 from certify.front.ptx.syntax import Function
 from certify.front.source import Source, find_type
+from certify.spec.records import record
 from certify.spec.types import TYPES, Type
 
 _QUALIFIERS = (
@@ -30,7 +31,7 @@ _VECTOR = re.compile(r"(u?)(char|short|int|long|longlong|float|double|(?:__)?hal
 _KEEPS_AN_ADDRESS = ("mov", "add", "sub", "mad", "cvta", "selp")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Declarator:
     """A parameter or a field, as C++ declares it."""
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from certify.diagnostics.errors import InputError
+from certify.spec.records import record
 from certify.spec.span import NOWHERE, Span
 from certify.spec.targets import DEFAULT_TARGET, TARGETS, target
 
@@ -16,7 +15,7 @@ def checked_target(name: str, span: Span = NOWHERE) -> str:
     return name
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Wish:
     arch: str | None = None
     """What the user asked for."""

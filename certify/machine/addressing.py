@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,12 +16,13 @@ from certify.machine.scenario import Fault
 from certify.machine.values import NONE, POISON, Value
 from certify.machine.wording import counted, verb, who
 from certify.spec.ir import Access, Atomic, Load, is_communal
+from certify.spec.records import record
 
 _NEAR = 1 << 50
 _ALIGN_HINT = "use narrower accesses, or require sizes and an `align` that keep the address a multiple of the width"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Target:
     """The lanes whose access is sound and falls in one region."""
 

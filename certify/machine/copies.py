@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from certify.machine.arrays import Array, some
 from certify.machine.memory import Storage
+from certify.spec.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Flight:
     """One access of a copy. The arrays have an entry for each unit that it touches."""
 

@@ -7,7 +7,6 @@ that is only linear until something wraps, crosses a limit or leaves a buffer se
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from certify.machine.values import Value
 from certify.spec.ir import Access, Assign, Block, Jump, Loop, Operand, Reg, Statement, walk, writes
 from certify.spec.meanings import apply
 from certify.spec.ops import Op
+from certify.spec.records import record
 
 _NEAR = 256
 """A horizon that does not bear on the loop's end is not worth having if it is nearer than this."""
@@ -26,7 +26,7 @@ _FAR = 1 << 52
 _NEVER = np.array([np.inf])
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Line:
     start: Array
     step: Array
@@ -35,7 +35,7 @@ class Line:
         return LANES.add(self.start, LANES.mul(self.step, constant(passes, width(self.step))))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Forecast:
     lines: dict[Reg, Line | None]
     """Each register that the loop writes, at the head of a pass. None is one that follows no line."""

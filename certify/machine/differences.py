@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -20,9 +20,10 @@ from certify.machine.scenario import Scenario
 from certify.machine.values import NONE, Tag, Value
 from certify.machine.wording import show_bits, who
 from certify.spec.ir import Kernel
+from certify.spec.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Difference:
     buffer: str
     finding: Finding

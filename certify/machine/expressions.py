@@ -19,6 +19,7 @@ from certify.spec.contract import Cells, Contract
 from certify.spec.expr import Call, Element, Expr, Name, Number, Reduce
 from certify.spec.floats import to_bits
 from certify.spec.ops import Op
+from certify.spec.records import record
 from certify.spec.types import F64, I64, TYPES, Type
 
 _TERMS = 1 << 18
@@ -49,7 +50,7 @@ class TooLarge(Exception):
     """A reduction has more terms than there is time for."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Result:
     value: Array
     """Booleans, f64, or integers, which are Python's where they need more than 62 bits."""
@@ -71,7 +72,7 @@ class Arguments:
     """The terms of reductions that may still be evaluated."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Scope:
     arguments: Arguments
     indices: Mapping[str, Array]

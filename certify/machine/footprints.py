@@ -6,7 +6,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from certify.machine.scenario import Scenario
 from certify.spec.contract import Contract
 from certify.spec.evaluate import layout
 from certify.spec.ir import Kernel
+from certify.spec.records import record
 
 _ROWS, _COLUMNS, _FOLD = 16, 64, 32
 """The window, and the length of the rows that a buffer of one axis is folded into."""
@@ -29,7 +30,7 @@ _NAMED = 2
 Index = tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Cell:
     index: Index
     inside: bool
@@ -43,7 +44,7 @@ class Cell:
     """That block's number in the grid."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Footprint:
     buffer: str
     declared: str
@@ -56,7 +57,7 @@ class Footprint:
     """The cell at which a fault shows. One that is far outside the buffer is in no row."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Trial:
     sizes: Mapping[str, int]
     blocks: int

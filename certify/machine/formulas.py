@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,13 +19,14 @@ from certify.machine.views import View
 from certify.machine.wording import show_bits
 from certify.spec import expr, ir
 from certify.spec.contract import Formula
+from certify.spec.records import record
 from certify.spec.types import Type
 
 TOLERANCE = 8.0
 """Without the kernel's own bounds, a real formula may be missed by this many times the formula's."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Comparison:
     """A formula at the cells to which it applies."""
 

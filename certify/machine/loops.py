@@ -36,6 +36,7 @@ from certify.spec.ir import (
     walk,
     writes,
 )
+from certify.spec.records import record
 from certify.spec.targets import WARP
 
 _EVERY = 8
@@ -96,7 +97,7 @@ class _Watch:
     changes: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Spin:
     """Lanes that will repeat themselves until another thread changes memory."""
 

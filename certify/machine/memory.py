@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from certify.machine.values import NONE, Tag, Value, present, tag_type
 from certify.machine.views import View
 from certify.spec.contract import Buffer
 from certify.spec.ir import Space
+from certify.spec.records import record
 from certify.spec.span import Span
 from certify.spec.types import Type
 
@@ -23,7 +23,7 @@ _DENSE_BLANK = 1 << 20
 _DENSE_BUSY = 1 << 22
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Region:
     """A buffer or an array, and where it lies."""
 

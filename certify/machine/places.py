@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,11 +16,12 @@ from certify.machine.wording import show_bits
 from certify.spec.contract import Formula
 from certify.spec.evaluate import evaluate
 from certify.spec.expr import Expr
+from certify.spec.records import record
 
 SHOWN = 6
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Named:
     index: Sequence[Array]
     names: Sequence[Array]

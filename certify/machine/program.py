@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from certify.spec.ir import Block, Jump, Loop, Statement
+from certify.spec.records import record
 
 
 @dataclass(slots=True)
@@ -17,7 +18,7 @@ class Label:
     step: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Step:
     """`enter` goes to the target where its guard fails, `leave` and `repeat` always do, and a jump where it holds."""
 

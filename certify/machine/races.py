@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,12 +23,13 @@ from certify.machine.order import STAMP_BITS, STAMP_MASK
 from certify.machine.values import NONE, POISON
 from certify.machine.wording import verb, who
 from certify.spec.ir import Access, Atomic, Barrier, Load, Statement, Store, Tile, WarpBarrier
+from certify.spec.records import record
 from certify.spec.targets import WARP
 
 _LOGGED = 128
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Entry:
     kind: str
     slots: Array

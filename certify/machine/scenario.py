@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from certify.diagnostics.verdicts import Finding, Triple
+from certify.spec.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Scenario:
     """One launch that the contract allows, of which only some blocks need run."""
 
@@ -32,7 +33,7 @@ class Scenario:
     """The `time.monotonic()` at which to stop as if the steps had run out."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Fault:
     property: str
     finding: Finding
@@ -40,7 +41,7 @@ class Fault:
     """A wrapped 32-bit value caused it, and the finding names the instruction."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Outcome:
     faults: tuple[Fault, ...]
     """The first fault of each property, in the order seen. Each is one that a GPU may really show."""

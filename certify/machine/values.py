@@ -11,6 +11,7 @@ import numpy as np
 from certify.machine.arrays import UNSIGNED, Array, item, pick, some, spread
 from certify.machine.lanes import constant
 from certify.spec.ir import Reg
+from certify.spec.records import record
 
 Tag = Literal[
     "undefined", "hole", "doubt", "inexact", "error", "origin", "source",
@@ -35,7 +36,7 @@ POISON = 1 << 62
 NONE = constant(0, 64)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Place:
     """A step and the byte that it read, packed into a tag. Region 0 is none."""
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from certify.prove.flow.instances import Instance
 from certify.prove.model.regions import Region
 from certify.smt.scope import Scope
 from certify.smt.terms import Bool, Poly
+from certify.spec.records import record
 from certify.spec.span import Span
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Obligation:
     claim: str
     """In the user's words, to follow "could not show that"."""

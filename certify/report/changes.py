@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Literal
 
 from certify.diagnostics.verdicts import Verdict
 from certify.report.model import counted
+from certify.spec.records import record
 from certify.spec.span import NOWHERE, Span
 
 Effect = Literal["weakened", "changed", "strengthened"]
@@ -15,7 +15,7 @@ EFFECTS: tuple[Effect, ...] = ("weakened", "changed", "strengthened")
 """A weakened contract promises less. `changed` is what cannot be ranked, and may hide a weakening."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Amendment:
     """One difference between two contracts."""
 
@@ -32,7 +32,7 @@ class Amendment:
         return f"{self.message}, first at {sizes}" if sizes else self.message
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Shift:
     """A property whose verdict moved. None is no verdict."""
 
@@ -44,13 +44,13 @@ class Shift:
         return f"{self.name}: {self.before or 'not claimed'} -> {self.after or 'not claimed'}"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Forerunner:
     name: str
     file: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Change:
     name: str
     file: str
@@ -97,7 +97,7 @@ class Change:
 _OUTCOMES = ("no longer checked", "broken", "now unknown", "now proved", "renamed", "new")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Changes:
     baseline: str
     kernels: tuple[Change, ...]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from textwrap import fill
 
+from certify.spec.records import record
 
-@dataclass(frozen=True, slots=True)
+
+@record
 class Explanation:
     claim: str
     """One sentence."""

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import KernelResult, worst
+from certify.spec.records import record
 
 if TYPE_CHECKING:
     from certify.diagnostics.costs import Costs
@@ -23,7 +23,7 @@ FORMATS = ("text", "json", "markdown", "sarif", "html")
 """Each is a module of this package with a function `render`."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Entry:
     result: KernelResult
     target: str = ""
@@ -52,7 +52,7 @@ class Entry:
     costs: Costs | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Report:
     entries: tuple[Entry, ...] = ()
     errors: tuple[InputError, ...] = ()

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from html import escape
 from typing import TYPE_CHECKING
 
 from certify.report.excerpts import printable
+from certify.spec.records import record
 from certify.spec.targets import WARP
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ _GOLDEN_ANGLE = 137.5
 """Steps of it keep the hues of neighbouring numbers far apart."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Illustration:
     sources: Mapping[str, str] = field(default_factory=dict)
     """The text of the files that a kernel and its findings lie in."""

@@ -8,7 +8,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from urllib.parse import quote
@@ -19,6 +19,7 @@ from certify.report.excerpts import origins, printable, witness_remarks
 from certify.report.explanations import NOTICES, PROPERTIES, Explanation
 from certify.report.fingerprints import LineHashes
 from certify.report.model import Report, repository
+from certify.spec.records import record
 from certify.spec.span import Span
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -31,7 +32,7 @@ _GENERATED = re.compile(r" \(\w+\)$")
 Fields = dict[str, object]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Alert:
     rule: str
     level: str

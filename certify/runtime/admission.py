@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass
 from fractions import Fraction
 from itertools import combinations
 from typing import Any
@@ -20,13 +19,14 @@ from certify.spec.evaluate import evaluate, layout
 from certify.spec.expr import Expr, Name, walk
 from certify.spec.floats import infinity, to_bits
 from certify.spec.ir import Kernel
+from certify.spec.records import record
 from certify.spec.targets import target as named_target
 from certify.spec.types import BF16, Type
 
 Array = NDArray[Any]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Launch:
     """A launch that the contract allows and the target can make."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -18,12 +18,13 @@ from certify.runtime.tensors import Library, library_of
 from certify.spec.contract import Buffer
 from certify.spec.evaluate import layout
 from certify.spec.ir import Argument, Kernel
+from certify.spec.records import record
 
 _MOST_PLANS = 1024
 _WORDS: dict[int, Any] = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Plan:
     """A launch for arguments of one form: the same types, shapes, strides and integers."""
 

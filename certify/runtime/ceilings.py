@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
@@ -11,6 +10,7 @@ import numpy as np
 from certify.runtime.timing import Start, take_turns
 from certify.runtime.work import Work
 from certify.runtime.workload import PERIOD, tile
+from certify.spec.records import record
 
 if TYPE_CHECKING:
     from certify.runtime.card import Card
@@ -21,7 +21,7 @@ _INTENSE = 4
 """With fewer operations for each byte than this, memory sets the pace."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Ceilings:
     bytes_per_second: float
     """Read and written by a large copy."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -19,6 +19,7 @@ from certify.runtime.arguments import pack, param_size
 from certify.runtime.device import capability, gpu_arch, gpu_name
 from certify.spec.contract import Buffer
 from certify.spec.ir import Argument, Kernel, Native
+from certify.spec.records import record
 from certify.spec.targets import target
 
 DRIVER_ERRORS = (driver.CUDADriverError, runtime.CUDARuntimeError)
@@ -26,7 +27,7 @@ _ALLOCATOR_ALIGNMENT = 256
 _DYNAMIC_SHARED = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Prepared:
     """A launch with everything in place, which can be started any number of times."""
 

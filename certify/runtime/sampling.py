@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from certify.machine.views import View
 from certify.runtime.work import extents_of, terms_per_cell
 from certify.spec.contract import Formula
 from certify.spec.ir import Kernel
+from certify.spec.records import record
 from certify.spec.types import Type
 
 POISON = 0xFF
@@ -27,7 +28,7 @@ _MOST_CELLS, _FEWEST_CELLS = 1 << 18, 4
 _SCAN = 1 << 20
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Check:
     compared: int
     cells: int

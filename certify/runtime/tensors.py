@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from math import prod
 from operator import attrgetter, methodcaller
@@ -15,12 +15,13 @@ import numpy as np
 from certify.diagnostics.errors import InputError
 from certify.runtime.admission import Array, dtype_of
 from certify.spec.contract import Buffer
+from certify.spec.records import record
 from certify.spec.types import BF16
 
 Shape = tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class View:
     """An array of either library, with as much of CuPy's interface as `admit` uses."""
 
@@ -42,7 +43,7 @@ class View:
         return replace(self, dtype=dtype, get=lambda: self.get().view(dtype))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Library:
     name: str
     form: Callable[[Any], tuple[Any, ...]]

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
+
+from certify.spec.records import record
 
 if TYPE_CHECKING:
     from certify.runtime.card import Card
@@ -25,7 +26,7 @@ _CACHES = 4
 _MOST_SETS = 2048
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Timing:
     """Microseconds for one launch, with the gap to the next."""
 

@@ -16,6 +16,7 @@ from certify.machine.views import View
 from certify.spec.contract import Formula
 from certify.spec.evaluate import evaluate
 from certify.spec.expr import Call, Element, Expr, Name, Reduce, walk
+from certify.spec.records import record
 from certify.spec.types import TYPES, Type
 
 _POINTS = 4096
@@ -23,7 +24,7 @@ _POINTS = 4096
 _FREE = {*TYPES, "if", "neg", "abs"}
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Work:
     bytes: int
     """The least that must cross the memory bus: each cell that the formulas read, and each that is written, once."""
@@ -39,7 +40,7 @@ class _Tally:
     operations: dict[Expr, float] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Domain:
     scope: Scope
     extents: Mapping[str, float]

@@ -10,6 +10,7 @@ from certify.smt.logic import both, negate
 from certify.smt.smtlib import Script
 from certify.smt.solver import OutOfTimeError
 from certify.smt.terms import FALSE, Bool
+from certify.spec.records import record
 from certify.spec.span import NOWHERE, Span
 
 EXACT = "; Each product and wide bitwise operation in full."
@@ -17,7 +18,7 @@ EXACT = "; Each product and wide bitwise operation in full."
 _SERIAL = re.compile(r"(?<![A-Za-z0-9])([acf])(\d+)")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Step:
     topic: str
     """A property, or `lemma` for what the prover showed on its way, such as that a value does not wrap."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,6 +12,7 @@ from certify.smt import products
 from certify.smt.rewrite import Rewriter
 from certify.smt.smtlib import Script, name
 from certify.smt.terms import FALSE, Atom, Bool, Poly, const, take_effort
+from certify.spec.records import record
 
 if TYPE_CHECKING:
     from certify.smt.ledger import Ledger
@@ -51,7 +51,7 @@ class Model(Rewriter):
         return super().atom(atom)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Answer:
     status: Literal["sat", "unsat", "unknown"]
     model: Model | None = None

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from certify.emit.sass.code import UNSCHEDULED, words_of
 from certify.emit.sass.integers import Operations, Value, constant, held
 from certify.spec import meanings
 from certify.spec.ir import Access, Atomic, Load, Store
+from certify.spec.records import record
 from certify.spec.sass.model import PT, RZ, Control, Immediate, Operand, Register
 from certify.spec.types import F16X2, F32, F64
 
@@ -22,7 +22,7 @@ _SCOPES = {"block": "STRONG_SM", "device": "STRONG_GPU"}
 _FLOAT_SUMS = {F32: "F32", F64: "F64", F16X2: "F16x2"}
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Site:
     """What the instruction that makes an access is given besides its data."""
 

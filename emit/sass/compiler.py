@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from certify.diagnostics.errors import InputError
 from certify.emit.ptx import entry_name
@@ -20,6 +20,7 @@ from certify.emit.sass.tensor import spaced
 from certify.emit.sass.tiles import without_wmma
 from certify.spec.evaluate import evaluate
 from certify.spec.ir import Argument, Kernel, Native
+from certify.spec.records import record
 from certify.spec.sass.layout import SPARE_REGISTERS
 from certify.spec.sass.model import ARCHES, INSTRUCTION_BYTES, PT, Cell, Immediate, Instruction
 from certify.spec.sass.syntax import control_text, text
@@ -32,7 +33,7 @@ _PREFETCHED = 8
 """Instructions in a line of the cache. As in ptxas's code, a whole line of them follows the last that can run."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Compiled:
     entry: str
     arch: str

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from certify.emit.sass.placement import Placement
+from certify.spec.records import record
 from certify.spec.sass.codec import assemble
 from certify.spec.sass.layout import LAYOUTS
 from certify.spec.sass.model import INSTRUCTION_BYTES, Instruction
@@ -22,7 +22,7 @@ _ATTRIBUTES = {
 _HEADER, _SECTION, _SYMBOL = struct.Struct("<16sHHIQQQIHHHHHH"), struct.Struct("<IIQQQQIIQQ"), struct.Struct("<IBBHQQ")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Section:
     name: str
     type: int

@@ -7,12 +7,13 @@ that writes instructions.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from certify.emit.sass.code import Code, Word, words_of
 from certify.spec import meanings
 from certify.spec.ops import Op
+from certify.spec.records import record
 from certify.spec.sass import sequences
 from certify.spec.sass.model import PT, RZ, WRITTEN_ROLES, Cell, Immediate, Operand, Register
 from certify.spec.types import integer
@@ -22,7 +23,7 @@ _TABLES = {"and": 0xC0, "or": 0xFC, "xor": 0x3C}
 _SWAPPED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Value:
     """A predicate, or words from the lowest on. The bits of a register above an 8- or 16-bit value are arbitrary."""
 
@@ -70,7 +71,7 @@ def _unsigned(signed: bool) -> str:
     return "" if signed else ".U32"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Operations:
     """A `meanings.Domain` whose values are registers."""
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from certify.diagnostics.errors import InputError
 from certify.spec.contract import Buffer
 from certify.spec.ir import Kernel
+from certify.spec.records import record
 from certify.spec.sass.layout import LAYOUTS, argument_offsets
 from certify.spec.targets import TARGETS
 
@@ -15,7 +15,7 @@ _LEAST_ALIGNMENT = 16
 _ARGUMENT_BYTES = 4096
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Placement:
     arguments: Mapping[str, tuple[int, int]]
     """In order, each with its offset from the first and its size."""

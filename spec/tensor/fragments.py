@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
+from certify.spec.records import record
 from certify.spec.targets import WARP
 from certify.spec.types import BF16, BF16X2, F16, F16X2, F32, Type
 
@@ -19,7 +19,7 @@ ROW_BYTES = 16
 """The length of a row that `ldmatrix` reads, and its alignment."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Fragment:
     role: Literal["a", "b", "accumulator"]
     shape: Shape

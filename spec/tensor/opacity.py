@@ -7,10 +7,11 @@ same in every lane. Formulas are compared by value numbering. The rest is left t
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from certify.spec import ir
+from certify.spec.records import record
 from certify.spec.tensor.fragments import Fragment
 
 _LEAK = "a use of a WMMA fragment that depends on which lane holds which element"
@@ -20,7 +21,7 @@ Place = tuple[Fragment, int, str] | Literal["mixed"] | None
 """A fragment's register, or its `low` or `high` half. None is a value that comes from no fragment."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Value:
     formula: int
     """The same for values that are computed alike, each from its own place in the same fragments."""

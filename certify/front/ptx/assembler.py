@@ -6,7 +6,6 @@ import re
 import struct
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +13,7 @@ from tempfile import TemporaryDirectory
 from certify.front import inputs
 from certify.front.compilers import ptxas_path
 from certify.front.ptx.syntax import Function, Variable
+from certify.spec.records import record
 from certify.spec.targets import Target
 
 _SECONDS = 60
@@ -21,7 +21,7 @@ _MARKS, _OFFSET_BITS, _MOST_MARKED = (0x5A0, 0x6C0), 20, 64
 _NEWEST_WITH_PLAIN_ADDRESSES = "sm_89"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Usage:
     registers: int
     shared: int

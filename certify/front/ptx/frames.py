@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from certify.front.flow import Node
 from certify.front.ptx.builder import Builder
 from certify.front.ptx.syntax import Variable
 from certify.spec.ir import Assign, Reg, Statement, Store, Unmodelled, reads, writes
 from certify.spec.ops import Op
+from certify.spec.records import record
 from certify.spec.span import Span
 from certify.spec.types import PRED, integer
 
 _MOST_STORES = 1024
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Frame:
     """What belongs to one call site."""
 

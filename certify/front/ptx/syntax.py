@@ -16,6 +16,7 @@ from certify.diagnostics.errors import InputError
 from certify.front.ptx.constants import BadConstant, Disputed, evaluate
 from certify.front.ptx.literals import signed
 from certify.front.source import Source, check_nesting
+from certify.spec.records import record
 
 MAX_BRACKETS = 64
 _COMMENT = r"//.*|/\*(?:[\s\S]*?\*/|[\s\S]*)"
@@ -48,7 +49,7 @@ class Instruction(NamedTuple):
     column: int
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Variable:
     """A declared register, parameter or piece of memory."""
 
@@ -85,7 +86,7 @@ class Variable:
         return self.align or max(self.lanes * self.bits // 8, 1)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Scope:
     items: tuple[Instruction | Variable | Scope | Token, ...]
     """A token is a LABEL, a LOC, or the TARGETS of an indexed branch."""
@@ -105,7 +106,7 @@ class Scope:
                 yield from item.variables()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Function:
     name: str
     is_entry: bool

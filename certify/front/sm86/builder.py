@@ -16,17 +16,18 @@ from certify.spec.contract import Contract
 from certify.spec.floats import infinity, to_bits
 from certify.spec.ir import Assign, Const, Operand, Reg, Statement
 from certify.spec.ops import Op
+from certify.spec.records import record
 from certify.spec.types import F32, I32, I64, PRED, Type
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Shared:
     element: Type
     shape: tuple[int | None, ...]
     """None for an extent that depends on sizes."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Value:
     operand: Operand
     kind: Kind
@@ -35,7 +36,7 @@ class Value:
     """It is known to be neither negative nor above the greatest i32."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Literal:
     """A number, `inf`, `-inf`, `nan` or `RZ`, which takes the type of its place."""
 
@@ -53,7 +54,7 @@ class Literal:
 Input = Value | Literal
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Result:
     """An operation whose destination is yet to be chosen."""
 

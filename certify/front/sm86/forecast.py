@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from certify.diagnostics.errors import InputError
 from certify.front.sm86.constants import OPERATORS, fold
 from certify.front.sm86.scopes import Macro, Scope
 from certify.front.sm86.syntax import Form, Node, Number, Symbol
+from certify.spec.records import record
 
 _DEEPEST = 100
 _STEPS = ""
@@ -22,7 +23,7 @@ def least_steps(nodes: Sequence[Node], scope: Scope, counters: Sequence[Node] = 
     return _Forecast(scope).hiding(counters).cost(nodes, 0)[_STEPS]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Forecast:
     scope: Scope
     hidden: frozenset[str] = frozenset()

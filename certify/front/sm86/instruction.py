@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 
 from certify.diagnostics.errors import InputError
 from certify.front.sm86.builder import Builder
 from certify.front.sm86.syntax import Form, Node, arguments, check_count, quote
 from certify.front.source import find_type, suggest
+from certify.spec.records import record
 from certify.spec.types import Type
 
 TIMING = ("wait", "signal", "stall")
 OPTIONS = (*TIMING, "mask", "width", "valid")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Instruction:
     name: str
     modifiers: tuple[str, ...]
@@ -32,7 +32,7 @@ class Instruction:
         return arguments(self.options[name], f"({name} value)", 1, 1)[0] if name in self.options else None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Definition:
     lower: Callable[[Builder, Instruction], None]
     operands: str = ""

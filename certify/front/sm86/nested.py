@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from certify.diagnostics.errors import InputError
 from certify.front.sm86.syntax import Form, Node, Number, Symbol, arguments, identifier, integer_of, quote, word
 from certify.front.source import suggest
 from certify.spec.contract import Contract
+from certify.spec.records import record
 from certify.spec.span import Span
 
 _HEADER = "def NAME : (family SM86Program) = (xPrologue ...)"
@@ -18,7 +18,7 @@ _POINTERS = {"InputPointer": ("in", 0), "FirstOutputPointer": ("out", 0), "Secon
 _NO_WAIT = "sm86SafeControl"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class NestedProgram:
     name: str
     body: Node
@@ -74,7 +74,7 @@ def _byte(node: Node) -> int | None:
     return None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Names:
     """Reads the helpers of a listing, which share a prefix."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from certify.diagnostics.errors import InputError
 from certify.front.sm86.builder import (
@@ -20,6 +19,7 @@ from certify.front.sm86.builder import (
 from certify.front.sm86.syntax import Kind, Node, Pointer, integer_of, quote
 from certify.spec.ir import Const
 from certify.spec.ops import Op
+from certify.spec.records import record
 from certify.spec.types import (
     BF16,
     BF16X2,
@@ -48,7 +48,7 @@ FLOATS = (*SINGLE_FLOATS, F16X2, BF16X2)
 ANY = (*INTEGERS, *(type_ for type_ in TYPES.values() if type_ not in INTEGERS))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Rule:
     op: str
     types: tuple[Type, ...]

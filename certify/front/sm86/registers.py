@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from certify.diagnostics.errors import InputError
 from certify.front.sm86.syntax import Kind, Named, Symbol
 from certify.spec.ir import Reg
+from certify.spec.records import record
 from certify.spec.types import PRED
 
 _NUMBERED = re.compile(r"([RP])([0-9]{1,9})", re.IGNORECASE)
 _COUNTS = {"R": 255, "P": 7}
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Held:
     reg: Reg
     kind: Kind
@@ -23,7 +24,7 @@ class _Held:
     """The number of the oldest write whose value this may be."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Spoilt:
     reason: str
     hint: str

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from certify.diagnostics.errors import InputError
 from certify.front.sm86.syntax import Named, Node, Number, Symbol, name_of
+from certify.spec.records import record
 from certify.spec.span import Span
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Macro:
     params: tuple[str, ...]
     rest: str | None
@@ -18,7 +19,7 @@ class Macro:
     scope: Scope
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Argument:
     nodes: tuple[Node, ...]
     scope: Scope
@@ -53,7 +54,7 @@ class Names:
         yield from self.outer.items() if self.outer else ()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Scope:
     names: Names
     via: Span | None = None

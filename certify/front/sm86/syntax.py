@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 
 from certify.diagnostics.errors import InputError
 from certify.spec.ir import Reg, Space
+from certify.spec.records import record
 from certify.spec.span import Span
 from certify.spec.tensor.fragments import Fragment
 from certify.spec.types import U32, U64, Type
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Pointer:
     space: Space
     element: Type
@@ -35,13 +35,13 @@ Kind = Type | Pointer
 """What a register can hold."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Symbol:
     text: str
     span: Span
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Number:
     value: int | Fraction
     span: Span
@@ -50,13 +50,13 @@ class Number:
     minus_zero: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Text:
     text: str
     span: Span
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Form:
     items: tuple[Node, ...]
     span: Span
@@ -71,7 +71,7 @@ class Form:
         return self.items[1:]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Named:
     """What expansion makes of a declared name: one register, or an array of them in row-major order."""
 

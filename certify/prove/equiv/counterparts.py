@@ -6,7 +6,7 @@ Both kernels are safe, so each writes just the `written` part of an `out` buffer
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from itertools import islice, product
 
@@ -27,6 +27,7 @@ from certify.smt.scope import Scope
 from certify.smt.solver import FAIR, GLANCE, UNSAT, Model
 from certify.smt.terms import FALSE, Bool, Poly, const, total, variable
 from certify.spec.ops import INEXACT, Op
+from certify.spec.records import record
 from certify.spec.span import Span
 
 _UNFOLLOWED = CARRIED | READ | SHUFFLED
@@ -57,7 +58,7 @@ def share_inputs(first: Setting, second: Setting) -> None:
         second.regions[name].cells = first.regions[name].cells
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Obstacle:
     finding: Finding
     failure: Bool = FALSE
@@ -66,7 +67,7 @@ class Obstacle:
     instances: tuple[Instance, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Store:
     """One element of one store, by an arbitrary thread."""
 

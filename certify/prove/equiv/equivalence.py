@@ -32,6 +32,7 @@ from certify.smt.solver import UNSAT, Model, OutOfTimeError, Solver
 from certify.smt.terms import TRUE, Bool, Poly, variable
 from certify.spec.contract import Formula
 from certify.spec.expr import Call, Reduce, walk
+from certify.spec.records import record
 from certify.spec.tensor.expand import expand
 
 NAME, EXACT, REAL = "equivalence", "bit for bit", "over the reals"
@@ -42,7 +43,7 @@ _CONVENTIONS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Conclusion:
     result: PropertyResult
     assumptions: tuple[str, ...] = ()

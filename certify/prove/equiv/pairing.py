@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from certify.diagnostics.errors import InputError
@@ -11,6 +11,7 @@ from certify.spec import ir
 from certify.spec.contract import Buffer, Cells, Contract, Formula, Scalar
 from certify.spec.expr import Call, Element, Expr, Name, Number, Reduce, walk
 from certify.spec.ops import Op
+from certify.spec.records import record
 from certify.spec.span import NOWHERE, Span
 from certify.spec.types import PRED, Type
 
@@ -24,7 +25,7 @@ _NAMING: dict[type, tuple[str, ...]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Side:
     label: str
     kernel: ir.Kernel
@@ -34,7 +35,7 @@ class Side:
     """What it alone asks of the sizes, its own and the other's."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Pair:
     sides: tuple[Side, Side]
     renamed: Mapping[str, str]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 
 from certify.smt.digits import mod
@@ -12,9 +11,10 @@ from certify.smt.rewrite import Substitution, atoms
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF, NORMAL
 from certify.smt.terms import Atom, Bool
+from certify.spec.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Step:
     """One iteration. The substitutions give the loop's registers and its counter at three moments."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 from certify.prove.execution.words import reduced
@@ -15,11 +14,12 @@ from certify.smt.scope import Scope
 from certify.smt.sums import expand
 from certify.smt.terms import OPAQUE, ZERO, Atom, Poly, mask
 from certify.spec.ir import Reg
+from certify.spec.records import record
 
 _LONGEST_PERIOD = 16
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Recurrence:
     """A register holds `first` on entry. If it holds `now` at the head of the loop, it next holds `following`."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import reduce
 
 from certify.prove.marks import GUESSED
@@ -12,9 +11,10 @@ from certify.smt.rewrite import Rewriter, Substitution
 from certify.smt.scope import Scope
 from certify.smt.solver import FAIR, GLANCE
 from certify.smt.terms import FALSE, ONE, TRUE, ZERO, Atom, Bool, Poly
+from certify.spec.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Course:
     reached: dict[Bool, Bool]
     """Conditions that hold in every iteration reached, each with one that implies it: that the next is reached."""

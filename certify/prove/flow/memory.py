@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations_with_replacement, pairwise
 
 from certify.prove.events import Access, Trace, Value
@@ -24,9 +24,10 @@ from certify.smt.rewrite import Substitution, atoms
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF, FAIR, GLANCE
 from certify.smt.terms import FALSE, TABULAR, TRUE, Atom, Bool, Poly, mask
+from certify.spec.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Writer:
     family: Family
     instance: Instance

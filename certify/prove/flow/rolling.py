@@ -9,11 +9,12 @@ from typing import Generic, TypeVar
 from certify.smt.logic import every, nonnegative
 from certify.smt.sums import magnitude
 from certify.smt.terms import ZERO, Atom, Bool, Poly, mask, variable
+from certify.spec.records import record
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Rolled(Generic[T]):
     """With its digits at any values, this is the index and guard of the member at `slot`, and each is that once."""
 

@@ -6,7 +6,6 @@ solver that the variable is bound, so such a term is only ever compared by `redu
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from math import inf
 from typing import Literal
 
@@ -14,12 +13,13 @@ from certify.prove.marks import REDUCED
 from certify.smt.logic import flag, le
 from certify.smt.rewrite import Substitution, atoms
 from certify.smt.terms import Atom, Bool, Function, Poly, apply, mask, variable
+from certify.spec.records import record
 from certify.spec.types import Type
 
 Kind = Literal["sum", "maximum"]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Reduction:
     """`body` combined over each `index` from 0 on that meets `domain`. An integer one has no type."""
 

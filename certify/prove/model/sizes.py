@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations, product
 from math import inf, prod
 
@@ -17,12 +17,13 @@ from certify.smt.solver import BRIEF, GLANCE, Model, Solver
 from certify.smt.terms import FALSE, TRUE, Atom, Bool, Interval, Poly, const, mask, variable, variables
 from certify.spec.contract import Contract
 from certify.spec.expr import Call, Expr, Name, Number, walk
+from certify.spec.records import record
 from certify.spec.types import PRED
 
 _FEW_CASES, _MOST_CASES = 16, 64
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Sizes:
     terms: Mapping[str, Poly]
     variables: tuple[Atom, ...]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from certify.prove.analysis import Analysis
 from certify.prove.flow.families import Family
@@ -15,9 +14,10 @@ from certify.smt.logic import both, eq, every, some
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF
 from certify.smt.terms import FALSE, TRUE, ZERO, Bool, Poly, mask, total, variable
+from certify.spec.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class AnyCell:
     index: tuple[Poly, ...]
     part: Poly

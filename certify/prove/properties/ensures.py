@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, partial
 
 from certify.prove.analysis import Analysis
@@ -24,12 +23,13 @@ from certify.smt.scope import Scope
 from certify.smt.solver import FAIR
 from certify.smt.terms import FALSE, TRUE, ZERO, Bool, Poly, const, variable
 from certify.spec.contract import Formula
+from certify.spec.records import record
 
 _SUMS = "a reduction is proved when its terms can be followed through additions, loops, shuffles and shared memory"
 _ROUNDING = "if they differ only by rounding, or by an approximate instruction, use `~=`"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Expectation:
     applies: Bool
     value: Poly

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from math import inf
 
 from certify.diagnostics.verdicts import Finding, PropertyResult, Witness
@@ -14,10 +13,11 @@ from certify.smt.logic import both, le, negate, within
 from certify.smt.solver import UNSAT
 from certify.smt.terms import Bound, Poly, const
 from certify.spec.ir import Kernel
+from certify.spec.records import record
 from certify.spec.targets import WARP, Target, target
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Limit:
     what: str
     amount: Poly

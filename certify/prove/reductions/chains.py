@@ -7,7 +7,6 @@ of the index, a sum of any length costs one look at memory for each factor, and 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
@@ -27,12 +26,13 @@ from certify.smt.scope import Scope
 from certify.smt.solver import GLANCE
 from certify.smt.sums import as_digit, wrap
 from certify.smt.terms import TRUE, Atom, Bool, Function, Poly, apply, const, variable
+from certify.spec.records import record
 
 _SHORTEST, _LONGEST_START = 8, 16
 _UNFOLLOWED = CARRIED | READ | SHUFFLED | REDUCED
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class _Node:
     """A float operation, a choice, one unit of a load, or a term with nothing to follow."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 from itertools import combinations_with_replacement
 
@@ -22,9 +21,10 @@ from certify.smt.scope import Scope
 from certify.smt.solver import FAIR
 from certify.smt.sums import expand, tidy
 from certify.smt.terms import FALSE, ZERO, Atom, Bool, Function, Poly, apply, const, mask, variable
+from certify.spec.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Walk:
     """The cells of a buffer that a formula's reduction reads: `start + stride * index`."""
 
@@ -109,7 +109,7 @@ def generalise(
     return None if general.free & bound or not general.free & index.free else (at, general)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Indices:
     index: Poly
     guard: Bool

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from certify.prove.execution.words import reduced
@@ -14,10 +14,11 @@ from certify.smt.logic import both
 from certify.smt.rewrite import Substitution
 from certify.smt.sums import wrap
 from certify.smt.terms import TRUE, ZERO, Atom, Bool, Poly, const, poly, variable
+from certify.spec.records import record
 from certify.spec.types import Type
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Monoid:
     """An integer sum is taken modulo the width of its type."""
 
@@ -85,7 +86,7 @@ class Monoid:
         return None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Part:
     term: Poly
     monoid: Monoid
@@ -93,7 +94,7 @@ class Part:
     """What is done to it first, which can be done to each of its own parts instead."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Piece:
     """`term`, for each value of the `bound` variables that meets the guard."""
 

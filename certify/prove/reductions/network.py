@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,11 +20,12 @@ from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF
 from certify.smt.tables import Array
 from certify.smt.terms import OPAQUE, TRUE, Atom, Bool, Poly, const, mask
+from certify.spec.records import record
 
 _MOST_DEPTH = 200
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Spread:
     """In thread `i`, a value combines `weights[i, j]` times what each term is in thread `j`, where its guard holds."""
 
@@ -35,7 +35,7 @@ class Spread:
     """The threads for which that is so."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Edge:
     """In the threads of `rows`, a loaded or shuffled value is what `term` is in the thread that `sources` names."""
 

@@ -21,10 +21,11 @@ from certify.prove.reductions.reading import Real, order, read, results, step
 from certify.smt.logic import both, lt, negate
 from certify.smt.rewrite import Substitution, Swap
 from certify.smt.terms import FALSE, TRUE, Atom, Bool, Poly, variable
+from certify.spec.records import record
 from certify.spec.types import Type
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Power:
     """`2 ** ((top - bottom) * rate)`, all in floats of one type. Without a rate, that is 1."""
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from certify.smt.terms import ONE, ZERO, Atom, Monomial, Poly, poly, quotient
+from certify.spec.records import record
 
 _MOST_PRODUCTS = 40_000
 
@@ -15,7 +15,7 @@ class UnsupportedError(Exception):
     """A value may not be a finite real, or is too large to work with."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Ratio:
     top: Poly
     bottom: Poly = ONE

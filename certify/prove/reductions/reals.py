@@ -33,10 +33,11 @@ from certify.smt.terms import (
     variables,
 )
 from certify.spec.floats import to_bits
+from certify.spec.records import record
 from certify.spec.types import Type
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Risk:
     """A divisor, or the argument of a root or a logarithm, and the choices that lead to it."""
 
