@@ -258,7 +258,7 @@ def test_with_changed_files_only_the_kernels_that_are_gone_are_missed():
 
 
 def test_a_report_of_the_first_release_serves_as_a_baseline():
-    shutil.copy(Path(__file__).with_name("data") / "first_release_report.json", "old.json")
+    shutil.copy(Path(__file__).with_name("data") / "first_release" / "report.json", "old.json")
     assert changes() == []
     rename("copy", "moved/clone", copy="clone", n="count")
     assert outline() == [("clone", "proved", [])]

@@ -50,6 +50,17 @@ def test_another_process_in_another_folder_verifies_it():
     assert "symbolic execution" in done.stdout.partition("No solver checked")[2]
 
 
+def test_the_certificates_of_the_first_release_are_verified_unless_they_were_changed():
+    shutil.copytree(Path(__file__).with_name("data") / "first_release", "old")
+    result = run("verify old/proofs")
+    assert (result.exit_code, result.stdout.count(": verified")) == (0, 2)
+    assert "the kernel was proved again" in result.stdout and "assumes: the target is sm_90a" in result.stdout
+    edit(min(Path("old/proofs").glob("scale*/*.smt2")), "(check-sat)", "(assert false)(check-sat)")
+    edit(min(Path("old/proofs").glob("copy*/certificate.json")), '"name": "race"', '"name": "hazard"')
+    result = run("verify old/proofs")
+    assert (result.exit_code, result.stdout.count(": edited")) == (1, 2)
+
+
 def test_options_are_kept_and_only_proved_kernels_are_written():
     write({"copy.sm86": COPY, "overrun.sm86": OVERRUN})
     result = run("check copy.sm86 overrun.sm86 --set n=100 --arch sm_90 --certificate other")

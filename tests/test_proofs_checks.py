@@ -1,9 +1,12 @@
 """What checks a finished proof: tiny launches on the simulator, and Z3 behind the intervals."""
 
+import json
+
 import pytest
-from api_support import COPY, OVERRUN
+from api_support import COPY, OVERRUN, run, write
 from cases import Case, read_all
 
+import certify
 from certify.prove import confirm
 from certify.prove.values import Comparison
 from certify.smt.ranges import Ranges
@@ -48,8 +51,8 @@ def test_a_part_of_a_large_grid_contradicts_no_true_proof(tmp_path):
 
 
 def test_z3_confirms_what_intervals_settled(tmp_path, monkeypatch):
-    scripts, run = [], Solver._run
-    monkeypatch.setattr(Solver, "_run", lambda self, text, *more: scripts.append(text) or run(self, text, *more))
+    scripts, solve = [], Solver._run
+    monkeypatch.setattr(Solver, "_run", lambda self, text, *more: scripts.append(text) or solve(self, text, *more))
     text = """(kernel fill (out y (i32 4096 256)) (grid 4096) (block 256)
       (program (Store (at y (+ (* 256 ctaid.x) tid.x)) 7)))"""
     results = proved(text, tmp_path)
@@ -72,3 +75,15 @@ def test_z3_catches_intervals_that_are_one_too_generous(tmp_path, monkeypatch):
     assert proved(overrun, tmp_path)["bounds"].verdict == "refuted"
     monkeypatch.setattr("certify.prove.driver.CONFIRMED", ())
     assert proved(overrun, tmp_path)["bounds"].verdict == "proved"
+
+
+def test_the_flag_leaves_every_comparison_to_z3_and_has_its_own_place_in_the_cache(tmp_path, monkeypatch):
+    def methods(flags):
+        (kernel,) = json.loads(run(f"check copy.sm86 --format json {flags}").stdout)["kernels"]
+        return kernel["verdict"], {p["name"] for p in kernel["properties"] if p["method"] == "z3"}
+
+    monkeypatch.chdir(tmp_path)
+    write({"copy.sm86": COPY})
+    assert methods("") == ("proved", {"bounds", "bijection"})
+    assert methods("--z3")[0] == "proved" and methods("--z3")[1] >= {"launch", "bounds", "bijection"}
+    assert certify.check("copy.sm86", z3=True).kernels[0]["properties"][0]["method"] == "z3"

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import field
+from dataclasses import field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -17,7 +17,7 @@ from certify.api.sources import Source
 from certify.api.workers import Died, as_finished, cores
 from certify.diagnostics.errors import InputError
 from certify.front.build import Build, checked_define
-from certify.front.inputs import observe
+from certify.front.inputs import digest, observe
 from certify.front.loader import LoadOptions
 from certify.front.source import read_bytes
 from certify.smt import second
@@ -27,6 +27,7 @@ from certify.spec.span import Span
 T = TypeVar("T")
 Outcome = Literal["verified", "stale", "edited", "contradicted", "undecided"]
 _HASHES = {"kernel": "the kernel's file", "contract": "the contract", "code": "the emitted code"}
+_PROVED_AGAIN = "another certify or z3 wrote it, so the kernel was proved again, and the new steps were checked"
 
 
 @record
@@ -63,15 +64,22 @@ def verify(folder: Path, timeout: float, jobs: int | None) -> Verification:
     head = heading(task, stored["position"], kernel, seen, folder)
     if changed := [what for key, what in _HASHES.items() if head["hashes"][key] != stored["hashes"].get(key)]:
         return Verification(name, "stale", tuple(f"{what} does not have the recorded hash" for what in changed))
-    fresh = derive(task, kernel, head, stored["direct"])
+    is_own = stored.get("made_by") == head["made_by"]
+    fresh = derive(task, kernel, head, stored["direct"]) or (None if is_own else derive(task, kernel, head))
     if fresh is None:
         reason = "the proof could not be repeated; `certify check` says why, unless it needs a longer --timeout"
         return Verification(name, "undecided", (reason,))
-    if reasons := tuple(_differences(folder, stored, fresh)):
-        if stored.get("made_by") != head["made_by"]:
-            return Verification(name, "stale", ("another certify or z3 wrote it, and this one differs", *reasons))
+    if not (reasons := tuple(_differences(folder, stored, fresh))):
+        return _ask_cvc5(name, fresh, timeout, jobs)
+    if is_own or (reasons := tuple(_damage(folder, stored, fresh))):
         return Verification(name, "edited", reasons)
-    return _ask_cvc5(name, fresh, timeout, jobs)
+    result = _ask_cvc5(name, fresh, timeout, jobs)
+    more = (
+        f"this proof also assumes: {text}"
+        for text in fresh.manifest["assumptions"]
+        if text not in stored["assumptions"]
+    )
+    return replace(result, reasons=(_PROVED_AGAIN, *result.reasons, *more))
 
 
 def _read(folder: Path, timeout: float) -> tuple[Manifest, Task]:
@@ -82,6 +90,9 @@ def _read(folder: Path, timeout: float) -> tuple[Manifest, Task]:
             raise InputError(f"this certify reads schema {SCHEMA} of certificates alone", Span(str(path)))
         for key, type_ in {"kernel": str, "position": int, "direct": int, "hashes": dict, "inputs": dict}.items():
             _typed(stored[key], type_)
+        _typed(stored["assumptions"], list)
+        for step in _typed(stored["steps"], list):
+            _typed(_typed(step, dict)["script"] or "", str)
         for name in stored["inputs"]:
             resolve(name, folder)
         given = stored["options"]
@@ -127,6 +138,20 @@ def _differences(folder: Path, stored: Manifest, fresh: Certificate) -> Iterator
             yield f"{name} is missing"
         elif read_bytes(folder / name).replace(b"\r\n", b"\n") != fresh.scripts[name].encode():
             yield f"{name} is not what was derived"
+
+
+def _damage(folder: Path, stored: Manifest, fresh: Certificate) -> Iterator[str]:
+    """Another release's steps cannot be derived again, but what they claim can, and their files have hashes."""
+    for key in ("kernel", "properties"):
+        if stored.get(key) != fresh.manifest[key]:
+            yield f"`{key}` in {MANIFEST} is not what was derived"
+    hashes = {step["script"]: step.get("sha256") for step in stored["steps"] if step["script"]}
+    present = {path.name for path in folder.glob("*.smt2")}
+    for name in sorted(present | hashes.keys()):
+        if name not in present or name not in hashes:
+            yield f"{name} is {'missing' if name in hashes else 'no step of the proof'}"
+        elif digest(read_bytes(folder / name).replace(b"\r\n", b"\n")) != hashes[name]:
+            yield f"{name} does not have the recorded hash"
 
 
 def _ask_cvc5(name: str, certificate: Certificate, timeout: float, jobs: int | None) -> Verification:
