@@ -92,6 +92,39 @@ def test_a_later_shared_load_covers_an_earlier_one():
     assert check(START + code, shared=256).verdict == "proved"
 
 
+@pytest.mark.parametrize(
+    ("consumer", "stalls"),
+    [
+        ("STG R4 R7", {7: "proved", 6: "unknown", 4: "unknown", 3: "refuted"}),
+        ("MUFU.RCP R8 R7", {6: "proved", 5: "unknown", 3: "refuted"}),
+        ("MOV R8 R7", {8: "proved", 7: "refuted"}),
+    ],
+)
+def test_halves_from_the_matrix_unit_are_refuted_only_where_that_was_measured(consumer, stalls):
+    code = START + LOADED + "HFMA2.MMA R7 R6 R6 R6 |B5 S{}; " + consumer + "; EXIT"
+    assert {stall: outcome(check(code.format(stall), arch="sm_90"), "hazard").verdict for stall in stalls} == stalls
+
+
+COPIES = "IMAD R1 R0 4 RZ; LDGSTS R1 R2 |B5 S4; "
+COUNTS = "BAR.RED.POPC.DEFER_BLOCKING x=PT |S6; B2R d={}; "
+
+
+@pytest.mark.parametrize(
+    ("code", "verdict"),
+    [
+        (COPIES + "LDG R6 R4 |W1 S2; MOV R2 RZ |B1", "proved"),
+        (COPIES + "LDG R6 R4 |W1 S2; MOV R2 RZ |B2", "refuted"),
+        ("S2UR UR6 SR_CTAID.Y |S1; S2UR UR7 SR_CTAID.Z |W1 S2; MOV R8 UR6 |B1", "proved"),
+        ("S2UR UR6 SR_CTAID.Y |S1; S2R R7 SR_CTAID.Z |W1 S2; MOV R8 UR6 |B1", "refuted"),
+        (COPIES + "BAR.SYNC |S6; MOV R2 RZ |S1", "refuted"),
+        (COUNTS.format("R6 |S1") + COUNTS.format("R7 |W1 S2") + "MOV R8 R6 |B1", "proved"),
+        (COUNTS.format("R6 |S1") + COUNTS.format("R7 |W1 S2") + "MOV R8 R6 |B2", "refuted"),
+    ],
+)
+def test_copies_counts_and_special_registers_keep_the_order_of_their_queues(code, verdict):
+    assert outcome(check(START + code + "; EXIT", shared=256), "hazard").verdict == verdict
+
+
 def test_a_hazard_at_one_size_is_found_at_that_size():
     contract = COPY.replace("[params]", 'requires = ["0 <= n <= 100000"]\n[params]') + 'n = "i32"'
     code = "MOV R7 arg16; ISETP.NE.AND P0 R7 77777; LDG R6 R2 |W0 S2; @P0 BRA on |S5; MOV R8 R6 |S1; on: " + STORE

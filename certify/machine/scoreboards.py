@@ -107,7 +107,7 @@ def _replaces(now: Issued, flight: Flight, executes: bool) -> bool:
         return bool(flight.cells & now.reads)
     if not (executes and flight.kind == "operands" and flight.source.queue and now.guard in (None, flight.guard)):
         return False
-    return delays.drains(now.instruction, flight.source.queue) or (
+    return delays.drains(now.instruction, flight.source.instruction) or (
         now.queue == flight.source.queue and flight.cells <= now.reads
     )
 
@@ -154,7 +154,8 @@ def _conflicts(flight: Flight, now: Issued, arch: str, executes: bool) -> Iterat
         case "timed":
             for cell in sorted(read):
                 needed, certain = delays.latency(first, second, cell, arch)
-                yield from [Hazard(flight, cell, False, needed, certain)] * (flight.age < needed)
+                if flight.age < needed:
+                    yield Hazard(flight, cell, False, needed, certain or delays.is_surely_early(first, flight.age))
             if written and flight.age < (needed := delays.overwrite_latency(first, second, arch)):
                 yield Hazard(flight, min(written), True, needed, certain=False)
         case "results" if read or (written and not (same_queue and now.queue in delays.ORDERED_RESULTS)):

@@ -7,12 +7,17 @@ from certify.spec.sass.model import Cell, Instruction, Register
 
 _QUEUES = {
     **dict.fromkeys(("LDS", "LDSM", "STS", "ATOMS", "SHFL"), "shared"),
-    **dict.fromkeys(("LDG", "STG", "RED", "ATOMG"), "global"),
-    **dict.fromkeys(("MUFU", "I2F", "F2I", "F2F", "FRND", "POPC", "BREV", "FLO"), "functions"),
+    **dict.fromkeys(("LDG", "LDGSTS", "STG", "RED", "ATOMG"), "global"),
+    **dict.fromkeys(("MUFU", "I2F", "F2I", "F2F", "FRND", "POPC", "BREV", "FLO", "FCHK"), "functions"),
+    "B2R": "barriers",
+    "S2UR": "specials",
 }
-ORDERED_RESULTS = frozenset({"shared", "functions", "doubles"})
+ORDERED_RESULTS = frozenset({"shared", "functions", "doubles", "barriers", "specials"})
 """The queues whose results also arrive in order."""
 _SELDOM_SEEN = ("CS2R", "P2R", "VOTE")
+_QUICKEST = 4
+"""The cycles that a result takes within its own unit."""
+_MATRIX_HALVES_TO = {"memory": 7, "slow": 6, "control": 7}
 
 
 def queue(instruction: Instruction, arch: str) -> str:
@@ -23,9 +28,10 @@ def queue(instruction: Instruction, arch: str) -> str:
     return _QUEUES.get(instruction.name, "")
 
 
-def drains(instruction: Instruction, name: str) -> bool:
-    """Whether a queue has read all its operands once it has been executed."""
-    return instruction.name in ("BAR", "MEMBAR") and name in ("shared", "global")
+def drains(instruction: Instruction, earlier: Instruction) -> bool:
+    """Whether the earlier one has read all its operands once this has been executed."""
+    is_access = _QUEUES.get(earlier.name) in ("shared", "global") and earlier.name != "LDGSTS"
+    return instruction.name in ("BAR", "MEMBAR") and is_access
 
 
 def kept(instruction: Instruction) -> list[Cell]:
@@ -50,13 +56,16 @@ def latency(producer: Instruction, consumer: Instruction, cell: Cell, arch: str)
         guards = cell in consumer.guard.cells
         return min(usual(producer, consumer, cell, arch), timing.GUARD_LATENCY if guards else 6), False
     if producer.name == "HFMA2.MMA" and consumer.name != "HFMA2.MMA":
-        return (8, True) if producer.reads else (5, False)
+        if not producer.reads:
+            return 5, False
+        # The 8 was measured into the arithmetic units. The others read their operands later than they issue.
+        return (_MATRIX_HALVES_TO[sink], False) if sink in _MATRIX_HALVES_TO else (8, True)
     if consumer.name == "HFMA2.MMA" and cell[0] == "R":
         return 6, producer.name != "HFMA2.MMA"
+    if cell[0] == "R" and sink in ("slow", "control"):
+        return _QUICKEST, producer.name not in _SELDOM_SEEN
     if producer.name in _SELDOM_SEEN:
         return usual(producer, consumer, cell, arch), False
-    if cell[0] == "R" and sink in ("slow", "control"):
-        return 4, True
     cycles = usual(producer, consumer, cell, arch)
     if arch == "sm_90" and cell[0] == "R":
         # A wide product takes two passes: its low word is done after the first, and the second takes the high addend.
@@ -65,6 +74,11 @@ def latency(producer: Instruction, consumer: Instruction, cell: Cell, arch: str)
         late = consumer.name in ("IMAD.WIDE", "IMAD.HI") and set(roles) <= {"c", "d"} and cell[1] % 2 == 1
         cycles -= 2 * (early or late)
     return cycles, True
+
+
+def is_surely_early(producer: Instruction, cycles: int) -> bool:
+    """Where `latency` is not certain: a result that was measured to be slow cannot beat the quickest."""
+    return producer.name == "HFMA2.MMA" and bool(producer.reads) and cycles < _QUICKEST
 
 
 def overwrite_latency(first: Instruction, second: Instruction, arch: str) -> int:
