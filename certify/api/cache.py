@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from certify.api import fingerprint
 from certify.api.files import write_whole
-from certify.api.process import memory_limit
 from certify.api.sources import Source
 from certify.diagnostics.errors import InputError
+from certify.diagnostics.memory import memory_limit
 from certify.front.inputs import Facts, Inputs, observe, still_hold
 from certify.report.model import Report
 from certify.spec.records import record

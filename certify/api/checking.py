@@ -10,6 +10,7 @@ from dataclasses import replace
 from certify.api import process
 from certify.api.sources import Source
 from certify.diagnostics.errors import InputError
+from certify.diagnostics.memory import memory_limit
 from certify.diagnostics.verdicts import PROPERTIES, Finding, KernelResult, PropertyResult
 from certify.front.loader import LoadOptions, load
 from certify.report.model import Entry, Report
@@ -75,7 +76,7 @@ def internal_error(error: Exception) -> Finding:
 def _is_lack_of_memory(error: Exception) -> bool:
     if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
         return True
-    return process.memory_limit() < _SCANT_MEMORY or any(
+    return memory_limit() < _SCANT_MEMORY or any(
         words in str(error) for words in ("out of memory", "can't start new thread", "failed to map segment")
     )
 

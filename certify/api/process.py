@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from certify.diagnostics.memory import memory_limit
+
 INTERRUPTED = 130
 SECONDS_TO_TIDY_UP = 1.0
 _UNKNOWN = 3
@@ -66,16 +68,6 @@ def _unraisable(event: sys.UnraisableHookArgs) -> None:
         signal.setitimer(signal.ITIMER_REAL, 0.01)
     elif _pressed == -math.inf and memory_limit() == math.inf:
         sys.__unraisablehook__(event)
-
-
-def memory_limit() -> float:
-    """The bytes that `ulimit -v` and `ulimit -d` allow."""
-    if os.name != "posix":
-        return math.inf
-    import resource
-
-    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
-    return min((limit for limit in limits if limit != resource.RLIM_INFINITY), default=math.inf)
 
 
 def memory_hint() -> str:

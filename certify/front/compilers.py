@@ -84,7 +84,7 @@ def find_compiler() -> Compiler:
     if nvcc_path():
         return Compiler("nvcc", _nvcc, {HOST_LIBRARY: _HOST_LIBRARY_NAMES}, takes_host_code=True)
     if not has_nvrtc():
-        hint = 'put nvcc on PATH, or install NVRTC with `pip install ".[cuda]"` in the checkout of certify'
+        hint = 'put nvcc on PATH, or install NVRTC with `pip install ".[cuda]"` (or `cuda12`) in certify\'s checkout'
         raise InputError("a CUDA file needs nvcc or NVRTC, and neither is here", hint=hint)
     stand_ins = {HOST_LIBRARY: _HOST_LIBRARY_NAMES, _STANDARD_HEADER: _STANDARD_NAMES}
     return Compiler("NVRTC", _nvrtc, stand_ins, takes_host_code=False)
@@ -100,8 +100,8 @@ def has_nvrtc() -> bool:
     return True
 
 
-def toolkit_headers(libraries: Sequence[str] = ("cudart", "cccl")) -> list[str]:
-    """The folders of CUDA's own headers, which NVRTC does not find by itself."""
+def toolkit_headers(libraries: Sequence[str] = ("cudart", "cccl", "nvcc")) -> list[str]:
+    """The folders of CUDA's own headers, which NVRTC does not find by itself. CUDA 12 keeps some with nvcc."""
     try:
         from cuda.pathfinder import find_nvidia_header_directory
     except ImportError:

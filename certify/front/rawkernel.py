@@ -96,7 +96,7 @@ def _with_headers(cupy: Any, settings: Sequence[str]) -> list[str]:
     if not cupy:
         return [*settings, *(f"-I{folder}" for folder in compilers.toolkit_headers())]
     own, home = Path(cupy.__file__).parent / "_core" / "include", cupy.cuda.get_cuda_path()
-    toolkit = compilers.toolkit_headers(("cudart",)) or ([os.path.join(home, "include")] if home else [])
+    toolkit = compilers.toolkit_headers(("cudart", "nvcc")) or ([os.path.join(home, "include")] if home else [])
     first = (own / "cupy" / "_cccl" / library for library in _CCCL)
     return [*(f"-I{folder}" for folder in first), *settings, *(f"-I{folder}" for folder in (own, *toolkit))]
 

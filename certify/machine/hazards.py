@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,12 +15,13 @@ from certify.machine.lanes import constant
 from certify.machine.values import NONE
 from certify.machine.wording import who
 from certify.spec.ir import Issue, Load, Operand, Reg, Statement, Store, reads, writes
+from certify.spec.records import record
 
 if TYPE_CHECKING:
     from certify.machine.scoreboards import Flights, Hazard, Issued
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Flight:
     access: Statement
     lanes: Array

@@ -7,15 +7,15 @@ runs this over every path at once, and the simulator over the path that each lan
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from certify.spec.ir import Guard, Issue
+from certify.spec.records import record
 from certify.spec.sass import delays, timing
 from certify.spec.sass.model import PT, Cell, Instruction
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Issued:
     instruction: Instruction
     guard: Guard | None

@@ -9,22 +9,25 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
+from certify.diagnostics.memory import memory_limit
 from certify.smt.solver import Solver
 from certify.smt.terms import restart
 
 T = TypeVar("T")
-_STACK_BYTES, _FRAMES = 512 << 20, 200_000
+_STACK_MEGABYTES, _FRAMES_A_MEGABYTE = 512, 390
 _lock = threading.Lock()
 
 
 def session(work: Callable[[Solver], T], seconds: float, shortcuts: bool = True) -> T:
     result: Future[T] = Future()
     solver = Solver(seconds)
+    # A stack counts in full against `ulimit -v`, however little of it is used.
+    megabytes = int(max(min(_STACK_MEGABYTES, memory_limit() / 8 / 2**20), 1))
 
     def run() -> None:
         with _lock:
             frames, thresholds = sys.getrecursionlimit(), gc.get_threshold()
-            sys.setrecursionlimit(_FRAMES)
+            sys.setrecursionlimit(megabytes * _FRAMES_A_MEGABYTE)
             gc.set_threshold(200_000)  # Terms live until the proof ends, so collecting frees nothing.
             restart(shortcuts)
             try:
@@ -36,7 +39,7 @@ def session(work: Callable[[Solver], T], seconds: float, shortcuts: bool = True)
                 gc.set_threshold(*thresholds)
                 sys.setrecursionlimit(frames)
 
-    previous = threading.stack_size(_STACK_BYTES)
+    previous = threading.stack_size(megabytes << 20)
     try:
         thread = threading.Thread(target=run, daemon=True)
         thread.start()

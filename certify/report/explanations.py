@@ -58,28 +58,32 @@ PROPERTIES = {
     "launch": Explanation(
         "The target can launch the kernel at every size.",
         (
-            "The grid, the block, shared memory and, where their number is known, the registers stay within the "
-            "target's limits and the kernel's own `.maxntid` or `.reqntid`. No axis of the grid or the block is 0. A "
-            "witness is a set of sizes at which the contract's launch breaks a limit.",
+            "The grid, the block, shared and local memory and the registers stay within the target's limits and the "
+            "kernel's own `.maxntid` or `.reqntid`. No axis of the grid or the block is 0. A witness is a set of sizes "
+            "at which the contract's launch breaks a limit.",
+            "PTX does not say how many registers it needs. Where they could overflow a block, ptxas is asked, and "
+            "without ptxas the report assumes that they fit. For a target whose limits are not known, it is unknown.",
         ),
         "put the large axis on the grid's x, since y and z end at 65,535, and require sizes of at least 1.",
     ),
     "bounds": Explanation(
         "Every access stays inside the buffer that its address came from.",
         (
-            "Landing in some other buffer is a fault too, and so is any write to an `in` buffer. Arithmetic has the "
-            "machine's width: where a 32-bit index wrapped around, the finding points at the instruction that "
-            "wrapped.",
+            "Landing in some other buffer is a fault too. So is any write to an `in` buffer, and an atomic operation "
+            "or a WMMA access in local memory. Arithmetic has the machine's width: where a 32-bit index wrapped "
+            "around, the finding points at the instruction that wrapped.",
         ),
         "guard the last tile, and compute offsets in 64 bits where a buffer can pass 2^31 elements.",
     ),
     "alignment": Explanation(
         "The address of every access is a multiple of its width.",
         (
-            "A buffer starts on 256 bytes unless its `align` says otherwise. A shared array that is declared with "
-            "less than 16 is taken to start on 16 bytes, and the report warns of that.",
+            "A buffer starts on 256 bytes unless its `align` says otherwise. A shared array has the alignment that it "
+            "is declared with. More is assumed, with a warning, only if it holds in every order of the kernel's shared "
+            "arrays, or in the order that ptxas gives them.",
         ),
-        "require a row length that the vector's width divides, or use narrower accesses.",
+        "require a row length that the vector's width divides, declare a shared array with `__align__(16)`, or use "
+        "narrower accesses.",
     ),
     "bijection": Explanation(
         "Every cell of every `out` buffer is written exactly once.",
@@ -108,8 +112,8 @@ PROPERTIES = {
             "for the thread that issued it, until that thread waits. Reading with `ld.global.nc` a byte that the "
             "kernel writes is a race.",
             "Two atomics with the same address and width do not race if their scopes cover both threads. Neither do "
-            "two stores of the same value, which the report then lists as an assumption. Order that rests on fences "
-            "and flags is unknown, and never refuted.",
+            "two plain stores of the same value, which the report then lists as an assumption. Two copies in flight to "
+            "one cell always do. Order that rests on fences and flags is unknown, and never refuted.",
         ),
         "put `__syncthreads()` or `__syncwarp()` between the two accesses. A loop that refills a shared tile needs "
         "a barrier after the reads as well as before them.",

@@ -14,7 +14,7 @@ def gpu_problem() -> str | None:
         import cupy
     except ImportError as error:
         if error.name == "cupy":
-            return "running on a GPU needs CuPy, which is not installed: it comes with certify's `gpu` extra"
+            return "running on a GPU needs CuPy, which is not installed: it comes with the `gpu` or `gpu12` extra"
         return f"CuPy is installed but does not load: {_gist(error)}"
     try:
         count = cupy.cuda.runtime.getDeviceCount()

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Literal
 
+from certify.spec.records import record
 from certify.spec.sass.model import ARCHES, PT, File, Operand
 
 Kind = File | Literal["constant", "special", "unsigned", "signed", "f16x2", "f32", "f64", "offset", "target"]
 Unit = Literal["alu", "fma", "half", "double", "tensor", "uniform", "slow", "memory", "control"]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Slot:
     """Where one operand lies. `negate`, `absolute` and `halves` are the positions of its own modifiers."""
 
@@ -37,7 +38,7 @@ class Slot:
         return max((words for name, words in self.words.items() if name in modifiers), default=1)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Choice:
     """Modifiers of which exactly one holds, each with its bits. The name "" is that of having none."""
 
@@ -53,7 +54,7 @@ class Choice:
         return mask
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Form:
     name: str
     fixed: int
@@ -94,7 +95,7 @@ def predicate(role: str, bit: int, default: Operand | None = PT, hidden: bool = 
     return Slot(role, "P", bit, 3, None if role in "pq" else bit + 3, default=default, hidden=hidden)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Source:
     """An operand b or c of arithmetic, which can be a register, an immediate, a constant or a uniform register."""
 

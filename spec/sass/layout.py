@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from certify.spec.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Layout:
     parameters: int
     """The offset in constant bank 0 of the first argument."""

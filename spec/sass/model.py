@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
+from certify.spec.records import record
 from certify.spec.span import NOWHERE, Span
 
 ARCHES = ("sm_86", "sm_90")
@@ -25,7 +26,7 @@ FIRST_VIRTUAL = 256
 WRITTEN_ROLES = frozenset({"d", "p", "q"})
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Register:
     """`words` registers from `number` on. Numbers past the file's constant cell are virtual, and have no encoding."""
 
@@ -53,14 +54,14 @@ class Register:
         return replace(self, negated=not self.negated)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Immediate:
     """A field's bits, which for an f64 are the high word. Only offsets and branch targets can be negative."""
 
     value: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Constant:
     """`words` words of a constant bank, from a byte offset on."""
 
@@ -71,7 +72,7 @@ class Constant:
     absolute: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Special:
     """A special register, such as SR_TID.X."""
 
@@ -84,7 +85,7 @@ RZ = Register(CONSTANT_CELL["R"])
 PT = Register(CONSTANT_CELL["P"], "P")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Control:
     stall: int = 1
     """Cycles until the warp's next instruction may issue."""
@@ -142,7 +143,7 @@ class Instruction:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Unknown:
     """An instruction word that no form accounts for in every bit."""
 

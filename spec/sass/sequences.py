@@ -13,11 +13,12 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from itertools import product
 
 from certify.spec.ops import Op
+from certify.spec.records import record
 from certify.spec.sass.model import ARCHES, FIRST_VIRTUAL, PT, RZ, Immediate, Instruction, Operand, Register
 from certify.spec.sass.table import forms_named, make, split_mnemonic
 from certify.spec.types import F32, F64, I32, I64, U32, U64
@@ -25,7 +26,7 @@ from certify.spec.types import F32, F64, I32, I64, U32, U64
 ROUNDINGS = ("", "rz", "rm", "rp")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Sequence:
     op: Op
     inputs: tuple[Register, ...]

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from certify.diagnostics.errors import InputError
+from certify.spec.records import record
 from certify.spec.span import Span
 
 WORD = 16
@@ -30,14 +30,14 @@ _ADVISORY = {
 _CLUSTERS = (0x3D, 0x3E, 0x3F)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Bank:
     data: bytes
     relocated: frozenset[int]
     """The offsets of the eight-byte fields that the driver fills in."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Entry:
     name: str
     code: bytes
@@ -57,7 +57,7 @@ class Entry:
     """What it asks of a launch that is not modelled."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Cubin:
     target: str
     entries: tuple[Entry, ...]

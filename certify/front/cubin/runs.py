@@ -10,6 +10,7 @@ from certify.front.cubin.elf import WORD, Entry
 from certify.front.cubin.surroundings import place
 from certify.front.cubin.thread import Effect, Registers
 from certify.front.cubin.values import Value
+from certify.spec.records import record
 from certify.spec.sass.codec import disassemble
 from certify.spec.sass.layout import SPARE_REGISTERS
 from certify.spec.sass.model import PT, Instruction, Unknown
@@ -17,7 +18,7 @@ from certify.spec.sass.syntax import control_text, text
 from certify.spec.span import Span
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Gap:
     """An instruction that is not understood."""
 

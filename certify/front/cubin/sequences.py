@@ -7,7 +7,6 @@ form its graph, whatever the registers, the order and the moves between.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 from functools import cache
 
 from certify.front.cubin import quotients
@@ -15,12 +14,13 @@ from certify.front.cubin.surroundings import Surroundings
 from certify.front.cubin.thread import Thread
 from certify.front.cubin.values import Value
 from certify.spec.ops import Op
+from certify.spec.records import record
 from certify.spec.sass.model import WRITTEN_ROLES, Cell, Immediate, Instruction, Register
 
 _MOST_TRIES = 20_000
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class _Step:
     """A word that an instruction gives. Without a shape, it is an input of the sequence."""
 
@@ -28,7 +28,7 @@ class _Step:
     operands: tuple[_Step | int, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Ending:
     op: Op
     inputs: tuple[tuple[_Step | int, ...], ...]
