@@ -128,8 +128,8 @@ def deep(*sizes):
 
 
 def test_a_thread_has_512_kib_of_local_memory(without_ptxas):
-    launches = [checked(deep(*sizes))["launch"] for sizes in ([500_000], [524_289], [300_000, 300_000])]
-    assert launches == ["proved", "refuted", "unknown"]
+    launches = [checked(deep(*sizes))["launch"] for sizes in ([523_000], [524_289], [524_288], [300_000, 300_000])]
+    assert launches == ["proved", "refuted", "unknown", "unknown"]
 
 
 @pytest.mark.nvcc

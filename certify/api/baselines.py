@@ -155,7 +155,7 @@ def _amendments(old: Fields, new: Entry) -> Iterator[Amendment]:
 
         names = correspondence(old["contract"], fields(new.contract))
         yield from amendments(old["contract"], new.contract)
-    if old.get("target") != new.target:
+    if old.get("target", "").rstrip("af") != new.target.rstrip("af"):  # Those forms are the same card.
         yield Amendment("changed", "the target is different", old.get("target", ""), new.target, span=span)
     names = {old["name"]: new.result.name, **names}
     respelt = [re.sub(r"`(.*?)`", lambda quoted: f"`{names.get(quoted[1], quoted[1])}`", a) for a in old["assumptions"]]

@@ -112,7 +112,7 @@ class Instruction:
     modifiers: frozenset[str]
     operands: Mapping[str, Operand]
     guard: Register = PT
-    control: Control = Control()
+    control: Control = Control()  # noqa: RUF009
     span: Span = field(default=NOWHERE, compare=False)
 
     def register(self, role: str) -> Register:

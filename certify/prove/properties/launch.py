@@ -16,6 +16,9 @@ from certify.spec.ir import Kernel
 from certify.spec.records import record
 from certify.spec.targets import WARP, Target, target
 
+_KEPT_LOCAL = 1024
+"""No manual says how much. An H200 launches a thread with 523,712 bytes, and refuses one with 524,000."""
+
 
 @record
 class _Limit:
@@ -73,9 +76,9 @@ def _doubts(kernel: Kernel) -> Iterator[Finding]:
     limits = target(kernel.target)
     if not limits.is_known:
         yield Finding(f"the limits of {limits.name} are not known", kernel.span, hint="name a known target with --arch")
-    elif kernel.local is None and sum(_local_arrays(kernel)) > limits.local:
-        hint = "put ptxas on PATH, which says whether they share any"
-        yield Finding(f"the local arrays add up to more than {limits.local} bytes", kernel.span, hint=hint)
+    elif (local := sum(_local_arrays(kernel)) if kernel.local is None else kernel.local) > limits.local - _KEPT_LOCAL:
+        message = f"a thread may take {local} bytes of local memory, and the driver keeps a part of the {limits.local}"
+        yield Finding(message, kernel.span, hint="keep large arrays in global memory")
 
 
 def _local_arrays(kernel: Kernel) -> list[int]:
