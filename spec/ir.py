@@ -389,6 +389,8 @@ class Array:
     span: Span = NOWHERE
     declared: int | None = None
     """The alignment that its author gave it, where `align` is more than that and follows from how arrays are packed."""
+    past: int = 0
+    """It starts so many bytes past a multiple of `align`."""
 
 
 @record

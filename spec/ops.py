@@ -46,4 +46,4 @@ class Op:
 
 
 INEXACT = frozenset({"approx", "fusable"})
-"""Flags of results that IEEE 754 does not fix: approximations, and sums that ptxas may fuse with a product."""
+"""Flags of results that IEEE 754 does not fix: approximations, and steps that ptxas may fuse with a product."""

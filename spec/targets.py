@@ -79,7 +79,7 @@ class Target:
     @property
     def is_known(self) -> bool:
         """If not, it has no `card`, and its other limits are only those that all known targets have in common."""
-        return self.capability in _CARDS
+        return self.name in TARGETS
 
     @property
     def card(self) -> Card:

@@ -50,6 +50,27 @@ def test_a_part_of_a_large_grid_contradicts_no_true_proof(tmp_path):
     assert not any("internal" in f.message for f in proved(counting, tmp_path)["ensures"].findings)
 
 
+@pytest.mark.parametrize(
+    "work",
+    [
+        "(reg f16 h) (FMUL value value 1048576.0) (CVT.RZ h value) (CVT value h) (FMUL value value 9.5367431640625e-7)",
+        "(FFMA.RZ value value 1.0 12582912.0) (FSUB value value 12582912.0)",
+        "(reg f16 h) (CVT h value) (FMUL h h 0.00000762939453125) (FMUL.FTZ h h 32768.0) (FMUL h h 4.0) (CVT value h)",
+    ],
+    ids=["overflow towards zero", "directed rounding of large numbers", "flushed operands"],
+)
+def test_no_kind_of_rounding_contradicts_a_proof_over_the_reals(work, tmp_path):
+    text = COPY.replace("(ensures (y i) (x i))", "(ensures (y i) ~= (x i))").replace("(Store", f"{work} (Store")
+    assert proved(text, tmp_path)["ensures"].verdict == "proved"
+
+
+def test_z3_alone_follows_a_loop(tmp_path):
+    strided = """(kernel fill (scalar i32 n) (out y (i32 n)) (requires (<= 1 n 100000)) (grid 1) (block 32)
+      (program (For (i tid.x n 32) (Store (at y i) 0))))"""
+    assert {p.verdict for p in proved(strided, tmp_path, z3_only=True).values()} == {"proved"}
+    assert proved(strided.replace("tid.x n", "tid.x (+ n 1)"), tmp_path, z3_only=True)["bounds"].verdict == "refuted"
+
+
 def test_z3_confirms_what_intervals_settled(tmp_path, monkeypatch):
     scripts, solve = [], Solver._run
     monkeypatch.setattr(Solver, "_run", lambda self, text, *more: scripts.append(text) or solve(self, text, *more))

@@ -176,6 +176,11 @@ def test_what_has_no_rule_is_unmodelled_at_its_line(code, pure):
         ("again: add.f32 %r0, %r1, %r4; mul.f32 %r1, %r2, %r3; @%p1 bra again;", True),
         ("mul.f32 %r1, %r2, %r3; @%p1 mov.f32 %r1, %r2; add.f32 %r0, %r1, %r4;", True),
         ("mul.f32 %r1, %r2, %r3; st.local.f32 [%d1], %r1; ld.local.f32 %r5, [%d2]; add.f32 %r0, %r5, %r4;", True),
+        ("mul.f32 %r1, %r2, %r3; shfl.sync.idx.b32 %r5, %r1, 0, 31, -1; add.f32 %r0, %r5, %r4;", True),
+        ("mul.f32 %r1, %r2, %r3; mov.f32 %r6, 0f3F800000; mul.rn.f32 %r5, %r1, %r6; add.f32 %r0, %r5, %r4;", True),
+        ("mul.f32 %r1, %r2, %r3; max.f32 %r5, %r1, %r1; add.f32 %r0, %r5, %r4;", True),
+        ("mul.f32 %r1, %r2, %r3; max.f32 %r5, %r1, 0f00000000; add.f32 %r0, %r5, %r4;", False),
+        ("mul.f32 %r1, %r2, %r3; mul.rn.f32 %r5, %r1, %r2; add.f32 %r0, %r5, %r4;", False),
         ("mul.f32 %r1, %r2, %r3; mov.f32 %r1, %r2; add.f32 %r0, %r1, %r4;", False),
         ("mul.rn.f32 %r1, %r2, %r3; add.f32 %r0, %r1, %r4;", False),
         ("mul.f32 %r1, %r2, %r3; add.rn.f32 %r0, %r1, %r4;", False),
@@ -185,6 +190,22 @@ def test_what_has_no_rule_is_unmodelled_at_its_line(code, pure):
 def test_a_sum_is_fusable_where_an_unrounded_product_may_feed_it(code, fusable):
     (total,) = [a for a in statements(lower(code), Assign) if a.op.name in ("add", "sub")]
     assert ("fusable" in total.op.flags) == fusable
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "factor", "fusable"),
+    [
+        ("mul", "mul", "0f3F000000", True),
+        ("mul", "mul.rn", "0f40800000", True),
+        ("mul.rn", "mul", "0f3F000000", False),
+        ("mul", "mul", "0f41800000", False),
+        ("mul", "mul", "0f40400000", False),
+    ],
+)
+def test_a_small_power_of_two_may_be_fused_into_a_product(first, second, factor, fusable):
+    """On an H100 just these differ from two roundings, where the product overflows or underflows."""
+    scaled = statements(lower(f"{first}.f32 %r1, %r2, %r3; {second}.f32 %r0, %r1, {factor};"), Assign)[-1]
+    assert ("fusable" in scaled.op.flags) == fusable
 
 
 def test_approximations_are_flagged():

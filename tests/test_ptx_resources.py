@@ -49,7 +49,7 @@ def arrays(*sizes, outer=(), target="sm_86"):
 def test_more_alignment_is_assumed_with_a_warning_where_it_holds_in_every_order(without_ptxas):
     found = checked(arrays(16, 64, 48))
     assert found["verdict"] == "proved" and "`s1` is declared with an alignment of 4" in found["warnings"][0]["message"]
-    assert any("`s1` starts on 16 bytes, as it does whatever the order" in text for text in found["assumptions"])
+    assert [text for text in found["assumptions"] if "shared" in text] == ["the shared array `s1` starts on 16 bytes"]
     assert [checked(arrays(*sizes))["alignment"] for sizes in ((12, 64), (64, 12), (8, 8, 64))] == ["refuted"] * 3
 
 
@@ -58,7 +58,7 @@ def test_or_where_it_holds_in_the_order_of_ptxas():
     for sizes in ((64, 12), (8, 8, 64)):
         found = checked(arrays(*sizes))
         assert found["verdict"] == "proved" and found["warnings"]
-        assert any("in the order that ptxas gives" in text for text in found["assumptions"])
+        assert any("in the order that this machine's ptxas gives" in text for text in found["assumptions"])
     assert checked(arrays(12, 64))["alignment"] == "refuted"
     assert checked(arrays(64, 12), 'block = 1\nflags = ["-rdc=true"]')["alignment"] == "refuted"
 
@@ -76,6 +76,40 @@ def test_the_ptx_and_the_cubin_of_random_arrays_get_one_verdict(target):
         assert checked(ptx, file="k.cubin")["alignment"] == source, ptx
         seen.add(source)
     assert seen == {"proved", "refuted"}
+
+
+@pytest.mark.nvcc
+def test_an_access_may_make_up_for_where_ptxas_puts_its_array():
+    def verdict(offset):
+        ptx = arrays(12, 64).replace("[s1]", f"[s1+{offset}]")
+        return checked(ptx)
+
+    assert verdict(4)["verdict"] == "proved"
+    assert "`s1` starts 12 bytes past a multiple of 16" in str(verdict(16)["properties"])
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+def test_a_pointer_that_is_rounded_up_by_hand_is_aligned_and_needs_room(bits, without_ptxas):
+    def verdict(size):
+        pointer = "%r0" if bits == 32 else "%p"
+        body = f""".shared .align 4 .b8 gain[12]; .shared .align 4 .b8 raw[{size}]; st.shared.u32 [gain], 1;
+        mov.u{bits} {pointer}, raw; add.u{bits} {pointer}, {pointer}, 15; and.b{bits} {pointer}, {pointer}, -16;
+        st.shared.v4.u32 [{pointer}], {{1, 2, 3, 4}};"""
+        found = checked(module(body))
+        return found["verdict"], found["bounds"]
+
+    assert (verdict(28), verdict(24)) == (("proved", "proved"), ("refuted", "refuted"))
+
+
+def test_only_an_a_form_may_declare_more_than_48_kib(without_ptxas):
+    def launch(target, size):
+        return checked(module(f".shared .b8 big[{size}]; st.shared.u8 [big], 1;", target=target))["launch"]
+
+    assert [launch("sm_90a", 232_448), launch("sm_90a", 232_449), launch("sm_90", 49_153)] == [
+        "proved",
+        "refuted",
+        "refuted",
+    ]
 
 
 def test_a_tile_gets_no_alignment_that_its_array_lacks(without_ptxas):
@@ -103,6 +137,7 @@ def hungry(tuning=""):
         ("", 'block = "threads"\nsizes = ["threads"]\nrequires = ["1 <= threads <= 1024"]', "refuted"),
         ("", 'block = 1024\nflags = ["-maxrregcount=64"]', "proved"),
         (".maxntid 1024", "block = 1024", "proved"),
+        (".maxntid 2048", "block = 1024", "refuted"),
         (".maxntid 1024 .maxnreg 128", "block = 1024", "refuted"),
     ],
 )

@@ -65,6 +65,7 @@ def test_a_kernel_that_a_header_breaks_is_refuted(compiler, request):
         ("#include <guard.inl>", 'include = ["../lib"]'),
         ('#if __has_include("../lib/guard.inl")\n#endif', ""),
         ('# /* */ inc\\\nlude "../lib/guard.inl"', ""),
+        ('#if 0\nDon\'t use old/*.inl\n#endif\n#include "../lib/guard.inl"\n/* */', ""),
         ('auto s = R"(\n/*)";\n#include "../lib/guard.inl"\n/* */', ""),
         ('char c = \'"\'; auto s = "/*";\n#include "../lib/guard.inl"\n/* */', ""),
         ('#define A "../lib/guard.inl"\n#define B A\n#include B', ""),

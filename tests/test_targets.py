@@ -48,7 +48,7 @@ def test_a_target_has_its_own_shared_memory(name):
     assert (fits["target"], fits["verdict"], over["launch"]) == (name, "proved", "refuted")
 
 
-@pytest.mark.parametrize("name", ["sm_35", "sm_130", "sm_130a"])
+@pytest.mark.parametrize("name", ["sm_35", "sm_86a", "sm_130", "sm_130a"])
 def test_an_unknown_target_borrows_no_limits(name):
     found = checked(name, flags="--costs")
     assert (found["target"], found["launch"], found["bounds"]) == (name, "unknown", "proved")

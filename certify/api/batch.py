@@ -104,15 +104,17 @@ def prove_task(task: Task, kernels: Sequence[Kernel], seen: inputs.Inputs) -> Re
     slot, reports = task.slot, list[Report]()
     kept = slot and ((task.costs != "none" and slot.get(seen.facts)) or slot.unfinished.get(seen.facts))
     proofs = [Report((replace(entry, costs=None),)) for entry in kept.entries] if kept else []
-    try:
-        for kernel in kernels:
-            proof = proofs.pop(0) if proofs else check_kernel(task.source, kernel, task.timeout, task.z3_only)
-            reports.append(with_costs(proof, kernel, task.costs, task.timeout))
-            if task.on_kernel and len(reports) < len(kernels):
+    for kernel in kernels:
+        proof = proofs.pop(0) if proofs else check_kernel(task.source, kernel, task.timeout, task.z3_only)
+        reports.append(with_costs(proof, kernel, task.costs, task.timeout))
+        if len(reports) < len(kernels):
+            if slot:  # Now, since a process that is stopped may get no chance.
+                slot.unfinished.put(seen, joined(reports))
+            if task.on_kernel:
                 task.on_kernel(reports[-1])
-    finally:
-        if slot and reports:
-            (slot if len(reports) == len(kernels) else slot.unfinished).put(seen, joined(reports))
+    if slot:
+        slot.put(seen, joined(reports))
+        slot.unfinished.clear()
     return joined(reports)
 
 

@@ -66,6 +66,10 @@ class Slot:
             write_whole(self.path, self._checksum(payload) + payload)
             _prune(self.path.parent)
 
+    def clear(self) -> None:
+        with suppress(OSError):
+            self.path.unlink()
+
     def _checksum(self, payload: bytes) -> bytes:
         return sha256(self.path.name.encode() + payload).digest()
 

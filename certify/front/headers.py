@@ -42,6 +42,9 @@ def read_directives(path: Path) -> Directives:
     """Raises InputError."""
     text = re.sub(r"\\[ \t]*\n", "", read_source(path).text)
     code = _COMMENT.sub(lambda match: " " if match["comment"] else match[0], text)
+    # A stray quote can make a compiler see other comments than these, so a directive that opens a line always counts.
+    seen = set(code.splitlines())
+    code += "".join(f"\n{line}" for line in re.findall(r"(?m)^[ \t]*#.*", text) if line not in seen)
     operands = ["".join(groups).strip() for groups in _INCLUDE.findall(code)]
     headers = [name[1] for name in map(HEADER_NAME.match, operands) if name]
     computed = [operand for operand in operands if not HEADER_NAME.match(operand)]

@@ -13,7 +13,7 @@ from certify.machine.arrays import Array, some, spread, width
 from certify.machine.atomics import serialise
 from certify.machine.batch import Batch
 from certify.machine.expressions import meets
-from certify.machine.floats import decode
+from certify.machine.floats import decode, least_normal
 from certify.machine.races import Shadow
 from certify.machine.taint import resize
 from certify.machine.values import NONE, POISON, Column, Place, Tag, Value, mark, poisoned, present, tag_type
@@ -189,6 +189,7 @@ def _sum_error(atomic: Atomic, cell: Array, before: Value, addend: Value) -> Arr
         return np.bincount(cell, spread(terms, cell.size).astype(np.float64))[cell]
 
     own = rounding.epsilon(type_) * total(np.ones(1)) * (magnitude(before) + total(magnitude(addend)))
+    own = own + 2 * least_normal(type_) * total(np.ones(1))  # It may flush subnormals.
     error = before.tags.get("error", NONE) + total(addend.tags.get("error", NONE)) + own
     return np.where(np.isnan(error), np.inf, error)
 

@@ -191,7 +191,14 @@ def _overrun(access: Access, region: Region, byte: int) -> tuple[str, int, str]:
 def _misalignment(access: Access, region: Region, byte: int) -> tuple[str, int, str]:
     size = access_size(access)
     what = f"{size} bytes at {region.cell(byte)}"
-    if byte % size:
+    past = region.base % region.align
+    if byte % size and not past:
         return f"{what}, but its byte offset {byte} is not a multiple of {size}", byte, _ALIGN_HINT
     hint = f"declare `{region.name}` with an alignment of {size}, or use narrower accesses"
+    if past:
+        return (
+            f"{what}, but `{region.name}` starts {counted(past, 'byte')} past a multiple of {region.align}",
+            byte,
+            hint,
+        )
     return f"{what}, but `{region.name}` is only known to be aligned to {counted(region.align, 'byte')}", byte, hint

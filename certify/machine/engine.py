@@ -118,7 +118,8 @@ class _Engine:
 
     def _compute(self, number: int, assign: ir.Assign, lanes: Array) -> Value:
         args = [self.batch.read(arg, lanes) for arg in assign.args]
-        return compute(assign.op, args, number, wraps=self.launch.explain, errors=self.launch.errors)
+        launch, floors = self.launch, assign in self.launch.floors
+        return compute(assign.op, args, number, wraps=launch.explain, errors=launch.errors, floors=floors)
 
     def _do(self, number: int, statement: ir.Statement, lanes: Array) -> Array:
         """Gives back the lanes that go on."""

@@ -16,7 +16,7 @@ from certify.machine.expressions import Arguments
 from certify.machine.memory import Region, Storage
 from certify.machine.order import STAMP_BITS, STAMP_MASK
 from certify.machine.placement import place
-from certify.machine.program import flatten
+from certify.machine.program import flatten, floors
 from certify.machine.scenario import Fault, Outcome
 from certify.machine.values import POISON, Place
 from certify.machine.wording import show_bits, why_doubtful
@@ -57,6 +57,7 @@ class Launch:
         self.chosen = None if blocks is None else [b for b in dict.fromkeys(blocks) if self._in_grid(b)]
         self.count = math.prod(self.grid) if self.chosen is None else len(self.chosen)
         self.program = flatten(kernel.body)
+        self.floors = floors(kernel.body)
         self.regions = place(kernel, sizes)
         self.storage: dict[Region, Storage] = {}
         self.inputs: dict[str, seeds.Contents] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from math import gcd
 
 from certify.machine.memory import Region
 from certify.machine.views import View
@@ -34,8 +35,11 @@ def place(kernel: Kernel, sizes: Mapping[str, int]) -> list[Region]:
         size = max(evaluate(kernel.contract.shared, sizes), 0) if array.size is None else array.size
         type_ = array.type if array.type and array.type.size > 1 else used.get(array.name, array.type or U8)
         align = array.align
-        base = (number << (52 if array.space == "global" else 20)) + align
-        view, grain = View((size // type_.size,), (1,)), unit(array.space, (type_.half or type_).size, align)
+        base = (number << (52 if array.space == "global" else 20)) + align + array.past
+        view, grain = (
+            View((size // type_.size,), (1,)),
+            unit(array.space, (type_.half or type_).size, gcd(align, array.past)),
+        )
         regions.append(Region(number, array.name, array.space, type_, view, size, base, align, grain, None, array.span))
     return regions
 

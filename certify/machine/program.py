@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from certify.spec.ir import Block, Jump, Loop, Statement
+from certify.spec.ir import Assign, Block, Jump, Loop, Operand, Statement, walk
 from certify.spec.records import record
 
 
@@ -25,6 +25,23 @@ class Step:
     kind: Literal["do", "enter", "leave", "repeat"]
     statement: Statement
     target: Label = field(default_factory=Label)
+
+
+def floors(body: Iterable[Statement]) -> set[Statement]:
+    """The multiply-adds with directed rounding whose bits go on into integer arithmetic, as in CUDA's `expf`.
+
+    That is how a compiler takes a floor, so their rounding is meant, and is no error.
+    """
+    assigns = [s for s in walk(body) if isinstance(s, Assign)]
+    if not (directed := [s for s in assigns if s.op.name == "fma" and s.op.mode]):
+        return set()
+    arithmetic = (
+        s for s in assigns if s.op.type.is_integer and s.op.name in ("shl", "mul", "mad", "add", "sub", "and")
+    )
+    numbers: set[Operand] = {arg for s in arithmetic for arg in s.args}
+    while more := {s.args[0] for s in assigns if s.op.name == "mov" and s.dst in numbers} - numbers:
+        numbers |= more
+    return {s for s in directed if s.dst in numbers}
 
 
 def flatten(body: Iterable[Statement]) -> dict[int, Step]:

@@ -12,7 +12,7 @@ from functools import reduce
 import numpy as np
 
 from certify.machine.arrays import Array
-from certify.machine.floats import FUNCTIONS, WHOLE, decode, least_normal
+from certify.machine.floats import FUNCTIONS, WHOLE, decode, largest, least_normal
 from certify.spec.floats import FRACTION_BITS
 from certify.spec.ops import Op
 from certify.spec.types import Type
@@ -61,8 +61,11 @@ def rounded(name: str, xs: Sequence[Array], result: Array, type_: Type) -> Array
     return np.where(np.isfinite(error), error, np.where(given & np.isinf(result), 0.0, np.inf))
 
 
-def bound(op: Op, args: Sequence[Array], errors: Sequence[Array], result: Array) -> Array:
-    """The bound for the result of a float operation. A pair has one bound for both halves."""
+def bound(op: Op, args: Sequence[Array], errors: Sequence[Array], result: Array, floors: bool = False) -> Array:
+    """The bound for the result of a float operation. A pair has one bound for both halves.
+
+    `floors` says that it is a multiply-add that is meant to round to a whole number.
+    """
     if op.type.half:
         single, halves = replace(op, type=op.type.half), []
         for half, shift in enumerate((0, 16)):
@@ -74,6 +77,8 @@ def bound(op: Op, args: Sequence[Array], errors: Sequence[Array], result: Array)
         larger: Array = np.maximum(*halves)
         return larger
     xs = [decode(a, op.source or op.type) for a in args]
+    if "ftz" in op.flags and (source := op.source or op.type).is_float:
+        errors = [error + flushed(x, source) for x, error in zip(xs, errors, strict=True)]
     if op.name == "cmp":
         slack = errors[0] + errors[1]
         return np.where((slack == 0) | (np.abs(xs[0] - xs[1]) > MARGIN * slack), 0.0, np.inf)
@@ -86,11 +91,17 @@ def bound(op: Op, args: Sequence[Array], errors: Sequence[Array], result: Array)
         error = error + _times(np.where(np.isinf(x), 0.0, x), np.array([relative])) + absolute
     if "ftz" in op.flags:
         error = error + least_normal(op.type)
-    if op.name == "fma" and op.mode:
-        # Directed rounding where floats are whole numbers is how compilers take a floor, so it is no error.
+    if op.mode:  # Directed rounding can turn an overflow into the largest number.
+        error = np.where(np.abs(x) == largest(op.type), np.inf, error)
+    if floors:
         whole = np.abs(np.abs(x) * epsilon(op.type) - 1.5) < 0.5
         error = np.where(whole, _stepped(op.mode, xs[0] * xs[1] + xs[2], carried), error)
     return error
+
+
+def flushed(x: Array, type_: Type) -> Array:
+    """What is lost where subnormal operands are taken for 0."""
+    return np.where(np.abs(x) < least_normal(type_), np.abs(x), 0.0)
 
 
 def _stepped(mode: str, x: Array, error: Array) -> Array:

@@ -21,8 +21,8 @@ _BITWISE = frozenset({"and", "or", "xor", "not", "lop3"})
 _EXACT = np.zeros(1)
 
 
-def compute(op: Op, args: Sequence[Value], step: int, *, wraps: bool, errors: bool) -> Value:
-    """`wraps` and `errors` turn on the tags for overflow and for rounding."""
+def compute(op: Op, args: Sequence[Value], step: int, *, wraps: bool, errors: bool, floors: bool = False) -> Value:
+    """`wraps` and `errors` turn on the tags for overflow and for rounding. `floors` is as for `rounding.bound`."""
     if op.name == "mov":
         return args[0]
     if op.name == "select":
@@ -40,7 +40,7 @@ def compute(op: Op, args: Sequence[Value], step: int, *, wraps: bool, errors: bo
     if "origin" in tags:
         tags["origin"] = NONE if floating else _origin(op, args)
     if floating:
-        _round(op, args, result, step, tags, errors)
+        _round(op, args, result, step, tags, errors, floors)
     else:
         if "error" in tags and op.name not in _MOVED and op.name not in _BITWISE:
             tags["error"] = np.where(tags["error"], np.inf, 0.0)
@@ -131,12 +131,14 @@ def _origin(op: Op, args: Sequence[Value]) -> Array:
     return result
 
 
-def _round(op: Op, args: Sequence[Value], result: Array, step: int, tags: dict[Tag, Array], errors: bool) -> None:
+def _round(
+    op: Op, args: Sequence[Value], result: Array, step: int, tags: dict[Tag, Array], errors: bool, floors: bool
+) -> None:
     overflow.clear(tags)
     if op.flags & INEXACT:
         tags["inexact"] = constant(step, 64)
     if errors:
         bounds = [a.tags.get("error", _EXACT) for a in args]
-        tags["error"] = rounding.bound(op, [a.bits for a in args], bounds, result)
+        tags["error"] = rounding.bound(op, [a.bits for a in args], bounds, result, floors)
         if "inexact" in tags:
             tags["inexact"] = np.where(tags["error"], tags["inexact"], NONE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -12,8 +13,9 @@ from certify.prove.flow.resolve import Resolver
 from certify.prove.marks import CELL, FLOAT, REDUCED
 from certify.prove.model.binders import reductions_in
 from certify.prove.model.regions import Region
+from certify.prove.reductions.constants import with_constants_of
 from certify.prove.reductions.ratios import UnsupportedError
-from certify.prove.reductions.reading import as_test, is_operation
+from certify.prove.reductions.reading import Real, as_test, is_operation
 from certify.prove.reductions.reals import Reals, Risk
 from certify.smt.logic import eq, every, implies, ite, le, negate
 from certify.smt.rewrite import Replacement, Substitution, Swap, atoms
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from certify.prove.reductions.recognition import Recogniser
 
 LITERALS = "over the reals, a literal stands for the nearest value of its type"
+CONSTANTS = "over the reals, a float constant of the kernel stands for the formula's constant that rounds to it"
 LOGARITHMS = "over the reals, the floats nearest to log2(e) and ln(2) stand for those numbers"
 _MOST_CASES = 600
 
@@ -71,15 +74,12 @@ class Comparison:
         cells, bound = _Cells(scope), (computed.marks | expected.marks) & REDUCED
         computed, expected = (cells.merge(scope(wrap(p, element.bits, element.signed))) for p in (computed, expected))
         if (self.real and element.is_float) or (bound and (self.real or not _may_round(computed, expected))):
-            with suppress(UnsupportedError):
-                self._cases = 0
-                # Bit for bit, floats are compared as their patterns: the two zeros are one real.
-                type_ = element if self.real else integer(element.bits, False)
-                if self._equal(scope, type_, computed, expected, []) or (
-                    type_.is_float and self._equal_piecewise(scope, type_, computed, expected)
-                ):
+            # Bit for bit, floats are compared as their patterns: the two zeros are one real.
+            type_ = element if self.real else integer(element.bits, False)
+            for own, conventions in self._readings(Real(computed, type_ if type_.is_float else None), expected):
+                if self._are_equal(scope, type_, own, expected):
                     used = [LITERALS] * type_.is_float + [LOGARITHMS] * (self.real and self._reals.logarithms)
-                    self._analysis.assumptions |= dict.fromkeys(used)
+                    self._analysis.assumptions |= dict.fromkeys([*used, *conventions])
                     return TRUE
         if bound:
             return FALSE
@@ -87,11 +87,21 @@ class Comparison:
         same = eq(*(floats.canonical(p, element) for p in (computed, expected)))
         return implies(every(map(floats.commutes, atoms([same]))), same) if same.marks & FLOAT else same
 
-    def _equal_piecewise(self, scope: Scope, element: Type, computed: Poly, expected: Poly) -> bool:
-        """Raises UnsupportedError."""
-        from certify.prove.reductions.piecewise import equality
+    def _readings(self, computed: Real, expected: Poly) -> Iterator[tuple[Poly, list[str]]]:
+        """Each with the conventions that it takes."""
+        yield computed.bits, []
+        if self.real and (meant := with_constants_of(self._reals, expected, computed)) is not computed.bits:
+            yield meant, [CONSTANTS]
 
-        return scope.proves(equality(self._reals, element, computed, expected), BRIEF)
+    def _are_equal(self, scope: Scope, type_: Type, computed: Poly, expected: Poly) -> bool:
+        self._cases = 0
+        with suppress(UnsupportedError):
+            if self._equal(scope, type_, computed, expected, []):
+                return True
+            from certify.prove.reductions.piecewise import equality
+
+            return type_.is_float and scope.proves(equality(self._reals, type_, computed, expected), BRIEF)
+        return False
 
     def _equal(self, scope: Scope, element: Type, computed: Poly, expected: Poly, allowed: list[Risk]) -> bool:
         """Over the reals, case by case. `allowed` holds the risks that the formula's own tests run."""

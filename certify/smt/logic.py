@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from math import gcd
+from typing import Literal
 
 from certify.smt.digits import mod, multiples
 from certify.smt.terms import (
@@ -25,7 +26,7 @@ from certify.smt.terms import (
 
 def nonnegative(p: Poly) -> Bool:
     if p.value is None and not shortcuts():
-        return make_bool("ge", p)
+        return _by_cases(p, nonnegative, "ge")
     if p.lo >= 0 or p.hi < 0:
         return TRUE if p.lo >= 0 else FALSE
     factor = gcd(*(c for m, c in p.terms.items() if m))
@@ -43,6 +44,13 @@ def nonnegative(p: Poly) -> Bool:
     return make_bool("ge", p)
 
 
+def _by_cases(p: Poly, test: Callable[[Poly], Bool], kind: Literal["ge", "eq"]) -> Bool:
+    """A comparison as it stands, except that a predicate which was kept as a number is a condition again."""
+    if (atom := _lone(p)) and atom.kind == "ite" and all(side.value is not None for side in atom.args):
+        return choose(atom.data, *(test(side * p.terms[(atom,)] + p.const) for side in atom.args))
+    return make_bool(kind, p)
+
+
 def _low_bits_of_either(atom: Atom) -> list[Poly]:
     """For `(a | b) % 4`, which is 0 just when they are, `a % 4` and `b % 4`."""
     inner, modulus = (atom.args[0].atom, atom.args[1].value or 0) if atom.kind == "mod" else (None, 0)
@@ -52,7 +60,7 @@ def _low_bits_of_either(atom: Atom) -> list[Poly]:
 
 def zero(p: Poly) -> Bool:
     if p.value is None and not shortcuts():
-        return make_bool("eq", p)
+        return _by_cases(p, zero, "eq")
     if p.lo > 0 or p.hi < 0 or p is ZERO:
         return TRUE if p is ZERO else FALSE
     factor = gcd(*(c for m, c in p.terms.items() if m))

@@ -86,4 +86,6 @@ def _written_target(source: Source, module: Module) -> str | None:
         raise InputError(
             f"`.target {words[0]}` names no target", Span(source.name), "write one such as `.target sm_86`"
         )
-    return next(filter(find_target, words), None)
+    found = filter(None, map(find_target, words))
+    newest = max(found, key=lambda target: target.capability, default=None)
+    return newest.name if newest else None

@@ -19,6 +19,7 @@ from certify.spec.expr import Expr
 from certify.spec.targets import WARP, target
 from certify.spec.tensor.fragments import ROW_BYTES, TILE_ALIGN
 
+_MEMORY = "any cell of memory"
 _OTHER_ORDER = re.compile(r"--?(dc|device-c|(rdc|relocatable-device-code)=true|G|device-debug)")
 """The linker and a build for the debugger each have an order of their own."""
 
@@ -30,38 +31,41 @@ def with_placement(
 
     `names` has the array of each variable that the kernel uses.
     """
-    needed = max(_alignments(kernel), default=1)
-    short = {array.name: array for array in kernel.arrays if array.space == "shared" and array.align < needed}
-    if not short:
-        return kernel
-    used = [variable for variable in names if variable.space == "shared"]
-    declared, starts = _static_arrays(module, entry), {}
+    needs = _needs(kernel)
+    short = {a.name: a for a in kernel.arrays if a.space == "shared" and a.align < needs.get(a.name, 1)}
+    used, static = [variable for variable in names if variable.space == "shared"], _static_arrays(module, entry)
+    starts = {}
     for variable in (variable for variable in used if names[variable] in short):
-        sizes = (other.size for other in declared if other is not variable)
-        starts[names[variable]] = gcd(needed, *sizes), "whatever the order of the shared arrays"
+        sizes = (other.size for other in static if other is not variable)
+        starts[names[variable]] = gcd(needs[names[variable]], *sizes), 0
+    assumed = []
     usual = "debug" not in module.settings.get("target", "") and not any(map(_OTHER_ORDER.fullmatch, flags))
-    if usual and any(align < needed for align, _ in starts.values()) and kernel.native:
-        dynamic = [variable for variable in used if variable not in declared]
+    if usual and kernel.native and (unsure := {name for name, (align, _) in starts.items() if align < needs[name]}):
+        dynamic = [variable for variable in used if variable not in static]
         placed = [variable for variable in used if variable not in dynamic[1:]]  # Those are all one array.
-        offsets = assembler.shared_offsets(str(kernel.native.text), entry, placed, list(module.variables.values()))
-        for variable, offset in zip(placed, offsets or (), strict=False):
-            if names[variable] in short and gcd(needed, offset) > starts[names[variable]][0]:
-                starts[names[variable]] = gcd(needed, offset), "in the order that ptxas gives the shared arrays"
-    more = {name: start for name, start in starts.items() if start[0] > short[name].align}
-    arrays = (replace(a, align=more[a.name][0], declared=a.align) if a.name in more else a for a in kernel.arrays)
-    assumed = (
-        f"the shared array `{name}` starts on {align} bytes, as it does {why}" for name, (align, why) in more.items()
-    )
-    return replace(kernel, arrays=tuple(arrays), assumptions=(*kernel.assumptions, *assumed))
+        if offsets := assembler.shared_offsets(str(kernel.native.text), entry, placed, [*module.variables.values()]):
+            found = ((names[variable], offset) for variable, offset in zip(placed, offsets, strict=True))
+            starts |= {name: (needs[name], offset % needs[name]) for name, offset in found if name in unsure}
+            assumed.append("the shared arrays lie in the order that this machine's ptxas gives them")
+    for name, (align, past) in starts.items():
+        if align > short[name].align:
+            short[name] = replace(short[name], align=align, past=past, declared=short[name].align)
+            where = f"{past} bytes past a multiple of {align}" if past else f"on {align} bytes"
+            assumed.append(f"the shared array `{name}` starts {where}")
+    arrays = tuple(short.get(array.name, array) for array in kernel.arrays)
+    return replace(kernel, arrays=arrays, assumptions=(*kernel.assumptions, *assumed))
 
 
 def with_usage(kernel: ir.Kernel, module: Module, entry: Function, flags: Sequence[str]) -> ir.Kernel:
-    """`.maxntid` and `.reqntid` keep the registers within a block's, unless `.maxnreg` overrides them."""
-    fitted = bool(kernel.max_threads or kernel.required_block) and "maxnreg" not in entry.tuning
+    """`.maxntid` and `.reqntid` keep the registers within a block's, but ptxas drops them if they ask too much."""
+    limits, blocks = target(kernel.target), max(entry.tuning.get("minnctapersm", ()), default=1)
+    bound = kernel.max_threads or prod(kernel.required_block or [0])
+    heeded = limits.is_known and bound <= limits.threads and -(-bound // WARP) * blocks <= limits.card.warps
+    fitted = bound > 0 and heeded and "maxnreg" not in entry.tuning
     kernel = replace(kernel, fitted=fitted)
-    if not (kernel.native and target(kernel.target).is_known and _may_not_fit(kernel, module, entry)):
+    if not (kernel.native and limits.is_known and _may_not_fit(kernel, module, entry)):
         return kernel
-    found = assembler.usage(str(kernel.native.text), entry.name, target(kernel.target), flags)
+    found = assembler.usage(str(kernel.native.text), entry.name, limits, flags)
     return (
         replace(kernel, registers=found.registers, static_shared=found.shared, local=found.local) if found else kernel
     )
@@ -102,19 +106,41 @@ def _static_arrays(module: Module, entry: Function) -> list[Variable]:
     return [v for v in _variables(module, entry) if v.count is not None and "extern" not in v.qualifiers]
 
 
-def _alignments(kernel: ir.Kernel) -> Iterator[int]:
-    """What each access that may go to shared memory asks of its address."""
-    for s in ir.walk(kernel.body):
-        match s:
-            case ir.Load(space="shared" | "generic"):
-                yield s.type.size * len(s.dsts)
-            case ir.Store(space="shared" | "generic"):
-                yield s.type.size * len(s.values)
-            case ir.Atomic(space="shared" | "generic"):
-                yield s.type.size
-            case ir.FragmentLoad(space="shared" | "generic") | ir.FragmentStore(space="shared" | "generic"):
-                yield TILE_ALIGN
-            case ir.MatrixLoad():
-                yield ROW_BYTES
-            case ir.Copy():
-                yield s.size
+def _needs(kernel: ir.Kernel) -> dict[str, int]:
+    """For each shared array, the most that an access whose address may come from it asks of that address."""
+    names = {array.name for array in kernel.arrays if array.space == "shared"}
+    users: dict[object, list[ir.Statement]] = {}
+    for statement in ir.walk(kernel.body) if names else ():
+        for operand in (*ir.reads(statement), *[_MEMORY] * isinstance(statement, ir.Load)):
+            users.setdefault(operand.name if isinstance(operand, ir.Param) else operand, []).append(statement)
+    needs = {}
+    for name in names:
+        reached: set[object] = {name, ir.Param(name, 32), ir.Param(name, 64)}
+        pending, needs[name] = list[object]([name]), 1
+        while pending:
+            for statement in users.get(source := pending.pop(), ()):
+                address, alignment = _demand(statement)
+                needs[name] = max(needs[name], alignment if address in reached else 1)
+                if isinstance(statement, ir.Store):
+                    carried: Sequence[object] = [_MEMORY] * (not reached.isdisjoint(statement.values))
+                else:
+                    carried = ir.writes(statement) if address is None or source == _MEMORY else ()
+                pending += (operand for operand in carried if operand not in reached)
+                reached.update(carried)
+    return needs
+
+
+def _demand(s: ir.Statement) -> tuple[ir.Operand | None, int]:
+    """The address of an access that may be to shared memory, and the alignment that it needs."""
+    match s:
+        case ir.Load() | ir.Store():
+            return s.address, s.type.size * len(s.dsts if isinstance(s, ir.Load) else s.values)
+        case ir.Atomic():
+            return s.address, s.type.size
+        case ir.FragmentLoad() | ir.FragmentStore():
+            return s.address, TILE_ALIGN
+        case ir.MatrixLoad():
+            return s.address, ROW_BYTES
+        case ir.Copy():
+            return s.target, s.size
+    return None, 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 from certify.prove.execution.words import Word, reduced
 from certify.prove.model.regions import Region
 from certify.prove.model.setting import Setting
+from certify.smt.digits import mod
 from certify.smt.logic import both, negate
 from certify.smt.scope import Scope
 from certify.smt.sums import wrap
@@ -23,6 +24,9 @@ def locate(
     if len(found) != 1:
         term = reduced(scope(term), address.bits)
         found = _bases(setting, term)
+    if not found:
+        term = _unrounded(term, mask(region.anchor for region in setting.regions.values()))
+        found = _bases(setting, term)
     if len(found) == 1 and space in ("generic", found[0].space):
         (region,) = found
         window = setting.windows.get(region.space, ZERO) if space == "generic" else ZERO
@@ -39,6 +43,16 @@ def locate(
             if cases:
                 return cases
     return [(TRUE, None, ZERO)]
+
+
+def _unrounded(term: Poly, anchors: int) -> Poly:
+    """An address that was rounded down to a multiple, as the address less a remainder."""
+    for monomial, coefficient in term.terms.items():
+        if len(monomial) == 1 and (atom := monomial[0]).kind == "div" and atom.free & anchors:
+            whole, divisor = atom.args
+            if divisor.value and coefficient % divisor.value == 0:
+                term += (whole - mod(whole, divisor)) * (coefficient // divisor.value) - atom.poly * coefficient
+    return term
 
 
 def _bases(setting: Setting, term: Poly) -> list[Region]:

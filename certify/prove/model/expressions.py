@@ -8,21 +8,20 @@ from fractions import Fraction
 from functools import reduce
 
 from certify.prove.model.binders import Binders, Reduction
-from certify.prove.model.floats import EXACT, UNROUNDED, Floats, as_choice
+from certify.prove.model.floats import UNROUNDED, Floats, as_choice, is_constant
 from certify.prove.model.regions import Region
 from certify.smt.digits import div, mod
 from certify.smt.logic import both, choose, eq, implies, ite, le, lt, maximum, minimum, ne, negate, some
 from certify.smt.sums import tidy, wrap
 from certify.smt.terms import OPAQUE, TRUE, ZERO, Bool, Poly, const, total, variable
 from certify.spec.expr import Call, Element, Expr, Name, Number, Reduce
-from certify.spec.floats import from_bits, to_bits
+from certify.spec.floats import to_bits
 from certify.spec.ops import Op
 from certify.spec.span import Span
 from certify.spec.types import I64, TYPES
 
 _FLOAT_NAMES = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
 _MOST_WRITTEN_OUT = 128
-_MOST_ULPS = 4
 _LIBRARY = ("exp", "log", "rsqrt", "tanh")
 _MODES = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "neu"}
 
@@ -42,8 +41,6 @@ class Translator:
     """What must hold for the expressions so far to have a value, and what it means when it does not."""
     real: bool = False
     """The expressions are meant over the reals."""
-    _unrounded: dict[int, Fraction] = field(default_factory=dict)
-    """By the identity of a node that has just come to a constant, its value with nothing rounded but the literals."""
 
     def term(self, expr: Expr, path: Bool = TRUE) -> Poly:
         """An integer's value, or a float's bits."""
@@ -69,32 +66,19 @@ class Translator:
             if source is None:
                 self.needs.append((implies(path, eq(args[0], wrap(args[0], 64, True))), "overflows", expr.span))
             op = Op("convert", target, source or I64, "rz" if target.is_integer else "")
-            return args[0] if source == target else self._float(expr, op, args)
+            return args[0] if source == target else self._float(op, args)
         if expr.type:
             # The exact functions get names of their own, so that no instruction's result is ever taken for one.
             name = f"exact {expr.op}" if expr.op in _LIBRARY else _FLOAT_NAMES.get(expr.op, expr.op)
-            return self._float(expr, Op(name, expr.type), args)
+            return self._float(Op(name, expr.type), args)
         if expr.op in ("/", "%", "cdiv"):
             self.needs.append((implies(path, ne(args[1], 0)), "divides by zero", expr.span))
         return _integer(expr.op, args[0], args[-1])
 
-    def _float(self, expr: Call, op: Op, args: Sequence[Poly]) -> Poly:
-        """Constants are folded as a compiler folds them, which gives the literal that a kernel is likely to hold.
-
-        Over the reals that stands for the constant only while the roundings have not added up, as they do where terms
-        cancel. Then the nearest float to the true value does.
-        """
-        p, source = self.floats.apply(op, args), op.source or op.type
-        self._unrounded.pop(id(expr), None)
-        if not (self.real and op.name in EXACT and op.type.is_float) or any(arg.value is None for arg in args):
-            return p
-        rounded = [from_bits(arg.const, source) if source.is_float else Fraction(arg.const) for arg in args]
-        exact = [self._unrounded.get(id(node), value) for node, value in zip(expr.args, rounded, strict=True)]
-        if None in exact or (op.name == "div" and exact[1] == 0):
-            return p
-        self._unrounded[id(expr)] = value = EXACT[op.name](*exact)
-        nearest = to_bits(value, op.type)
-        return p if p.value is not None and abs(p.value - nearest) <= _MOST_ULPS else const(nearest)
+    def _float(self, op: Op, args: Sequence[Poly]) -> Poly:
+        """Over the reals, arithmetic on constants rounds nothing."""
+        exact = self.real and op.type.is_float and all(map(is_constant, args))
+        return self.floats.apply(replace(op, flags=UNROUNDED) if exact else op, args)
 
     def _reduction(self, expr: Reduce, path: Bool) -> Poly:
         count = self.term(expr.count, path)
@@ -110,8 +94,8 @@ class Translator:
             terms = [term(const(k), TRUE) for k in range(count.value)]
             if expr.type is None:
                 return total(terms) if expr.op == "sum" else reduce(maximum, terms)
-            op = Op("add" if expr.op == "sum" else "max", expr.type, flags=UNROUNDED if self.real else frozenset())
-            return reduce(lambda a, b: self.floats.apply(op, (a, b)), terms)
+            op = Op("add" if expr.op == "sum" else "max", expr.type)
+            return reduce(lambda a, b: self._float(op, (a, b)), terms)
         index = variable(expr.name, 0)
         domain = lt(index.poly, count)
         body = term(index.poly, domain)

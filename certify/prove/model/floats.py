@@ -13,7 +13,7 @@ from certify.prove.model import float_facts
 from certify.smt.logic import both, either, eq, flag, ite, le, negate
 from certify.smt.rewrite import Rewriter
 from certify.smt.sums import wrap
-from certify.smt.terms import TRUE, Atom, Bool, Function, Poly, apply, const
+from certify.smt.terms import OPAQUE, TRUE, Atom, Bool, Function, Poly, apply, const
 from certify.spec.floats import from_bits, to_bits
 from certify.spec.ops import INEXACT, Op
 from certify.spec.types import F32, F64, Type
@@ -21,7 +21,7 @@ from certify.spec.types import F32, F64, Type
 UNROUNDED = frozenset({"unrounded"})
 """The flags of a step over the reals, which is no instruction's. It is folded only where nothing is rounded."""
 _COMMUTATIVE = frozenset({"add", "mul", "fma", "min", "max"})
-EXACT: dict[str, Callable[..., Fraction]] = {
+_EXACT: dict[str, Callable[..., Fraction]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -44,6 +44,11 @@ def _giving(p: Poly, type_: Type) -> tuple[Op, tuple[Poly, ...]] | None:
     """The same, if its result is a float of this type."""
     found = operation(p)
     return found if found and type_.is_float and found[0].type == type_ and found[0].name != "cmp" else None
+
+
+def is_constant(p: Poly) -> bool:
+    """A literal, or what operations make of literals alone."""
+    return not p.free and not p.marks & ~(FLOAT | OPAQUE)
 
 
 def as_choice(p: Poly) -> tuple[Bool, Poly, Poly] | None:
@@ -227,7 +232,7 @@ def _literal(value: Fraction, type_: Type) -> Poly:
 def _folded(op: Op, args: Sequence[Poly]) -> Poly | None:
     """The result for constant operands, where no infinity, NaN or sign of a zero is in question."""
     source = op.source or op.type
-    if op.name not in EXACT or op.mode or op.flags - UNROUNDED or not op.type.is_float:
+    if op.name not in _EXACT or op.mode or op.flags - UNROUNDED or not op.type.is_float:
         return None
     if any(a.value is None for a in args):
         return None
@@ -236,7 +241,7 @@ def _folded(op: Op, args: Sequence[Poly]) -> Poly | None:
         return wrap(args[0] + (1 << source.bits - 1), source.bits, False)
     if op.name == "convert" and args[0].value == 0:
         return args[0]
-    if not all(values) or not (result := EXACT[op.name](*values)):
+    if not all(values) or not (result := _EXACT[op.name](*values)):
         return None
     bits = to_bits(result, op.type)
     return None if op.flags and from_bits(bits, op.type) != result else const(bits)

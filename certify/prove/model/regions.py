@@ -25,7 +25,7 @@ class Region:
     name: str
     space: Space
     anchor: Atom
-    """Its address is `align` times this."""
+    """Its address is `align` times this, and `past` more."""
     align: int
     element: Type
     shape: tuple[Poly, ...]
@@ -38,10 +38,11 @@ class Region:
     cells: Function | None = None
     """The value at launch of the element at an offset. Without it, the region starts undefined."""
     data: bytes | None = None
+    past: int = 0
 
     @property
     def address(self) -> Poly:
-        return self.anchor.poly * self.align
+        return self.anchor.poly * self.align + self.past
 
     @property
     def strides(self) -> tuple[Poly, ...]:

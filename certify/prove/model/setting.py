@@ -139,7 +139,7 @@ class Setting:
         size = self.shared if array.size is None else const(array.size)
         element = array.type if array.type and size.content() % array.type.size == 0 else U8
         region = Region(array.name, array.space, anchor, align, element, (size.exactly(element.size),), array.span)
-        region.writable = array.space != "const"
+        region.writable, region.past = array.space != "const", array.past
         if described:
             region = self._buffer(described, translator)
             region.space, region.anchor, region.align = array.space, anchor, align

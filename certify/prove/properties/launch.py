@@ -122,12 +122,18 @@ def _storage(setting: Setting, limits: Target) -> Iterator[_Limit]:
     for array in sorted(shared, key=lambda array: array.size is None):
         static += -static % (array.declared or array.align) + (array.size or 0)
     static = static if kernel.static_shared is None else kernel.static_shared
+    # Code for an `a` form may declare all that a block can have, and needs no opting in then. A cubin has no form.
+    is_cubin = kernel.native is not None and isinstance(kernel.native.text, bytes)
+    written = target((kernel.native and kernel.native.target) or kernel.target)
+    most_static = (
+        limits.large_shared if written.suffix == "a" or (is_cubin and limits.capability >= 90) else limits.shared
+    )
     large, hint = setting.contract.large_shared, ""
     if not large and limits.large_shared > limits.shared:
         hint = f"it is {limits.large_shared} if the host opts in: say `large_shared` or `(large-shared)`"
-    yield _Limit("the static shared memory in bytes", const(static), 0, limits.shared, limits.name)
+    yield _Limit("the static shared memory in bytes", const(static), 0, most_static, limits.name)
     yield _Limit("the dynamic shared memory in bytes", setting.shared, 0, limits.large_shared, limits.name)
-    most = limits.large_shared if large else limits.shared
+    most = limits.large_shared if large or limits.shared < static <= most_static else limits.shared
     yield _Limit("the shared memory in bytes", setting.shared + static, 0, most, limits.name, hint)
 
     if local := max(_local_arrays(kernel), default=0) if kernel.local is None else kernel.local:

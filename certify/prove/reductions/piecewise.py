@@ -11,6 +11,7 @@ from math import lcm
 from typing import NamedTuple
 
 from certify.prove.marks import FLOAT, REDUCED
+from certify.prove.model.floats import is_constant
 from certify.prove.reductions.ratios import Ratio, UnsupportedError
 from certify.prove.reductions.reading import Choice, Real, Step, as_test, is_operation, minus_infinity, read
 from certify.prove.reductions.reals import Reals
@@ -77,7 +78,7 @@ class _Terms:
         return self._other(x)
 
     def _scaled(self, factor: Real, rest: Real) -> _Linear | None:
-        if factor.bits.value is None or (number := _number(self._ratio(factor))) is None:
+        if not is_constant(factor.bits) or (number := self._ratio(factor).number) is None:
             return None
         (top,), bottom = _alike(self.value(rest))
         return _Linear(top, bottom).times(number)
@@ -90,7 +91,7 @@ class _Terms:
 
     def _other(self, x: Real) -> _Linear:
         ratio = self._ratio(x)
-        if (number := _number(ratio)) is not None:
+        if (number := ratio.number) is not None:
             return _Linear(self._unit).times(number)
         name = next((name for other, name in self._others if other.equals(ratio)), None)
         if name is None:
@@ -121,8 +122,3 @@ def _comparison(strict: bool, a: _Linear | None, b: _Linear | None) -> Bool:
     if a is None or b is None:
         return TRUE if a is None and (b or not strict) else FALSE
     return (lt if strict else le)(*_alike(a, b)[0])
-
-
-def _number(ratio: Ratio) -> Fraction | None:
-    top, bottom = ratio.top.value, ratio.bottom.value
-    return None if top is None or bottom is None else Fraction(top, bottom)

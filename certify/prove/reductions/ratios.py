@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 
 from certify.smt.terms import ONE, ZERO, Atom, Monomial, Poly, poly, quotient
 from certify.spec.records import record
@@ -30,6 +31,11 @@ class Ratio:
 
     def __neg__(self) -> Ratio:
         return Ratio(-self.top, self.bottom)
+
+    @property
+    def number(self) -> Fraction | None:
+        top, bottom = self.top.value, self.bottom.value
+        return None if top is None or bottom is None else Fraction(top, bottom)
 
     def equals(self, other: Ratio) -> bool:
         return self == other or _times(self.top, other.bottom) is _times(other.top, self.bottom)

@@ -1,0 +1,54 @@
+"""Lets a literal of a kernel stand for a constant of the formula that rounds to it, as 0.33333334 does for 1 / 3.
+
+The formula's constant itself is never rounded: its error could then cancel against another constant, or be all of it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from certify.prove.marks import FLOAT
+from certify.prove.model.floats import is_constant
+from certify.prove.reductions.ratios import UnsupportedError
+from certify.prove.reductions.reading import Choice, Real, as_compiled, is_operation, make, operands, read, results
+from certify.prove.reductions.reals import Reals
+from certify.smt.logic import ite
+from certify.smt.rewrite import Replacement
+from certify.smt.terms import Atom, Poly, apply, const
+from certify.spec.floats import FRACTION_BITS, infinity, to_bits
+
+_MOST_ULPS = 4
+"""By which rounding at each step may miss the nearest float."""
+
+
+def with_constants_of(reals: Reals, expected: Poly, computed: Real) -> Poly:
+    """The computed value, with the expected one's constants in the place of the literals that stand for them."""
+    meant = dict(pair for x in results(expected) if is_constant(x.bits) for pair in _literals(reals, x))
+
+    def change(atom: Atom) -> Poly | None:
+        return apply(atom.data, *(_replaced(x, meant) for x in operands(atom))) if is_operation(atom) else None
+
+    return (
+        _replaced(computed._replace(bits=Replacement(FLOAT, change)(computed.bits)), meant) if meant else computed.bits
+    )
+
+
+def _replaced(x: Real, meant: Mapping[Real, Poly]) -> Poly:
+    if x.type and isinstance(choice := read(x), Choice):
+        return ite(choice.condition, _replaced(choice.yes, meant), _replaced(choice.no, meant))
+    return meant.get(x, x.bits)
+
+
+def _literals(reals: Reals, x: Real) -> Iterator[tuple[Real, Poly]]:
+    """Only normal numbers: zero, a subnormal or an infinity may be far from what was rounded to it."""
+    floats, type_ = reals.setting.floats, x.type
+    assert type_
+    with suppress(UnsupportedError):
+        if (number := reals.evaluate(*x)[0].number) is None:
+            return
+        nearest, sign = to_bits(number, type_), 1 << type_.bits - 1
+        for bits in {nearest, as_compiled(floats, x).value or nearest}:
+            if abs(bits - nearest) <= _MOST_ULPS and 1 << FRACTION_BITS[type_.name] <= bits % sign < infinity(type_):
+                yield Real(const(bits), type_), x.bits
+                yield Real(const(bits ^ sign), type_), make(floats, "neg", type_, x.bits)
