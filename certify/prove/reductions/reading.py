@@ -15,7 +15,7 @@ from certify.prove.marks import FLOAT
 from certify.prove.model.floats import UNROUNDED, Floats, as_choice, operation
 from certify.smt.logic import le, negate
 from certify.smt.rewrite import atoms
-from certify.smt.terms import Atom, Bool, Poly
+from certify.smt.terms import Atom, Bool, Poly, const
 from certify.spec.floats import from_bits, infinity
 from certify.spec.ops import Op
 from certify.spec.types import Type
@@ -64,6 +64,10 @@ def read(x: Real) -> Fraction | Step | Choice | None:
         return from_bits(bits.value, type_) if type_ else Fraction(bits.value)
     if choice := as_choice(bits):
         return Choice(choice[0], Real(choice[1], type_), Real(choice[2], type_))
+    if type_ and len(varying := [(m, c) for m, c in bits.terms.items() if m]) == 1:
+        (((test, *others), gap),) = varying
+        if not others and as_test(test):  # A choice between two constants is kept as a multiple of its test.
+            return Choice(le(1, test.poly), Real(const(bits.const + gap), type_), Real(const(bits.const), type_))
     if bits.atom is None or (found := operation(bits)) is None:
         return None
     op = found[0]
