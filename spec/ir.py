@@ -391,6 +391,8 @@ class Array:
     """The alignment that its author gave it, where `align` is more than that and follows from how arrays are packed."""
     past: int = 0
     """It starts so many bytes past a multiple of `align`."""
+    likely: tuple[int, int] | None = None
+    """The `align` and `past` that it probably has, where ptxas did not say. No proof uses them, but a replay does."""
 
 
 @record

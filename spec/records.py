@@ -21,7 +21,7 @@ def record(cls: type[T], /) -> type[T]: ...
 def record(*, eq: bool = True, kw_only: bool = False) -> Callable[[type[T]], type[T]]: ...
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def record(cls: Any = None, /, *, eq: bool = True, kw_only: bool = False) -> Any:
-    """As `dataclass(frozen=True, slots=True)`."""
+    """As `dataclass(frozen=True, slots=True)`, but frozen only to mypy."""
     if cls is None:
         return partial(record, eq=eq, kw_only=kw_only)
     cls.__doc__ = cls.__doc__ or cls.__name__  # Or `dataclass` would work one out from the signature.

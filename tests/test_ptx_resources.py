@@ -50,7 +50,12 @@ def test_more_alignment_is_assumed_with_a_warning_where_it_holds_in_every_order(
     found = checked(arrays(16, 64, 48))
     assert found["verdict"] == "proved" and "`s1` is declared with an alignment of 4" in found["warnings"][0]["message"]
     assert [text for text in found["assumptions"] if "shared" in text] == ["the shared array `s1` starts on 16 bytes"]
-    assert [checked(arrays(*sizes))["alignment"] for sizes in ((12, 64), (64, 12), (8, 8, 64))] == ["refuted"] * 3
+
+
+def test_without_ptxas_only_the_order_of_declaration_refutes_and_none_proves(without_ptxas):
+    found = [checked(arrays(*sizes)) for sizes in ((12, 64), (64, 12), (8, 8, 64))]
+    assert [each["alignment"] for each in found] == ["refuted", "unknown", "unknown"]
+    assert "ptxas could not be asked where `s0` starts" in str(found[1]["properties"])
 
 
 @pytest.mark.nvcc
@@ -60,7 +65,7 @@ def test_or_where_it_holds_in_the_order_of_ptxas():
         assert found["verdict"] == "proved" and found["warnings"]
         assert any("in the order that this machine's ptxas gives" in text for text in found["assumptions"])
     assert checked(arrays(12, 64))["alignment"] == "refuted"
-    assert checked(arrays(64, 12), 'block = 1\nflags = ["-rdc=true"]')["alignment"] == "refuted"
+    assert checked(arrays(64, 12), 'block = 1\nflags = ["-rdc=true"]')["alignment"] == "unknown"
 
 
 @pytest.mark.nvcc
@@ -98,7 +103,7 @@ def test_a_pointer_that_is_rounded_up_by_hand_is_aligned_and_needs_room(bits, wi
         found = checked(module(body))
         return found["verdict"], found["bounds"]
 
-    assert (verdict(28), verdict(24)) == (("proved", "proved"), ("refuted", "refuted"))
+    assert (verdict(28), verdict(16)) == (("proved", "proved"), ("refuted", "refuted"))
 
 
 def test_only_an_a_form_may_declare_more_than_48_kib(without_ptxas):

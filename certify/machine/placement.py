@@ -34,11 +34,11 @@ def place(kernel: Kernel, sizes: Mapping[str, int]) -> list[Region]:
         number = len(regions) + 1
         size = max(evaluate(kernel.contract.shared, sizes), 0) if array.size is None else array.size
         type_ = array.type if array.type and array.type.size > 1 else used.get(array.name, array.type or U8)
-        align = array.align
-        base = (number << (52 if array.space == "global" else 20)) + align + array.past
+        align, past = array.likely or (array.align, array.past)
+        base = (number << (52 if array.space == "global" else 20)) + align + past
         view, grain = (
             View((size // type_.size,), (1,)),
-            unit(array.space, (type_.half or type_).size, gcd(align, array.past)),
+            unit(array.space, (type_.half or type_).size, gcd(align, past)),
         )
         regions.append(Region(number, array.name, array.space, type_, view, size, base, align, grain, None, array.span))
     return regions

@@ -11,7 +11,7 @@ from certify.prove.analysis import Analysis
 from certify.prove.obligations import Obligation
 from certify.prove.search.witnesses import Witnesses
 from certify.smt.logic import both, negate
-from certify.smt.solver import GLANCE, UNSAT, OutOfWorkError
+from certify.smt.solver import GLANCE, UNSAT, OutOfTimeError, OutOfWorkError
 from certify.smt.terms import without_shortcuts
 
 CONFIRMED = ("bounds", "bijection")
@@ -41,7 +41,8 @@ def confirmed(
                 doubt = Finding(f"internal error: Z3 denies that {obligation.claim}", obligation.span, hint=_BUG)
                 result = PropertyResult(result.name, "unknown", "", (doubt,))
                 failure = both(obligation.scope.hypothesis, negate(obligation.goal))
-                witnesses.pursue(result.name, obligation, failure, answer.model)
+                with suppress(OutOfTimeError):
+                    witnesses.pursue(result.name, obligation, failure, answer.model)
     finally:
         solver.most_work, solver.most_effort = limits
     return replace(result, method="intervals") if result.verdict == "proved" else result

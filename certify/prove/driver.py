@@ -207,7 +207,7 @@ class _Prover:
         return replace(case, results=results, assumptions=case.assumptions | analysis.assumptions, warnings=warnings)
 
     def _confirm(self, case: _Case, witnesses: Witnesses) -> None:
-        """It comes last, so that it takes no time from a proof. A certificate has its own steps for a solver."""
+        """It comes after the proofs, so that it changes none. A certificate has its own steps for a solver."""
         for name in CONFIRMED if shortcuts() and not self.solver.ledger and not witnesses.faults else ():
             if (result := case.results[name]).verdict == "proved" and result.method != "every thread":
                 case.results[name] = replace(result, method="intervals")

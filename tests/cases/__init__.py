@@ -34,6 +34,8 @@ class Case:
 
     def is_met_by(self, result):
         verdicts = {p.name: p.verdict for p in result.properties}
+        if internal_errors(result):  # A false proof that only the checks on a finished proof stopped.
+            return False
         match self.expected.split():
             case ["refuted", name]:
                 return verdicts.get(name) == "refuted"
@@ -44,6 +46,11 @@ class Case:
     def line_of(self, text):
         (line,) = (number for number, line in enumerate(self.text.splitlines(), 1) if text in line)
         return line
+
+
+def internal_errors(result):
+    messages = (finding.message for claim in result.properties for finding in claim.findings)
+    return [message for message in dict.fromkeys(messages) if message.startswith("internal error")]
 
 
 def twins(name, text, lines):

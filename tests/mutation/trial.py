@@ -10,6 +10,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+from cases import internal_errors
 
 from certify.diagnostics.errors import InputError
 from certify.front.loader import LoadOptions, load
@@ -89,6 +90,8 @@ def judge(mutant, timeout=600):
     if (own := digest(kernel)) == same:
         return "same program", "", own
     result = prove(kernel, timeout)
+    if caught := internal_errors(result):
+        return "false proof", str(caught), own
     if result.verdict == "proved":
         harm = find_harm(right, kernel)
         return "false proof" if harm else "harmless", harm, own

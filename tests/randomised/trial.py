@@ -4,6 +4,8 @@ import re
 import traceback
 from dataclasses import dataclass
 
+from cases import internal_errors
+
 from certify.diagnostics.errors import InputError
 from certify.front.loader import load
 from certify.machine.replay import replay
@@ -57,7 +59,7 @@ def compare(tree, kernel, timeout, z3_only=False, wide=None, compiled=False):
     if compiled:
         wrong = proved & _surviving(kernel, truth, proved)
         wrong |= truth.faults.keys() & {"assertion"} if result.verdict == "proved" and _is_defined(truth) else set()
-    errors = [f"false proof of {name}" for name in sorted(wrong)]
+    errors = [f"false proof of {name}" for name in sorted(wrong)] + internal_errors(result)
     remark = "removed" if result.verdict == "proved" and truth.faults and not wrong else ""
     for claim in result.properties:
         if claim.verdict == "refuted" and not _explains(truth, claim, compiled):

@@ -38,15 +38,19 @@ def with_placement(
     for variable in (variable for variable in used if names[variable] in short):
         sizes = (other.size for other in static if other is not variable)
         starts[names[variable]] = gcd(needs[names[variable]], *sizes), 0
-    assumed = []
+    assumed, unsure = [], {name for name, (align, _) in starts.items() if align < needs[name]}
+    dynamic = [variable for variable in used if variable not in static]
+    placed = [variable for variable in (*static, *dynamic[:1]) if variable in used]  # The dynamic ones are one array.
     usual = "debug" not in module.settings.get("target", "") and not any(map(_OTHER_ORDER.fullmatch, flags))
-    if usual and kernel.native and (unsure := {name for name, (align, _) in starts.items() if align < needs[name]}):
-        dynamic = [variable for variable in used if variable not in static]
-        placed = [variable for variable in used if variable not in dynamic[1:]]  # Those are all one array.
-        if offsets := assembler.shared_offsets(str(kernel.native.text), entry, placed, [*module.variables.values()]):
-            found = ((names[variable], offset) for variable, offset in zip(placed, offsets, strict=True))
-            starts |= {name: (needs[name], offset % needs[name]) for name, offset in found if name in unsure}
-            assumed.append("the shared arrays lie in the order that this machine's ptxas gives them")
+    offsets = None
+    if unsure and usual and kernel.native:
+        offsets = assembler.shared_offsets(str(kernel.native.text), entry, placed, [*module.variables.values()])
+        assumed += ["the shared arrays lie in the order that this machine's ptxas gives them"] * bool(offsets)
+    for variable, offset in zip(placed, offsets or _packed(placed), strict=True):
+        if (name := names[variable]) in unsure and offsets:
+            starts[name] = needs[name], offset % needs[name]
+        elif name in unsure:
+            short[name] = replace(short[name], likely=(needs[name], offset % needs[name]))
     for name, (align, past) in starts.items():
         if align > short[name].align:
             short[name] = replace(short[name], align=align, past=past, declared=short[name].align)
@@ -54,6 +58,13 @@ def with_placement(
             assumed.append(f"the shared array `{name}` starts {where}")
     arrays = tuple(short.get(array.name, array) for array in kernel.arrays)
     return replace(kernel, arrays=arrays, assumptions=(*kernel.assumptions, *assumed))
+
+
+def _packed(variables: Sequence[Variable]) -> Iterator[int]:
+    end = 0
+    for variable in variables:
+        yield (start := end + -end % (variable.alignment if variable.size else max(variable.alignment, ROW_BYTES)))
+        end = start + variable.size
 
 
 def with_usage(kernel: ir.Kernel, module: Module, entry: Function, flags: Sequence[str]) -> ir.Kernel:
@@ -98,7 +109,7 @@ def _constant(expr: Expr, otherwise: int) -> int:
 def _variables(module: Module, entry: Function) -> Iterator[Variable]:
     """The shared ones that ptxas may place for an entry: its own, those of any other function, and the module's."""
     bodies = (f.body for f in module.functions.values() if f.body and (f is entry or not f.is_entry))
-    variables = (*module.variables.values(), *(variable for body in bodies for variable in body.variables()))
+    variables = (*(variable for body in bodies for variable in body.variables()), *module.variables.values())
     return (variable for variable in variables if variable.space == "shared")
 
 

@@ -12,7 +12,7 @@ from certify.prove.obligations import Obligation
 from certify.smt.digits import mod
 from certify.smt.logic import eq
 from certify.smt.solver import FAIR
-from certify.smt.terms import FALSE, TRUE
+from certify.smt.terms import FALSE, TRUE, Bool
 from certify.spec import ir
 
 
@@ -24,14 +24,21 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
         goal = eq(mod(region.address + access.offset, access.width), 0) if region else FALSE
         if goal is not TRUE:
             own = Instance(analysis.setting, access.point)
-            yield Obligation(
-                f"this address is a multiple of {access.width}", span, analysis.memory.scope(own), goal, (own,)
-            )
+            claim, hint = f"this address is a multiple of {access.width}", _hint(analysis, goal)
+            yield Obligation(claim, span, analysis.memory.scope(own), goal, (own,), hint=hint)
         needed = max(access.width, 1 if isinstance(access.statement, ir.Atomic) else access.statement.needs)
         if region and declared.get(region.name, needed) < needed <= region.align:
             promise = f"`{region.name}` is declared with an alignment of {declared.pop(region.name)}"
             hint = f"declare it with an alignment of {needed}, or another shared array may push it off that"
             analysis.warnings.append(Finding(f"{promise}, and this access needs {needed}", span, hint=hint))
+
+
+def _hint(analysis: Analysis, goal: Bool) -> str:
+    for array in analysis.setting.kernel.arrays:
+        if array.likely and goal.free & analysis.setting.regions[array.name].anchor.free:
+            unasked = f"ptxas could not be asked where `{array.name}` starts"
+            return f"{unasked}: declare it with an alignment of {array.likely[0]}"
+    return ""
 
 
 def _rules(analysis: Analysis) -> Iterator[Obligation]:
@@ -41,7 +48,7 @@ def _rules(analysis: Analysis) -> Iterator[Obligation]:
         own, goal = Instance(analysis.setting, point), resolver.refill()(holds)
         scope = analysis.memory.scope(own)
         if not rule.advice:
-            yield Obligation(rule.claim, point.span, scope, goal, (own,))
+            yield Obligation(rule.claim, point.span, scope, goal, (own,), hint=_hint(analysis, goal))
         elif (key := (rule.claim, point.span.file, point.span.line)) not in warned and not scope.proves(goal, FAIR):
             warned.add(key)
             analysis.warnings.append(Finding(f"could not show that {rule.claim}", point.span, hint=rule.hint))

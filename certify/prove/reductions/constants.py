@@ -24,7 +24,14 @@ _MOST_ULPS = 4
 
 def with_constants_of(reals: Reals, expected: Poly, computed: Real) -> Poly:
     """The computed value, with the expected one's constants in the place of the literals that stand for them."""
-    meant = dict(pair for x in results(expected) if is_constant(x.bits) for pair in _literals(reals, x))
+    made = list(results(expected))
+    pairs = [pair for x in made if is_constant(x.bits) for pair in _literals(reals, x)]
+    # A literal that could also mean itself, or another constant, would make two different numbers one.
+    written = {leaf.bits for x in made if x.bits.atom for leaf in operands(x.bits.atom)}
+    values: dict[Real, set[object]] = {}
+    for literal, constant in pairs:
+        values.setdefault(literal, set()).add(reals.evaluate(constant, literal.type)[0].number)
+    meant = {x: constant for x, constant in pairs if len(values[x]) == 1 and x.bits not in written}
 
     def change(atom: Atom) -> Poly | None:
         return apply(atom.data, *(_replaced(x, meant) for x in operands(atom))) if is_operation(atom) else None
