@@ -110,7 +110,7 @@ BREAKS = [Break(*row) for row in [
     ("prove/model/expressions", "exact = self.real and", "exact = False and", twins("constants_of_a_formula_cancel")),
     ("prove/reductions/constants", "1 << FRACTION_BITS[type_.name] <= bits % sign", "bits % sign",
      twins("constant_of_a_formula_underflows")),
-    ("prove/reductions/reading", "op.type != type_ or ", "", twins("accumulator_keeps_its_type")),
+    ("prove/reductions/reading", "op.type != type_ or ", "", twins("term_is_read_in_its_own_type")),
     ("prove/reductions/reading", "_FUNCTIONS or not op.flags <= _ONLY_ROUNDING", "_FUNCTIONS",
      twins("accumulator_is_not_clamped")),
     ("prove/properties/race", "both(first.same_thread(other), eq(a.element, other.put(b.element)))",

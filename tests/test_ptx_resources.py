@@ -117,6 +117,12 @@ def test_only_an_a_form_may_declare_more_than_48_kib(without_ptxas):
     ]
 
 
+@pytest.mark.parametrize(("static", "verdict"), [(49_152, "refuted"), (49_168, "proved")])
+def test_dynamic_bytes_need_no_opting_in_once_the_static_ones_pass_48_kib(static, verdict, without_ptxas):
+    ptx = module(f".shared .b8 big[{static}]; st.shared.u8 [big], 1;", target="sm_90a")
+    assert checked(ptx, "block = 1\nshared = 1024")["launch"] == verdict
+
+
 def test_a_tile_gets_no_alignment_that_its_array_lacks(without_ptxas):
     def alignment(declared):
         body = f""".shared .align 4 .b8 gain[12]; .shared .align {declared} .b8 tile[1024]; st.shared.u32 [gain], 1;

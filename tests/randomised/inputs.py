@@ -14,7 +14,7 @@ _EDGES = (0.0, -0.0, 1.0, -1.0, 2.0, 0.5, math.inf, -math.inf, math.nan, 2.0**-1
 @dataclass(frozen=True)
 class Filling:
     style: str
-    """`plain`, `low` (all far below zero), or `edges` (ties, zeros and, bit for bit, what is not finite)."""
+    """`plain`, `zero`, `low` (all far below zero), or `edges` (ties, zeros and, bit for bit, what is not finite)."""
     seed: int = 0
     raised: frozenset = frozenset()
     """Cells of these magnitudes are made the largest of all."""
@@ -30,7 +30,9 @@ class Data(dict):
 
     def __missing__(self, at):
         rng, style = random.Random(f"{self.name} {self.filling.seed} {at}"), self.filling.style
-        if self.kind == "i32":
+        if style == "zero":
+            value = 0 if self.kind == "i32" else Fraction(0) if self.real else 0.0
+        elif self.kind == "i32":
             value = rng.randint(-2, 2) if style == "edges" else fit(rng.getrandbits(32), "i32")
             value = value | -(2**31) if style == "low" else value
         elif not self.real:

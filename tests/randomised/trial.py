@@ -114,7 +114,8 @@ def _second_looks(tree, claim, compiled):
     cells = (re.fullmatch(r"(\w+)\[([\d, ]+)] (\S+)", f"{cell} {value}") for cell, value in witness.inputs.items())
     given = tuple((cell[1], tuple(map(int, cell[2].split(","))), cell[3]) for cell in cells if cell)
     for seed in range(120 if claim.name == "ensures" else 4):
-        filling = Filling(["plain", "edges", "edges"][seed % 3], seed, given=given if seed < 6 else ())
+        style = "zero" if seed == 5 else ["plain", "edges", "edges"][seed % 3]  # A witness lists only some cells.
+        filling = Filling(style, seed, given=given if seed < 6 else ())
         yield (truth := examine(tree, sizes, [filling], backwards=seed % 2))
         if _explains(truth, claim, compiled) or (seed and not truth.complete):
             return
