@@ -3,6 +3,7 @@
 import json
 import subprocess
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 from api_support import run, write
@@ -157,6 +158,16 @@ def test_ptxas_counts_the_registers_of_a_large_block(tuning, keys, verdict):
     assert found["launch"] == verdict and not any("registers" in text for text in found["assumptions"])
 
 
+@pytest.mark.parametrize(
+    ("registers", "block", "verdict"),
+    [(64, 1024, "proved"), (65, 1024, "refuted"), (72, 896, "proved"), (72, 897, "refuted")],
+)
+def test_registers_are_counted_in_eights_and_warps_in_fours(registers, block, verdict, monkeypatch):
+    usage = SimpleNamespace(registers=registers, shared=0, local=0)
+    monkeypatch.setattr("certify.front.ptx.assembler.usage", lambda *_: usage)
+    assert checked(module(""), f"block = {block}")["launch"] == verdict
+
+
 def test_without_ptxas_the_registers_are_an_assumption_where_they_could_overflow(without_ptxas):
     def assumed(tuning, block):
         found = checked(module("", tuning=tuning), f"block = {block}")
@@ -174,8 +185,9 @@ def deep(*sizes):
 
 
 def test_a_thread_has_512_kib_of_local_memory(without_ptxas):
-    launches = [checked(deep(*sizes))["launch"] for sizes in ([523_000], [524_289], [524_288], [300_000, 300_000])]
-    assert launches == ["proved", "refuted", "unknown", "unknown"]
+    arrays = [523_264], [523_265], [524_288], [524_289], [300_000, 300_000]
+    launches = [checked(deep(*sizes))["launch"] for sizes in arrays]
+    assert launches == ["proved", "unknown", "unknown", "refuted", "unknown"]
 
 
 @pytest.mark.nvcc
