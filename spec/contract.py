@@ -63,6 +63,10 @@ class Buffer:
     """
     start: int = 0
     """The byte of a struct at which a field starts."""
+    box: tuple[int, ...] = ()
+    """The argument is a `CUtensorMap` over the buffer, for boxes with these extents along its axes."""
+    swizzle: int = 0
+    """Of that map, in bytes."""
 
 
 def owner(view: str) -> str:
@@ -155,6 +159,11 @@ class Contract:
     on_floats: tuple[Expr, ...] = ()
     """Those that compare float arguments with constants or with each other."""
     functions: tuple[External, ...] = ()
+    cluster: tuple[int, int, int] = (1, 1, 1)
+    cooperative: bool = False
+    """All the blocks run at once."""
+    in_order: bool = False
+    """The author vouches that no block starts before those with lower numbers, which CUDA does not promise."""
 
     @property
     def buffers(self) -> dict[str, Buffer]:

@@ -14,6 +14,9 @@ from certify.spec.records import record
 WARP = 32
 BARRIERS = 16
 """How many a block has."""
+WARPGROUP = 4 * WARP
+MAP_BYTES = 128
+"""The size of a `CUtensorMap`."""
 FULL_MASK = 0xFFFFFFFF
 DEFAULT_TARGET = "sm_86"
 ADDRESS_BITS = 57

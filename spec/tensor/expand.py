@@ -13,13 +13,14 @@ from certify.spec import ir
 from certify.spec.fragments import TILE_ALIGN
 from certify.spec.ops import Op
 from certify.spec.targets import target
-from certify.spec.tensor import matrices
+from certify.spec.tensor import matrices, warpgroups
 from certify.spec.tensor.opacity import Opacity, checked
 from certify.spec.tensor.steps import Steps
 from certify.spec.types import PRED, U8, U16, U32
 
 _PRODUCTS = "a tensor core adds up the exact products, in some order and with some rounding"
 _ROWS = "where one matrix store names a row twice, that of its last matrix stays, and within a matrix the first"
+_GROUPS = "a `wgmma` is one operation of its warpgroup, which is over for all once one of its threads has waited for it"
 _FEEDER = "operation on a WMMA fragment"
 
 
@@ -29,8 +30,12 @@ def expand(kernel: ir.Kernel) -> ir.Kernel:
     if not found:
         return kernel
     arrays = kernel.arrays if kernel.native else tile_aligned(kernel)
-    products = [s for s in found if isinstance(s, ir.Product)]
-    assumptions = [*kernel.assumptions, *[_PRODUCTS] * any(s.fragments[0].type.is_float for s in products)]
+    products, groups = (
+        [s for s in found if isinstance(s, ir.Product)],
+        [s for s in found if isinstance(s, ir.GroupProduct)],
+    )
+    types = [*(s.fragments[0].type for s in products), *(s.type for s in groups)]
+    assumptions = [*kernel.assumptions, *[_PRODUCTS] * any(own.is_float for own in types), *[_GROUPS] * bool(groups)]
     assumptions += [_ROWS] * any(isinstance(s, ir.MatrixStore) for s in found)
     assumptions += [
         f"the shared array `{array.name}` starts on {TILE_ALIGN} bytes, if it holds WMMA tiles"
@@ -98,6 +103,11 @@ def _results(steps: Steps, s: ir.Statement) -> Sequence[ir.Operand]:
         case ir.Product():
             steps.converge("matrix product")
             steps.code.append(replace(s, converged=True))
+        case ir.GroupProduct():
+            outer, steps.code = steps.code, []
+            warpgroups.multiply(steps, s)
+            steps.code = [*outer, ir.Issued(steps.name(), tuple(steps.code), s, span=s.span)]
+            steps.forget()
         case ir.FragmentLoad():
             return matrices.load_fragment(steps, s)
         case ir.MatrixLoad():
@@ -129,7 +139,7 @@ def _atomic(steps: Steps, s: ir.Atomic) -> list[ir.Operand]:
 def _copy(steps: Steps, s: ir.Copy) -> None:
     """Both accesses happen here, and stay pending. In a kernel without races no one can tell when they happen."""
     words = tuple(steps.fresh(32) for _ in range(s.size // 4))
-    whole = ir.Load(words, U32, "global", s.source, s.source_offset, pending=True, span=s.span)
+    whole = ir.Load(words, U32, "global", s.source, s.source_offset, pending="copies", span=s.span)
     if s.taken == ir.Const(s.size, 32):
         steps.code.append(whole)
     else:
@@ -142,7 +152,7 @@ def _copy(steps: Steps, s: ir.Copy) -> None:
         _read_part(steps, s, words)
         steps.code = [*outer, ir.Block(steps.name(), tuple(steps.code), guard=ir.Guard(partial), span=s.span)]
         steps.forget()
-    steps.code.append(ir.Store(words, U32, "shared", s.target, s.target_offset, pending=True, span=s.span))
+    steps.code.append(ir.Store(words, U32, "shared", s.target, s.target_offset, pending="copies", span=s.span))
 
 
 def _read_part(steps: Steps, s: ir.Copy, words: Sequence[ir.Reg]) -> None:
@@ -157,7 +167,7 @@ def _read_part(steps: Steps, s: ir.Copy, words: Sequence[ir.Reg]) -> None:
         steps.move(half, ir.Const(0, 16))
         last = steps.apply(Op("and", PRED), odd, steps.number("cmp", s.taken, 2 * i + 1, mode="eq"))
         for type_, wanted in ((U16, steps.number("cmp", s.taken, 2 * i + 2, mode="ge")), (U8, last)):
-            load = ir.Load((half,), type_, "global", s.source, s.source_offset + 2 * i, pending=True, span=s.span)
+            load = ir.Load((half,), type_, "global", s.source, s.source_offset + 2 * i, pending="copies", span=s.span)
             steps.code.append(replace(load, guard=ir.Guard(wanted)))
     for i, word in enumerate(words):
         steps.move(word, steps.apply(Op("pack", U32), *halves[2 * i : 2 * i + 2]))

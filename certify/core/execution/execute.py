@@ -65,7 +65,7 @@ def execute(
     if trace.broadcast and not all(is_uniform(context, trace, sync) for sync in trace.arrivals):
         return execute(context, False, unsteady, ranges)
     proposed = () if unsteady else context.tactics.order.unsteady(context, trace)
-    if loose := frozenset(s for s in proposed if isinstance(s, ir.Load) and (s.volatile or s.scoped)):
+    if loose := frozenset(s for s in proposed if isinstance(s, ir.Load) and ir.is_strong(s)):
         return execute(context, broadcasts, loose, ranges)
     return trace
 

@@ -34,7 +34,7 @@ def _objects(statement: ir.Statement) -> list[Sync]:
             return [Sync("warp", value & FULL_MASK)]
         case ir.WarpBarrier():
             return [Sync("warp", FULL_MASK), Sync("warp")]
-        case ir.Commit() | ir.Wait() | ir.Store(pending=True):
+        case ir.Commit() | ir.Wait() | ir.Store(pending="copies"):
             return [COPIES]
     return []
 

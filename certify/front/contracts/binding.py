@@ -14,6 +14,7 @@ from certify.spec.contract import Buffer, Contract, Pointer, Scalar
 from certify.spec.ir import Argument
 from certify.spec.records import record
 from certify.spec.span import Span
+from certify.spec.targets import MAP_BYTES
 from certify.spec.types import U8, Type, integer
 
 if TYPE_CHECKING:
@@ -136,12 +137,20 @@ Layout = tuple[tuple[tuple[Field, int], ...], ...]
 
 
 def width(field: Field) -> int:
-    return field.type.size if isinstance(field, Scalar) else 8
+    return field.type.size if isinstance(field, Scalar) else MAP_BYTES if is_map(field) else 8
+
+
+def alignment(field: Field) -> int:
+    return min(width(field), 64)
+
+
+def is_map(field: Field) -> bool:
+    return isinstance(field, Buffer) and bool(field.box)
 
 
 def _fits(field: Field, param: Parameter) -> bool:
     if not isinstance(field, Scalar):
-        return param.size == 8 and param.pointer is not False
+        return param.size == 8 and param.pointer is not False and not is_map(field)
     same_kind = param.type in (None, field.type) or bool(param.type and param.type.is_integer and field.type.is_integer)
     return not param.pointer and param.size == field.type.size and same_kind
 
@@ -152,12 +161,12 @@ def _choices(fields: Sequence[Field], param: Parameter) -> list[tuple[tuple[Fiel
         return [((fields[0], 0),)] if _fits(fields[0], param) else []
     choices, placed, end = [], [], 0
     for field in fields:
-        offset = end + -end % width(field)
+        offset = end + -end % alignment(field)
         end = offset + width(field)
         if end > param.size:
             break
         placed.append((field, offset))
-        if end + -end % (param.align or max(width(member) for member, _ in placed)) == param.size:
+        if end + -end % (param.align or max(alignment(member) for member, _ in placed)) == param.size:
             choices.append(tuple(placed))
     return choices
 

@@ -23,6 +23,7 @@ from certify.front.contracts.inference import (
     constant,
     is_storable,
 )
+from certify.front.contracts.maps import check_map
 from certify.front.contracts.structs import with_structs_laid_out
 from certify.front.source import find_type, suggest
 from certify.spec.contract import Buffer, Cells, Contract, Formula, Parameter, Place, Pointer
@@ -161,6 +162,7 @@ def _check_parameter(raw: Parameter, blank: Inference) -> Parameter:
 
 def _check_buffer(raw: Buffer, blank: Inference) -> Buffer:
     _check_attributes(raw)
+    check_map(raw)
     checked = replace(raw, shape=tuple(_amount(extent, _clause(blank, "a shape")) for extent in raw.shape))
     check_product(checked.shape, raw.span)
     checked = replace(checked, fields=tuple(_check_buffer(field, blank) for field in raw.fields))

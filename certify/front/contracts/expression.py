@@ -29,7 +29,21 @@ _MARK = len("$e")
 _MAX_DIGITS = 400
 MAX_CHARACTERS = 20_000
 _DIRECTIONS: dict[str, Literal["in", "out", "inout"]] = {"in": "in", "out": "out", "inout": "inout"}
-_KEYWORDS = ("and", "or", "else", "where", "strides", "align", "values", "rewrite", "distinct", "zeroed", "sorted")
+_KEYWORDS = (
+    "and",
+    "or",
+    "else",
+    "where",
+    "strides",
+    "align",
+    "values",
+    "rewrite",
+    "distinct",
+    "zeroed",
+    "sorted",
+    "tensormap",
+    "swizzle",
+)
 _FORMS = {
     "$f": "a formula reads `y[i, j] = x[j, i]`",
     "$w": "the written cells read `y[i, j] where j <= i`",
@@ -138,10 +152,15 @@ class Text:
         match str(word):
             case "strides":
                 return "strides", self._list(args[0])
-            case "align":
+            case "align" | "swizzle":
                 if not isinstance(width := self._number(args[0]).value, int):
-                    raise InputError("`align` needs a whole number of bytes", self._span(args[0]))
-                return "align", width
+                    raise InputError(f"`{word}` needs a whole number of bytes", self._span(args[0]))
+                return str(word), width
+            case "tensormap":
+                box = [own.value for own in self._list(args[0]) if isinstance(own, Number) and type(own.value) is int]
+                if not box or len(box) < len(self._list(args[0])):
+                    raise InputError("a box is given in whole numbers, as in `tensormap [64, 64]`", self._span(args[0]))
+                return "box", tuple(box)
             case "values":
                 return "values", (self._expr(args[0]), self._expr(args[2]))
             case "if":

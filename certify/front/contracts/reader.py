@@ -11,20 +11,22 @@ from functools import reduce
 from pathlib import Path
 
 from certify.diagnostics.errors import InputError
+from certify.front.contracts.binding import alignment, width
 from certify.front.contracts.document import TomlValue, read_document
 from certify.front.contracts.elaborate import Term, check_contract
 from certify.front.contracts.expression import Text
 from certify.front.source import Source, read_source, suggest
 from certify.front.targets import checked_target
 from certify.front.toolchain.build import Build, checked_define, checked_flag
-from certify.spec.contract import Buffer, Contract, Parameter, Scalar
+from certify.spec.contract import Buffer, Contract, Parameter
 from certify.spec.expr import Expr, Number
 from certify.spec.records import record
 from certify.spec.span import NOWHERE, Span
 
 _KEYS = (
     "kernel", "grid", "block", "shared", "large_shared", "sizes", "requires", "ensures", "written", "terms", "params",
-    "variables", "functions", "arch", "include", "define", "flags", "torch", "compile_commands",
+    "variables", "functions", "arch", "include", "define", "flags", "torch", "compile_commands", "cluster",
+    "cooperative", "in_order",
 )  # fmt: skip
 _CLAIMS = ("requires", "ensures", "written")
 _OPTIONAL = tuple(key for key in _KEYS if key not in ("grid", "block", "functions"))
@@ -81,6 +83,9 @@ def _contract(keys: _Keys, span: Span) -> Contract:
     def texts(key: str) -> list[Text]:
         return [Text(item, aliases) for value in keys[key] for item in value.items()]
 
+    def flag(key: str) -> bool:
+        return any(value.expect(bool) for value in keys[key][-1:])
+
     def axes(key: str) -> tuple[Expr, Expr, Expr]:
         if not keys[key]:
             raise InputError(f"the contract has no `{key}`", span, f"add it above [params], as in {key} = [128]")
@@ -105,11 +110,22 @@ def _contract(keys: _Keys, span: Span) -> Contract:
         requires=tuple(text.expression() for text in texts("requires")),
         ensures=tuple(text.formula() for text in texts("ensures")),
         shared=Text(keys["shared"][-1], aliases).expression() if keys["shared"] else Number(0),
-        large_shared=keys["large_shared"][-1].expect(bool) if keys["large_shared"] else False,
+        large_shared=flag("large_shared"),
+        cluster=_cluster(keys["cluster"][-1]) if keys["cluster"] else (1, 1, 1),
+        cooperative=flag("cooperative"),
+        in_order=flag("in_order"),
         span=span,
     )
     terms, functions = ([t for value in keys[key] for t in _terms(value, aliases)] for key in ("terms", "functions"))
     return check_contract(raw, terms, functions)
+
+
+def _cluster(value: TomlValue) -> tuple[int, int, int]:
+    given = [item.expect(int) for item in value.items()]
+    if not 1 <= len(given) <= 3 or min(given) < 1:
+        raise InputError("`cluster` has one to three positive numbers", value.span, "write it as in cluster = [2]")
+    x, y, z = [*given, 1, 1][:3]
+    return x, y, z
 
 
 def _name(word: str, span: Span) -> str:
@@ -144,8 +160,8 @@ def _check_nesting(fields: list[tuple[tuple[str, ...], TomlValue]], params: list
     """A struct within a struct is padded to its widest field. Flattening must not lose that."""
     for inner in dict.fromkeys(path[:depth] for path, _ in fields for depth in range(2, len(path))):
         members = [p for (path, _), p in zip(fields, params, strict=True) if path[: len(inner)] == inner]
-        widths = [member.type.size if isinstance(member, Scalar) else 8 for member in members]
-        end = reduce(lambda offset, width: offset + -offset % width + width, widths, 0)
+        widths = [alignment(member) for member in members]
+        end = reduce(lambda offset, member: offset + -offset % alignment(member) + width(member), members, 0)
         if widths[0] < max(widths) or end % widths[0]:
             hint = "list its fields in the outer struct, with a field for each gap"
             raise InputError(f"the inner struct `{'.'.join(inner)}` needs padding", members[0].span, hint)

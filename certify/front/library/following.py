@@ -232,7 +232,7 @@ class Follower:
         """The word that it loads from a table or from local memory, or a constant for a store that is inside that."""
         moved = s.dsts if isinstance(s, ir.Load) else s.values
         names, offset, rest = _parts(self._read(s.address, state))
-        if s.guard or s.type.bits != 32 or len(moved) != 1 or len(names) != 1 or s.scoped or s.volatile:
+        if s.guard or s.type.bits != 32 or len(moved) != 1 or len(names) != 1 or s.order or s.volatile:
             return None
         array, at, graph = self._arrays[names[0]], offset + s.offset, self._graph
         if array.space != s.space or at % 4 or array.align % 4 or (isinstance(s, ir.Load) and moved[0].bits != 32):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
+from math import prod
 from typing import NamedTuple
 
 from certify.diagnostics.errors import InputError
@@ -14,7 +15,7 @@ from certify.front.ptx.literals import pattern, signed
 from certify.front.ptx.storage import Storage
 from certify.front.ptx.syntax import Group, Term, Variable, spelling
 from certify.front.structuring import Label
-from certify.spec.ir import Assign, Const, Guard, Operand, Param, Reg, Special, Statement, Unmodelled
+from certify.spec.ir import Assign, Const, Guard, Jump, Operand, Param, Reg, Special, Statement, Unmodelled
 from certify.spec.meanings import result_bits
 from certify.spec.ops import Op
 from certify.spec.span import NOWHERE, Span
@@ -29,6 +30,10 @@ _SPECIALS = {
 }
 _LANE_MASKS = {"eq": (1, 0), "lt": (1, -1), "le": (2, -1), "ge": (-1, 0), "gt": (-2, 0)}
 """Each is (a << lane) + b."""
+_OF_CLUSTER = {
+    "%cluster_ctaid": ("rem", "ctaid"), "%clusterid": ("div", "ctaid"), "%nclusterid": ("div", "nctaid"),
+    "%cluster_nctaid": ("", ""),
+}  # fmt: skip
 _OTHER_SPECIALS = re.compile(
     r"%(n?warpid|n?smid|gridid|clock(_hi|64)?|globaltimer(_lo|_hi)?|pm[0-7](_64)?|envreg\d+|\w*smem\w*|\w*cluster\w*"
     r"|current_graph_exec|n?tid|n?ctaid)(\.[xyzw])?"
@@ -144,6 +149,7 @@ class Builder:
         self.unrounded: set[Statement] = set()
         self.placeholders: set[Statement] = set()
         """Values of no known meaning that stand for no instruction, and can go if nothing depends on them."""
+        self.workspace: list[Reg] = []
         self.serial = 0
 
     def error(self, message: str, hint: str = "") -> InputError:
@@ -158,6 +164,20 @@ class Builder:
 
     def emit(self, statement: Statement) -> None:
         self.code.append(statement)
+
+    def put_under(self, start: int, guard: Guard | None) -> None:
+        """Puts the statements of one instruction under its guard, which one of them may overwrite."""
+        if guard is None or len(self.code) == start:
+            return
+        first = self.code[start]
+        if len(self.code) == start + 1 and not isinstance(first, Label):
+            self.code[start] = guarded = replace(first, guard=guard)
+            if first in self.unrounded:
+                self.unrounded.add(guarded)
+        else:
+            skip = f"$skip{self.unique()}"
+            self.code.insert(start, Jump(skip, span=self.span, guard=Guard(guard.reg, not guard.negated)))
+            self.code.append(Label(skip))
 
     def assign(self, dst: Reg, op: Op, *args: Operand) -> Reg:
         self.code.append(Assign(dst, op, args, span=self.span))
@@ -223,11 +243,17 @@ class Builder:
             return self._immediate(self._constant(name), type_)
         if name[0] == "!" and bits == 1:
             return self.compute("not", PRED, self.value(name[1:], PRED))
-        if special := _SPECIALS.get(name) or self._lane_mask(name):
+        if special := _SPECIALS.get(name) or self._lane_mask(name) or self._of_cluster(name) or self._workspace(name):
             return self.resized(special, bits)
         if _OTHER_SPECIALS.fullmatch(name):
             raise NotModelled(f"the special register {name}")
         return self._address_of(name, bits)
+
+    def constant(self, term: Term) -> int:
+        value = self.value(term, U32)
+        if not isinstance(value, Const):
+            raise self.error(f"a constant is needed in place of `{term}`")
+        return value.value
 
     def _constant(self, text: str) -> Constant:
         try:
@@ -312,6 +338,31 @@ class Builder:
         shifted, added = _LANE_MASKS[name[10:]]
         mask = self.compute("shl", U32, Const(shifted % 2**32, 32), Special("laneid"))
         return self.compute("sub", U32, mask, Const(1, 32)) if added else mask
+
+    def _of_cluster(self, name: str) -> Operand | None:
+        shape, (kind, _, axis) = self.storage.contract.cluster, name.partition(".")
+        if name == "%cluster_nctarank":
+            return Const(prod(shape), 32)
+        if name == "%cluster_ctarank":
+            rank: Operand = Const(0, 32)
+            for axis, extent in zip("zyx", shape[::-1], strict=True):
+                place = self.compute("rem", U32, Special(f"ctaid.{axis}"), Const(extent, 32))
+                rank = self.compute("mad", U32, rank, Const(extent, 32), place)
+            return rank
+        if kind not in _OF_CLUSTER or axis not in ("x", "y", "z"):
+            return None
+        own, (operation, of) = Const(shape["xyz".index(axis)], 32), _OF_CLUSTER[kind]
+        return self.compute(operation, U32, Special(f"{of}.{axis}"), own) if of else own
+
+    def _workspace(self, name: str) -> Reg | None:
+        """The halves of an address that is null unless the launch is cooperative.
+
+        `grids` sees to what is done with it.
+        """
+        if name not in ("%envreg1", "%envreg2"):
+            return None
+        self.workspace.append(self.move(self.temporary(32), Const(int(self.storage.contract.cooperative), 32)))
+        return self.workspace[-1]
 
     def _sized(self, reg: Reg, bits: int, wider: bool) -> Reg:
         if reg.bits > 64:

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from certify.front.ptx.arithmetic import Rule, Terms
 from certify.front.ptx.builder import Builder, Mnemonic, NotModelled
-from certify.spec.ir import ActiveMask, Barrier, Const, Operand, Reg, Shuffle, Special, Vote, WarpBarrier
+from certify.spec.ir import ActiveMask, Barrier, Const, Operand, Reg, Shuffle, Special, Vote, WarpBarrier, WideBarrier
 from certify.spec.targets import BARRIERS, FULL_MASK, WARP
 from certify.spec.types import I32, PRED, U32, U64
 
@@ -16,6 +16,12 @@ from certify.spec.types import I32, PRED, U32, U64
 def _barrier(b: Builder, m: Mnemonic, terms: Terms) -> None:
     if m.modifiers == {"warp", "sync"}:
         b.emit(WarpBarrier(b.value(b.expect(terms, 1)[0], U32), span=b.span))
+        return
+    if "cluster" in m.modifiers:
+        half = cast(Any, m.choice(("arrive", "wait")))
+        m.allow("cluster", half, "aligned", *(("release", "relaxed") if half == "arrive" else ("acquire",)))
+        b.expect(terms, 0)
+        b.emit(WideBarrier("cluster", half, "relaxed" in m.modifiers, "aligned" in m.modifiers, span=b.span))
         return
     form = m.choice(("sync", "arrive", "red"))
     m.allow("cta", "aligned", form, *(("and", "or", "popc") if form == "red" else ()))

@@ -8,17 +8,20 @@ from dataclasses import replace
 
 from lark import Token
 
-from certify.front.ptx import arithmetic, collectives, memory, tensor
+from certify.front.ptx import arithmetic, collectives, memory, tensor, transfers
 from certify.front.ptx.arithmetic import CARRY, PURE, Rule, Terms
 from certify.front.ptx.builder import PTX_TYPES, Builder, Mnemonic, Names, NotModelled, Slot, decode
 from certify.front.ptx.externals import call_external
 from certify.front.ptx.frames import Frame, renew
 from certify.front.ptx.fusion import flag_fusable
+from certify.front.ptx.grids import with_grid_barriers
 from certify.front.ptx.locations import Locations
+from certify.front.ptx.maps import resolve_maps
 from certify.front.ptx.slots import copy_to_local, fold_addresses
 from certify.front.ptx.storage import Storage
 from certify.front.ptx.syntax import Braces, Function, Group, Instruction, Term, Variable
 from certify.front.source import Source
+from certify.front.spins import with_waits
 from certify.front.structuring import END, Label, Node, graph, structure
 from certify.front.toolchain.names import demangle
 from certify.spec.ir import Assign, Const, Guard, Jump, Operand, Param, Reg, Statement, Trap, Unmodelled, reads, writes
@@ -28,8 +31,6 @@ from certify.spec.types import U32
 MAX_INLINED = 500_000
 """The instructions that inlined calls may add to one kernel."""
 MAX_CALL_DEPTH = 64
-
-_CLUSTER_DIRECTIVES = ("explicitcluster", "reqnctapercluster", "blocksareclusters")
 
 
 class Lowering:
@@ -46,7 +47,7 @@ class Lowering:
         self._sizes: dict[Function, int] = {}
         self._inlined = 0
         self._rules: dict[str, Rule] = {
-            **arithmetic.RULES, **memory.RULES, **collectives.RULES, **tensor.RULES,
+            **arithmetic.RULES, **memory.RULES, **collectives.RULES, **tensor.RULES, **transfers.RULES,
             "bra": self._branch, "brx": self._indexed_branch, "call": self._call,
             "ret": self._leave, "exit": self._leave, "trap": self._trap,
         }  # fmt: skip
@@ -54,15 +55,15 @@ class Lowering:
     def lower(self, entry: Function, arguments: Sequence[Slot]) -> tuple[Statement, ...]:
         b = self.builder
         b.span = self._source.span(entry.line)
-        for directive in _CLUSTER_DIRECTIVES:
-            if directive in entry.tuning:
-                b.emit(Unmodelled(f"a launch in clusters (.{directive})", span=b.span))
+        if "blocksareclusters" in entry.tuning:
+            b.emit(Unmodelled("a grid that counts clusters (.blocksareclusters)", span=b.span))
         self._function(entry, Names("", {slot.variable.name: slot for slot in arguments}), END)
+        resolve_maps(b, arguments)
         nodes = graph(b.code)
         renew(b, nodes, self._frames)
         _drop_unused(nodes, b.placeholders)
         flag_fusable(nodes, b.unrounded)
-        return structure(nodes[0])
+        return with_grid_barriers(b, with_waits(structure(nodes[0])))
 
     def _function(self, function: Function, formals: Names, after: str) -> None:
         b = self.builder
@@ -131,21 +132,7 @@ class Lowering:
         except NotModelled as gap:
             del b.code[start:]
             b.emit(self._unmodelled(gap.args[0] if gap.args else opcode, m, terms))
-        if guard and len(b.code) > start:
-            self._guard(start, guard)
-
-    def _guard(self, start: int, guard: Guard) -> None:
-        """Puts the statements of one instruction under its guard, which one of them may overwrite."""
-        b = self.builder
-        first = b.code[start]
-        if len(b.code) == start + 1 and not isinstance(first, Label):
-            b.code[start] = guarded = replace(first, guard=guard)
-            if first in b.unrounded:
-                b.unrounded.add(guarded)
-        else:
-            skip = f"$skip{b.unique()}"
-            b.code.insert(start, Jump(skip, span=b.span, guard=Guard(guard.reg, not guard.negated)))
-            b.code.append(Label(skip))
+        b.put_under(start, guard)
 
     def _registers(self, term: Term) -> list[Reg]:
         if isinstance(term, Group):

@@ -2,21 +2,38 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from certify.front.ptx.arithmetic import Rule, Terms
 from certify.front.ptx.builder import Address, Builder, Mnemonic, NotModelled, Slot
+from certify.front.ptx.maps import MapStep
 from certify.front.ptx.slots import read_slot, write_slot
 from certify.front.ptx.syntax import Term, Variable
-from certify.spec.ir import Atomic, Const, Fence, Load, Operand, Space, Store, Window
+from certify.spec.ir import (
+    Atomic,
+    Const,
+    Fence,
+    Load,
+    Operand,
+    Order,
+    Peer,
+    Place,
+    ProxyFence,
+    Scope,
+    SetupFence,
+    Space,
+    Store,
+    Window,
+)
 from certify.spec.ops import Op
-from certify.spec.types import BF16, F16, F32, PRED, U64, Type
+from certify.spec.types import BF16, F16, F32, PRED, U32, U64, Type
 
 _SPACES = {name: name for name in ("global", "shared", "local", "const", "param")} | {
-    "shared::cta": "shared", "param::entry": "param", "param::func": "param",
+    "shared::cta": "shared", "shared::cluster": "cluster", "param::entry": "param", "param::func": "param",
 }  # fmt: skip
-_SCOPES: dict[str, Literal["block", "device"]] = {"cta": "block", "gpu": "device", "gl": "device", "sys": "device"}
+_SCOPES: dict[str, Scope] = {"cta": "block", "cluster": "cluster", "gpu": "device", "gl": "device", "sys": "device"}
 _ORDERS = ("relaxed", "acquire", "release", "acq_rel")
 _CACHES = ("ca", "cg", "cs", "lu", "cv", "wb", "wt")
 _VECTORS = ("v2", "v4", "v8")
@@ -31,8 +48,8 @@ class _Access(NamedTuple):
     type: Type
     space: str
     lanes: int
-    order: str
-    scope: Literal["block", "device"]
+    order: Order
+    scope: Scope
     cache: str
     policies: int
     """Trailing operands that only steer the cache."""
@@ -48,7 +65,7 @@ def _access(m: Mnemonic) -> _Access:
         m.type,
         _SPACES.get(m.choice(_SPACES, ""), "generic"),
         int(m.choice(_VECTORS, "v1")[1]),
-        m.choice(_ORDERS, ""),
+        cast(Order, m.choice(_ORDERS, "")),
         _SCOPES[m.choice(_SCOPES, "gpu")],
         m.choice(_CACHES, ""),
         "L2::cache_hint" in m.modifiers,
@@ -62,7 +79,7 @@ def _address(b: Builder, space: str, at: Address) -> tuple[Space, Operand, int]:
     found = b.find(name)
     variable = found.copy if isinstance(found, Slot) else found
     if isinstance(variable, Variable):
-        if space not in ("generic", variable.space):
+        if space not in ("generic", variable.space) and (space, variable.space) != ("cluster", "shared"):
             raise b.error(f"`{name}` is in {variable.space} memory, and the instruction names {space} memory")
         bits = 32 if variable.space == "shared" else 64
         return b.storage.space(variable.space), b.indexed(variable, bits, index), offset
@@ -86,11 +103,6 @@ def vector_of(b: Builder, term: Term, lanes: int) -> Terms:
     return elements
 
 
-def _fence_for(b: Builder, access: _Access, *orders: str) -> None:
-    if access.order in orders:
-        b.emit(Fence(access.scope, span=b.span))
-
-
 def _load(b: Builder, m: Mnemonic, terms: Terms) -> None:
     access = _access(m)
     type_, space = access.type, access.space
@@ -108,11 +120,8 @@ def _load(b: Builder, m: Mnemonic, terms: Terms) -> None:
     if access.lanes == 8 and "_" in elements:
         raise NotModelled
     where = _address(b, space, at)
-    readonly, scoped, volatile = "nc" in m.modifiers, bool(access.order), "volatile" in m.modifiers
-    b.emit(Load(dsts, type_, *where, readonly, access.cache, scoped=scoped, volatile=volatile, span=b.span))
-    # The core has no atomic load or store. A plain one with a fence has every race that it has, and the fence says
-    # that some of those may be ordered after all.
-    _fence_for(b, access, *_ORDERS)
+    load = Load(dsts, type_, *where, "nc" in m.modifiers, access.cache, span=b.span)
+    b.emit(replace(load, order=access.order, scope=access.scope, volatile="volatile" in m.modifiers))
 
 
 def _store(b: Builder, m: Mnemonic, terms: Terms) -> None:
@@ -131,10 +140,8 @@ def _store(b: Builder, m: Mnemonic, terms: Terms) -> None:
         for i, value in enumerate(values):
             write_slot(b, slot, offset + i * type_.size, type_.size, value)
         return
-    _fence_for(b, access, *_ORDERS)
-    where = _address(b, access.space, at)
-    scoped, volatile = bool(access.order), "volatile" in m.modifiers
-    b.emit(Store(values, type_, *where, cache=access.cache, scoped=scoped, volatile=volatile, span=b.span))
+    store = Store(values, type_, *_address(b, access.space, at), cache=access.cache, span=b.span)
+    b.emit(replace(store, order=access.order, scope=access.scope, volatile="volatile" in m.modifiers))
 
 
 def _atomic(b: Builder, m: Mnemonic, terms: Terms) -> None:
@@ -142,15 +149,13 @@ def _atomic(b: Builder, m: Mnemonic, terms: Terms) -> None:
     type_, returns, count = access.type, m.name == "atom", 2 if kind == "cas" else 1
     if access.lanes > 1:
         return _vector_atomic(b, m, terms, kind)
-    if access.space not in ("global", "shared", "generic") or (type_.is_float and kind != "add"):
+    if access.space not in ("global", "shared", "cluster", "generic") or (type_.is_float and kind != "add"):
         raise NotModelled
     b.expect(terms, returns + 1 + count + access.policies)
     dst = b.register(b.vector(terms[0])[0], type_.bits) if returns and terms[0] != "_" else None
     args = tuple(b.value(vector_of(b, term, 1)[0], type_) for term in terms[returns + 1 :][:count])
     where = _address(b, access.space, b.bracketed(terms[returns]))
-    _fence_for(b, access, "release", "acq_rel")
-    b.emit(Atomic(dst, kind, args, type_, *where, scope=access.scope, span=b.span))
-    _fence_for(b, access, "acquire", "acq_rel")
+    b.emit(Atomic(dst, kind, args, type_, *where, scope=access.scope, order=access.order or "relaxed", span=b.span))
     return None
 
 
@@ -165,20 +170,39 @@ def _vector_atomic(b: Builder, m: Mnemonic, terms: Terms, kind: Any) -> None:
     results = vector_of(b, terms[0], access.lanes) if returns and terms[0] != "_" else ()
     values = [b.value(term, type_) for term in vector_of(b, terms[returns + 1], access.lanes)]
     space, address, offset = place(b, "global", terms[returns])
-    olds = [b.temporary(type_.bits) if results else None for _ in values]
-    _fence_for(b, access, "release", "acq_rel")
+    olds, order = [b.temporary(type_.bits) if results else None for _ in values], access.order or "relaxed"
     for k, (old, value) in enumerate(zip(olds, values, strict=True)):
         where = space, address, offset + k * type_.size
-        b.emit(Atomic(old, kind, (value,), type_, *where, access.scope, 0 if k else width, span=b.span))
-    _fence_for(b, access, "acquire", "acq_rel")
+        b.emit(Atomic(old, kind, (value,), type_, *where, access.scope, 0 if k else width, order, span=b.span))
     for result, old in zip(results, filter(None, olds), strict=True):
         b.move(b.register(result, type_.bits), old)
 
 
 def _fence(b: Builder, m: Mnemonic, terms: Terms) -> None:
-    m.allow(*_SCOPES, *_ORDERS, "sc")
+    if "tensormap::generic" in m.modifiers:
+        m.allow("proxy", "tensormap::generic", "acquire", "gpu", "sys")
+        where = Place(*place(b, "generic", b.expect(terms, 2)[0]))
+        return b.emit(MapStep("an acquire of a tensor map", kind="acquire", place=where, span=b.span))
     b.expect(terms, 0)
-    b.emit(Fence(_SCOPES[m.choice(_SCOPES)], span=b.span))
+    if "async" in m.modifiers:
+        m.allow("proxy", "async", "global", "shared::cta", "shared::cluster")
+        spaces = ("shared", "global") if len(m.modifiers) == 2 else ("global" if "global" in m.modifiers else "shared",)
+        b.emit(ProxyFence(cast(Any, spaces), span=b.span))
+    elif "mbarrier_init" in m.modifiers:
+        m.allow("mbarrier_init", "release", "cluster")
+        b.emit(SetupFence(span=b.span))
+    else:
+        orders = ("sc", "acq_rel", "acquire", "release")
+        m.allow(*_SCOPES, *orders)
+        order = cast(Any, m.choice(orders, "sc" if m.name == "membar" else "acq_rel"))
+        b.emit(Fence(_SCOPES[m.choice(_SCOPES)], order, span=b.span))
+    return None
+
+
+def _peer(b: Builder, m: Mnemonic, terms: Terms) -> None:
+    m.allow("shared::cluster")
+    dst = b.register(b.expect(terms, 3)[0], m.type.bits)
+    b.emit(Peer(dst, b.value(terms[1], m.type), b.value(terms[2], U32), span=b.span))
 
 
 def _convert_address(b: Builder, m: Mnemonic, terms: Terms) -> None:
@@ -186,7 +210,7 @@ def _convert_address(b: Builder, m: Mnemonic, terms: Terms) -> None:
     if m.type != U64:
         raise NotModelled
     word = _SPACES[m.choice(_SPACES)]
-    space = b.storage.space("local" if word == "param" else word)
+    space = b.storage.space({"param": "local", "cluster": "shared"}.get(word, word))
     b.expect(terms, 2)
     dst, address = b.register(terms[0], 64), b.value(terms[1], U64)
     if space == "global":
@@ -196,7 +220,7 @@ def _convert_address(b: Builder, m: Mnemonic, terms: Terms) -> None:
 
 
 def _hint(b: Builder, m: Mnemonic, terms: Terms) -> None:
-    m.allow("global", "local", "L1", "L2", *HINTS)
+    m.allow("global", "local", "const", "param", "tensormap", "L1", "L2", *HINTS)
     b.expect(terms, 1)
     b.assumptions[f"`{m.name}` affects speed alone."] = None
 
@@ -222,6 +246,7 @@ RULES: dict[str, Rule] = {
     "fence": _fence,
     "membar": _fence,
     "cvta": _convert_address,
+    "mapa": _peer,
     "griddepcontrol": _between_grids,
     "createpolicy": _policy,
     **dict.fromkeys(("prefetch", "prefetchu", "nanosleep"), _hint),

@@ -56,6 +56,11 @@ def _kernel(source: Source, module: Module, entry: Function, file: ContractFile,
     target = wish.choose(file.arch or written)
     if written:
         require_runnable(written, target, Span(source.name))
+    cluster = entry.tuning.get("reqnctapercluster")
+    x, y, z = (*(cluster or ()), 1, 1, 1)[:3]
+    required = (x, y, z) if cluster else None
+    if required and contract.cluster == (1, 1, 1):
+        contract = replace(contract, cluster=required)
     layout = lay_out(contract, own)
     storage = Storage(source, module, contract)
     lowering = Lowering(source, storage)
@@ -73,6 +78,8 @@ def _kernel(source: Source, module: Module, entry: Function, file: ContractFile,
         target=target,
         max_threads=own.max_threads,
         required_block=own.required_block,
+        required_cluster=required,
+        max_cluster=min(entry.tuning.get("maxclusterrank", ()), default=None),
         assumptions=tuple(assumptions),
         span=own.span,
         native=Native(source.text, entry.name, arguments(own, layout), storage.symbols, written),

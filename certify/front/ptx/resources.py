@@ -18,6 +18,7 @@ from certify.spec.evaluate import evaluate
 from certify.spec.expr import Expr
 from certify.spec.fragments import ROW_BYTES, TILE_ALIGN
 from certify.spec.targets import WARP, target
+from certify.spec.tensor.boxes import BOX_ALIGN, GRAIN, SWIZZLES
 
 _MEMORY = "any cell of memory"
 _OTHER_ORDER = re.compile(r"--?(dc|device-c|(rdc|relocatable-device-code)=true|G|device-debug)")
@@ -130,28 +131,37 @@ def _needs(kernel: ir.Kernel) -> dict[str, int]:
         pending, needs[name] = list[object]([name]), 1
         while pending:
             for statement in users.get(source := pending.pop(), ()):
-                address, alignment = _demand(statement)
-                needs[name] = max(needs[name], alignment if address in reached else 1)
+                demands = _demands(statement)
+                needs[name] = max([needs[name], *(alignment for address, alignment in demands if address in reached)])
                 if isinstance(statement, ir.Store):
                     carried: Sequence[object] = [_MEMORY] * (not reached.isdisjoint(statement.values))
                 else:
-                    carried = ir.writes(statement) if address is None or source == _MEMORY else ()
+                    carried = ir.writes(statement) if not demands or source == _MEMORY else ()
                 pending += (operand for operand in carried if operand not in reached)
                 reached.update(carried)
     return needs
 
 
-def _demand(s: ir.Statement) -> tuple[ir.Operand | None, int]:
-    """The address of an access that may be to shared memory, and the alignment that it needs."""
+def _demands(s: ir.Statement) -> list[tuple[ir.Operand, int]]:
+    """The addresses of an access that may be to shared memory, each with the alignment that matters to it."""
     match s:
         case ir.Load() | ir.Store():
-            return s.address, s.type.size * len(s.dsts if isinstance(s, ir.Load) else s.values)
+            return [(s.address, s.type.size * len(s.dsts if isinstance(s, ir.Load) else s.values))]
         case ir.Atomic():
-            return s.address, s.type.size
+            return [(s.address, s.type.size)]
         case ir.FragmentLoad() | ir.FragmentStore():
-            return s.address, TILE_ALIGN
+            return [(s.address, TILE_ALIGN)]
         case ir.MatrixLoad() | ir.MatrixStore():
-            return s.address, ROW_BYTES
+            return [(s.address, ROW_BYTES)]
         case ir.Copy():
-            return s.target, s.size
-    return None, 1
+            return [(s.target, s.size)]
+        case ir.Setup():
+            return [(s.barrier.address, 8)]
+        case ir.GroupProduct():
+            return [(side.values[0], 8 * max(SWIZZLES)) for side in (s.a, s.b) if len(side.values) == 1]
+        case ir.BulkCopy():
+            boxes = [max(BOX_ALIGN, 8 * side.map.swizzle) for side in (s.target, s.source) if isinstance(side, ir.Box)]
+            return [
+                (own.address, max(boxes, default=GRAIN)) for own in (s.target, s.source) if isinstance(own, ir.Place)
+            ]
+    return []

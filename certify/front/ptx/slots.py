@@ -23,6 +23,8 @@ def read_slot(b: Builder, slot: Slot, offset: int, size: int) -> Operand:
     if offset < 0 or offset + size > variable.size or offset % size:
         raise NotModelled(f"a read of {size} bytes at {offset} in the {variable.size}-byte `{variable.name}`")
     pieces = _overlapping(slot, offset, size)
+    if any(piece.bits > 64 for piece in pieces.values()):
+        raise NotModelled("a read of the bytes of a tensor map")
     if not pieces:
         if slot.fixed:
             return b.placeholder(f"byte {offset} of `{variable.name}`, which the contract leaves as padding", bits)
@@ -49,6 +51,8 @@ def copy_to_local(b: Builder, slot: Slot) -> None:
     slot.copy = replace(slot.variable, space="local")
     address = b.address(slot.copy, 64)
     for offset, piece in slot.pieces.items():
+        if piece.bits > 64:  # A tensor map, whose bytes are opaque.
+            continue
         b.emit(Store((piece,), integer(piece.bits, False), "local", address, offset, span=b.span))
 
 

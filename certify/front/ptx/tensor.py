@@ -1,16 +1,20 @@
-"""Rules for the tensor cores and for asynchronous copies: `wmma`, `mma`, `ldmatrix`, `stmatrix` and `cp.async`."""
+"""Rules for the tensor cores and for asynchronous copies: `wmma`, `mma`, `wgmma`, `ldmatrix`, `stmatrix` and
+`cp.async`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
+from certify.front.ptx import transfers
 from certify.front.ptx.arithmetic import Rule, Terms
 from certify.front.ptx.builder import PTX_TYPES, Builder, Mnemonic, NotModelled
 from certify.front.ptx.memory import HINTS, place, vector_of
 from certify.front.ptx.syntax import Term
 from certify.spec import ir
 from certify.spec.fragments import MMA_SHAPES, WMMA_SHAPES, Fragment, Shape, multipliable
+from certify.spec.tensor.warpgroups import depth, exists
 from certify.spec.types import F16, F32, I32, PRED, U16, U32, U64, Type
 
 _SHARED = ("shared", "shared::cta")
@@ -81,6 +85,48 @@ def _product(b: Builder, m: Mnemonic, terms: Terms, shape: Shape, types: Sequenc
     b.emit(ir.Product(dsts, first, second, addend, fragments, saturates="satfinite" in m.modifiers, span=b.span))
 
 
+def _group(b: Builder, m: Mnemonic, terms: Terms) -> None:
+    kind = m.choice(("mma_async", "fence", "commit_group", "wait_group"))
+    if kind == "mma_async":
+        return _group_product(b, m, terms)
+    m.allow(kind, "sync", "aligned")
+    if kind == "wait_group":
+        return b.emit(ir.Wait(b.constant(b.expect(terms, 1)[0]), "products", span=b.span))
+    b.expect(terms, 0)
+    return b.emit(ir.GroupFence(span=b.span) if kind == "fence" else ir.Commit("products", span=b.span))
+
+
+def _group_product(b: Builder, m: Mnemonic, terms: Terms) -> None:
+    types = [_FACTORS[suffix] for suffix in m.suffixes if suffix in _FACTORS]
+    if len(types) != 3 or F32 in m.types[1:] or len(terms) < 4:
+        raise NotModelled
+    shapes = {f"m64n{n}k{depth(types[1])}": n for n in range(8, 257, 8)}
+    m.allow("mma_async", "sync", "aligned", "tf32", *shapes, *["satfinite"] * (types[0] == I32))
+    columns, in_registers = shapes[m.choice(shapes)], len(b.vector(terms[1])) > 1
+    scales, turns = 2 * types[1].is_float, (2 - in_registers) * (types[1].bits == 16)
+    settings = [b.constant(term) for term in b.expect(terms, 4 + scales + turns)[4:]]
+    negated, transposed = [*settings[:scales], 1, 1], [0, 0, *settings[scales:]][-2:]
+    if not {*negated} <= {1, 2**32 - 1} or not {*transposed} <= {0, 1}:
+        raise b.error("a factor of `wgmma` is scaled by 1 or -1, and is transposed by 1 or not by 0")
+    left = [b.value(term, U32) for term in vector_of(b, terms[1], 4)] if in_registers else [b.value(terms[1], U64)]
+    first, second = (
+        ir.Factor(tuple(values), types[1 + side], negated[side] != 1, bool(transposed[side]))
+        for side, values in enumerate((left, [b.value(terms[2], U64)]))
+    )
+    sums, keep = _results(b, terms[0], columns * types[0].size // 8), b.value(terms[3], PRED)
+    product = ir.GroupProduct(sums, types[0], columns, first, second, keep, "satfinite" in m.modifiers, span=b.span)
+    if not exists(product):
+        raise NotModelled
+    b.emit(product)
+
+
+def _registers(b: Builder, m: Mnemonic, terms: Terms) -> None:
+    m.allow("sync", "aligned", kind := m.choice(("inc", "dec")))
+    if (count := b.constant(b.expect(terms, 1)[0])) not in range(24, 257, 8):
+        raise b.error(f"`setmaxnreg` takes a multiple of 8 from 24 to 256, not {count}")
+    b.emit(ir.Registers(count, kind == "inc", span=b.span))
+
+
 def _move_matrices(b: Builder, m: Mnemonic, terms: Terms) -> None:
     counts = ("x1", "x2", "x4")
     m.allow("sync", "aligned", "m8n8", "trans", *counts, *_SHARED)
@@ -98,10 +144,12 @@ def _move_matrices(b: Builder, m: Mnemonic, terms: Terms) -> None:
 
 
 def _copy(b: Builder, m: Mnemonic, terms: Terms) -> None:
+    if not m.modifiers.isdisjoint(("bulk", "mbarrier")):
+        return transfers.copy(b, m, terms)
     kind = m.choice(("ca", "cg", "commit_group", "wait_group", "wait_all"))
     m.allow("async", kind, *(("global", *_SHARED, *HINTS) if kind in ("ca", "cg") else ()))
     if kind == "wait_group":
-        b.emit(ir.Wait(_constant(b, b.expect(terms, 1)[0]), span=b.span))
+        b.emit(ir.Wait(b.constant(b.expect(terms, 1)[0]), span=b.span))
     elif kind in ("commit_group", "wait_all"):
         b.expect(terms, 0)
         b.emit(ir.Commit(span=b.span))
@@ -109,12 +157,13 @@ def _copy(b: Builder, m: Mnemonic, terms: Terms) -> None:
             b.emit(ir.Wait(0, span=b.span))
     else:
         terms = terms[:-1] if "L2::cache_hint" in m.modifiers else terms
-        size = _constant(b, b.expect(terms, 3 if len(terms) == 3 else 4)[2])
+        size = b.constant(b.expect(terms, 3 if len(terms) == 3 else 4)[2])
         if size not in ((16,) if kind == "cg" else (4, 8, 16)):
             raise b.error(f"`cp.async.{kind}` cannot copy {size} bytes")
         target, source = place(b, "shared", terms[0])[1:], place(b, "global", terms[1])[1:]
         taken = _taken(b, terms[3], size) if terms[3:] else ir.Const(size, 32)
         b.emit(ir.Copy(size, taken, *target, *source, kind, span=b.span))
+    return None
 
 
 def _taken(b: Builder, term: Term, size: int) -> ir.Operand:
@@ -125,16 +174,11 @@ def _taken(b: Builder, term: Term, size: int) -> ir.Operand:
     return b.value(term, U32)
 
 
-def _constant(b: Builder, term: Term) -> int:
-    value = b.value(term, U32)
-    if not isinstance(value, ir.Const):
-        raise b.error(f"a constant is needed in place of `{term}`")
-    return value.value
-
-
 RULES: dict[str, Rule] = {
     "wmma": _wmma,
     "mma": _mma,
+    "wgmma": _group,
+    "setmaxnreg": _registers,
     "ldmatrix": _move_matrices,
     "stmatrix": _move_matrices,
     "cp": _copy,

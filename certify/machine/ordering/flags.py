@@ -19,7 +19,7 @@ from certify.spec import ir
 
 def _is_strong(access: ir.Access) -> bool:
     """Other threads may be meant to see it at once."""
-    return isinstance(access, ir.Atomic) or access.scoped or access.volatile
+    return isinstance(access, ir.Atomic) or bool(access.order) or access.volatile
 
 
 class Flags:
@@ -45,7 +45,7 @@ class Flags:
 
     def _signals(self, access: ir.Access) -> bool:
         """Whether it may raise or read a flag, as a plain volatile access does not."""
-        if isinstance(access, ir.Atomic) or access.scoped:
+        if isinstance(access, ir.Atomic) or bool(access.order):
             return True
         return access.volatile and not self._tested.isdisjoint(ir.writes(access))
 

@@ -52,7 +52,7 @@ def _tile(statement: Statement) -> Tile | None:
 
 
 def _is_pending(access: Access) -> bool:
-    return not isinstance(access, Atomic) and access.pending
+    return not isinstance(access, Atomic) and bool(access.pending)
 
 
 class Shadow:

@@ -13,7 +13,7 @@ from certify.spec import ir
 
 def unsteady(context: Context, trace: Trace) -> set[ir.Statement]:
     atomics = [access for access in trace.accesses if access.kind == "atomic"]
-    loads = [a for a in trace.accesses if isinstance(s := a.statement, ir.Load) and (s.volatile or s.scoped)]
+    loads = [a for a in trace.accesses if isinstance(s := a.statement, ir.Load) and ir.is_strong(s)]
     pairs = [
         (a, b) for a in loads for b in atomics if a.region and b.region and a.region.allocation is b.region.allocation
     ]
