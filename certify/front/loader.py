@@ -13,7 +13,7 @@ from certify.diagnostics.errors import InputError
 from certify.front import deadline
 from certify.front.contracts.elaborate import fix_sizes
 from certify.front.source import read_bytes, read_source, suggest
-from certify.front.targets import Wish, checked_target
+from certify.front.targets import Wish, checked_target, with_target
 from certify.front.toolchain.build import Build
 from certify.spec.ir import Kernel
 from certify.spec.span import Span
@@ -54,7 +54,7 @@ def _read_sm86(path: Path, options: LoadOptions) -> tuple[list[Kernel], set[str]
         hint = suggest(options.kernel or "", names) or f"it has {', '.join(names)}"
         raise InputError(f"the file has no kernel `{options.kernel}`", Span(str(path)), hint)
     chosen = (kernel for kernel in kernels if options.kernel in (None, kernel.name))
-    return [replace(kernel, target=options.wish.choose(kernel.target)) for kernel in chosen], constants
+    return [with_target(kernel, options.wish) for kernel in chosen], constants
 
 
 def _read_ptx(path: Path, options: LoadOptions) -> tuple[list[Kernel], set[str]]:

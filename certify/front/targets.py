@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from certify.diagnostics.errors import InputError
+from certify.spec.features import features
+from certify.spec.ir import Kernel
 from certify.spec.records import record
 from certify.spec.span import NOWHERE, Span
 from certify.spec.targets import DEFAULT_TARGET, TARGETS, target
@@ -31,6 +35,17 @@ class Wish:
 
 OWN = Wish()
 """For whatever the contract or the file names."""
+
+
+def with_target(kernel: Kernel, wish: Wish) -> Kernel:
+    """Of a kernel that is yet to be emitted."""
+    chosen = wish.choose(kernel.target)
+    for feature in features(kernel):
+        if not feature.is_in(target(chosen)):
+            how = f"add `(target {feature.least.name})`" if chosen == kernel.target and not wish.arch else ""
+            hint = ": ".join(filter(None, (feature.needs, how)))
+            raise InputError(f"{feature.name} is not available on {chosen}", feature.span, hint)
+    return replace(kernel, target=chosen)
 
 
 def require_runnable(written: str, chosen: str, span: Span) -> None:

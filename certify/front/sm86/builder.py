@@ -10,14 +10,14 @@ from itertools import count
 
 from certify.diagnostics.errors import InputError
 from certify.front.sm86.registers import Registers, is_numbered
-from certify.front.sm86.syntax import Kind, Named, Node, Number, Pointer, Symbol, quote, word
+from certify.front.sm86.syntax import Kind, Named, Node, Number, Pointer, Rows, Symbol, quote, word
 from certify.front.source import suggest
 from certify.spec.contract import Contract
 from certify.spec.floats import infinity, to_bits
 from certify.spec.ir import Assign, Const, Operand, Reg, Statement
 from certify.spec.ops import Op
 from certify.spec.records import record
-from certify.spec.types import F32, I32, I64, PRED, Type
+from certify.spec.types import F32, I32, I64, PRED, U32, Type
 
 
 @record
@@ -25,6 +25,13 @@ class Shared:
     element: Type
     shape: tuple[int | None, ...]
     """None for an extent that depends on sizes."""
+    swizzle: int = 0
+
+    @property
+    def pointer(self) -> Pointer:
+        *_, height, length = 1, *self.shape
+        width = length and length * self.element.size
+        return Pointer("shared", self.element, Rows(width, width and height and width * height, self.swizzle))
 
 
 @record
@@ -76,6 +83,13 @@ class Builder:
     def emit(self, statement: Statement) -> None:
         self.statements.append(statement)
 
+    def emit_unscheduled(self, statement: Statement) -> None:
+        """One that `hazard` knows nothing of."""
+        if self.manual:
+            hint = "leave out `(schedule manual)`"
+            raise InputError("this instruction cannot be part of a manual schedule", statement.span, hint)
+        self.emit(statement)
+
     @contextmanager
     def nested(self) -> Iterator[list[Statement]]:
         """Collects what is emitted inside into a list of its own."""
@@ -94,6 +108,11 @@ class Builder:
         reg = Reg(self.fresh("t"), result.kind.bits)
         self.emit(Assign(reg, result.op, result.args, span=node.span))
         return TypedValue(reg, result.kind, node)
+
+    def number(self, op: str, *args: Operand | int, node: Node, type_: Type = U32) -> Operand:
+        """A step of the arithmetic that an operand stands for."""
+        operands = tuple(Const(arg, 32) if isinstance(arg, int) else arg for arg in args)
+        return self.temporary(Result(Op(op, type_), operands, type_), node).operand
 
     def assign(self, target: Node, result: Result, node: Node) -> None:
         self.emit(Assign(self.destination(target, result.kind), result.op, result.args, span=node.span))

@@ -15,6 +15,7 @@ from certify.front.sm86.builder import Shared
 from certify.front.sm86.constants import OPERATORS
 from certify.front.sm86.expand import DIRECTIVES, PARAMETERS
 from certify.front.sm86.syntax import (
+    MBARRIER,
     Form,
     Node,
     Number,
@@ -32,14 +33,16 @@ from certify.spec import expr
 from certify.spec.contract import Buffer, Cells, Contract, Formula, Parameter, Place, Pointer, Scalar, owner
 from certify.spec.ir import Array
 from certify.spec.targets import DEFAULT_TARGET, TARGETS
-from certify.spec.types import Type
+from certify.spec.tensor.boxes import SWIZZLES
+from certify.spec.types import U64, Type
 
-_CONTRACT = ("grid", "block", *PARAMETERS, "same-as", "scalar", "size", "requires", "ensures", "term", "large-shared")
-_ONCE = ("grid", "block", "program", "schedule", "target", "large-shared")
+_LAUNCH = ("grid", "block", "cluster", "large-shared", "cooperative", "in-order")
+_CONTRACT = (*_LAUNCH, *PARAMETERS, "same-as", "scalar", "size", "requires", "ensures", "term")
+_ONCE = (*_LAUNCH, "program", "schedule", "target")
 _CLAUSES = (*_CONTRACT, "shared", "schedule", "target", "program")
 _STRUCT = "(struct (scale f16) (codes (u8 16)))"
 _FLAGS = ("distinct", "sorted", "zeroed", "rewrite")
-_ATTRIBUTES = (*_FLAGS, "strides", "align", "values", "written", "present", "may-alias")
+_ATTRIBUTES = (*_FLAGS, "strides", "align", "values", "written", "present", "may-alias", "tensormap", "swizzle")
 
 
 @dataclass
@@ -76,6 +79,9 @@ class Clauses:
             return word(node)
         return usual
 
+    def flag(self, clause: str) -> bool:
+        return any(not arguments(form, f"({clause})", 0, 0) for form in self.all(clause))
+
     @property
     def has_contract(self) -> bool:
         return bool(self.all(*_CONTRACT))
@@ -104,7 +110,10 @@ def read_contract(clauses: Clauses) -> Contract:
             for node in arguments(form, "(requires condition ...)", 1)
         ),
         ensures=tuple(_formula(form, buffers) for form in clauses.all("ensures")),
-        large_shared=any(not arguments(form, "(large-shared)", 0, 0) for form in clauses.all("large-shared")),
+        large_shared=clauses.flag("large-shared"),
+        cluster=_cluster(clauses),
+        cooperative=clauses.flag("cooperative"),
+        in_order=clauses.flag("in-order"),
         span=clauses.kernel.span,
     )
     return check_contract(raw, [_term(form, buffers) for form in clauses.all("term")])
@@ -147,6 +156,25 @@ def _launch(form: Form, buffers: Collection[str]) -> tuple[expr.Expr, expr.Expr,
     return x, y, z
 
 
+def _cluster(clauses: Clauses) -> tuple[int, int, int]:
+    nodes = (node for form in clauses.all("cluster") for node in arguments(form, "(cluster x [y] [z])", 1, 3))
+    x, y, z, *_ = *(_whole(node, "an extent of a cluster") for node in nodes), 1, 1, 1
+    return x, y, z
+
+
+def _whole(node: Node, what: str, least: int = 1) -> int:
+    """A constant. The expansion leaves the arithmetic of clauses to the contract."""
+    if isinstance(node, Form) and (value := constant(Inference(what, ()).integer(expression(node, ())))) is not None:
+        node = Number(value, node.span)
+    return integer_of(node, what, least)
+
+
+def read_swizzle(form: Form) -> int:
+    if (value := _whole(arguments(form, "(swizzle bytes)", 1, 1)[0], "a swizzle", 0)) not in SWIZZLES:
+        raise InputError(f"a swizzle is of 32, 64 or 128 bytes, not {value}", form.span)
+    return value
+
+
 def _type(node: Node) -> Type:
     return type_named(name_of(node, "a type"), node.span)
 
@@ -164,13 +192,14 @@ def _scalars(form: Form) -> list[Scalar]:
     return [Scalar(identifier(name, "a parameter"), _type(type_), name.span) for name in names]
 
 
-def _layout(node: Node, buffers: Collection[str]) -> tuple[Type, tuple[expr.Expr, ...]]:
+def _layout(node: Node, buffers: Collection[str], shared: bool = False) -> tuple[Type, tuple[expr.Expr, ...]]:
     if not (isinstance(node, Form) and len(node.items) > 1):
         raise InputError("expected a type and a shape", node.span, "write them as in `(f32 rows 64)`")
-    return _type(node.items[0]), tuple(expression(extent, buffers) for extent in node.args)
+    type_ = MBARRIER if shared and node.head == MBARRIER.name else _type(node.items[0])
+    return type_, tuple(expression(extent, buffers) for extent in node.args)
 
 
-def _attributes(nodes: Sequence[Node], allowed: Collection[str]) -> dict[str, Form]:
+def read_attributes(nodes: Sequence[Node], allowed: Collection[str]) -> dict[str, Form]:
     """Each attribute as a form; one without operands needs no parentheses."""
     found: dict[str, Form] = {}
     for node in nodes:
@@ -180,7 +209,7 @@ def _attributes(nodes: Sequence[Node], allowed: Collection[str]) -> dict[str, Fo
             raise InputError(f"{quote(node)} is not an attribute here", node.span, hint)
         if form.head in found:
             raise InputError(f"`{form.head}` is given twice", node.span)
-        if form.head in (*_FLAGS, "dynamic"):
+        if form.head in (*_FLAGS, "dynamic", "transposed"):
             arguments(form, form.head, 0, 0)
         found[form.head] = form
     return found
@@ -214,10 +243,15 @@ def _field(node: Node, buffers: Collection[str]) -> Buffer:
 
 def _settings(nodes: Sequence[Node], buffers: Collection[str]) -> dict[str, Any]:
     changes: dict[str, Any] = {}
-    for key, attribute in _attributes(nodes, _ATTRIBUTES).items():
+    for key, attribute in read_attributes(nodes, _ATTRIBUTES).items():
         match key:
             case "align":
                 changes[key] = _alignment(attribute)
+            case "tensormap":
+                extents = arguments(attribute, "(tensormap extent ...)", 1)
+                changes["box"] = tuple(_whole(node, "an extent of a box") for node in extents)
+            case "swizzle":
+                changes[key] = read_swizzle(attribute)
             case "strides":
                 changes[key] = tuple(expression(node, buffers) for node in attribute.args)
             case "values":
@@ -273,11 +307,11 @@ def read_shared(clauses: Clauses, contract: Contract) -> tuple[Contract, tuple[A
     arrays: list[Array] = []
     shapes: dict[str, Shared] = {}
     for form in clauses.all("shared"):
-        node, layout, *rest = arguments(form, "(shared name (TYPE extent ...) [dynamic] [(align bytes)])", 2)
-        name, attributes = identifier(node, "a shared array"), _attributes(rest, ("dynamic", "align"))
+        node, layout, *rest = arguments(form, "(shared name (TYPE extent ...) attribute ...)", 2)
+        name, attributes = identifier(node, "a shared array"), read_attributes(rest, ("dynamic", "align", "swizzle"))
         if name in (*shapes, *contract.sizes, *contract.buffers, *contract.pointers, *contract.scalars):
             raise InputError(f"`{name}` is declared twice", node.span)
-        type_, raw = _layout(layout, ())
+        type_, raw = _layout(layout, (), shared=True)
         if not is_storable(type_):
             raise InputError(
                 f"an array cannot have the type {type_}", layout.span, f"declare it as {type_.half or 'u8'}"
@@ -299,7 +333,11 @@ def read_shared(clauses: Clauses, contract: Contract) -> tuple[Contract, tuple[A
             raise InputError("the shape of a static shared array must be constant", layout.span, "add `dynamic`")
         else:
             size = type_.size * math.prod(extent or 0 for extent in shape)
-        align = max(_alignment(attributes["align"]), 16) if "align" in attributes else 16
-        arrays.append(Array(name, "shared", size, align, type_, span=form.span))
-        shapes[name] = Shared(type_, shape)
+        swizzle = read_swizzle(attributes["swizzle"]) if "swizzle" in attributes else 0
+        if swizzle and shape[-1] != swizzle // type_.size:
+            message = f"under this swizzle, a row of `{name}` must have {swizzle // type_.size} elements"
+            raise InputError(message, layout.span, "split longer rows into panels, as in `(f16 2 rows 64)`")
+        align = max(_alignment(attributes["align"]) if "align" in attributes else 8 * swizzle, 16)
+        arrays.append(Array(name, "shared", size, align, U64 if type_ == MBARRIER else type_, span=form.span))
+        shapes[name] = Shared(type_, shape, swizzle)
     return contract, tuple(arrays), shapes

@@ -11,9 +11,11 @@ from certify.front.sm86.instruction import Definition, Instruction
 from certify.front.sm86.operands import read, read_as
 from certify.front.sm86.operations import one_of
 from certify.front.sm86.syntax import check_count, integer_of
-from certify.spec.ir import ActiveMask, Barrier, Const, Operand, Shuffle, Vote, WarpBarrier
+from certify.spec.ir import ActiveMask, Barrier, Const, Operand, Shuffle, Vote, WarpBarrier, WideBarrier
 from certify.spec.targets import BARRIERS, FULL_MASK, WARP
 from certify.spec.types import I32, PRED, U32
+
+_HALVES: tuple[Any, ...] = ("arrive", "wait")
 
 
 def _mode(ins: Instruction) -> Any:
@@ -57,6 +59,24 @@ def _barrier(builder: Builder, ins: Instruction) -> None:
     builder.emit(barrier)
 
 
+def _cluster_barrier(builder: Builder, ins: Instruction) -> None:
+    only: Any = one_of(ins.modifiers, _HALVES, ins.form)
+    one_of(ins.modifiers, ("wait", "relaxed"), ins.form)
+    for half in [only] if only else _HALVES:
+        relaxed, aligned = "relaxed" in ins.modifiers and half == "arrive", "unaligned" not in ins.modifiers
+        builder.emit_unscheduled(WideBarrier("cluster", half, relaxed, aligned, span=ins.form.span))
+
+
+def _grid_barrier(builder: Builder, ins: Instruction) -> None:
+    """The block gathers at its barrier 0 on either side, as in `grid.sync()`."""
+    span = ins.form.span
+    if not builder.contract.cooperative:
+        raise InputError("only a cooperative launch has a barrier for its grid", span, "add the clause `(cooperative)`")
+    halves = (WideBarrier("grid", half, aligned=False, span=span) for half in _HALVES)
+    for step in (Barrier(aligned=False, span=span), *halves, Barrier(aligned=False, span=span)):
+        builder.emit_unscheduled(step)
+
+
 def _warp_barrier(builder: Builder, ins: Instruction) -> None:
     builder.emit(WarpBarrier(_mask(builder, ins), span=ins.form.span))
 
@@ -92,6 +112,8 @@ def _active_mask(builder: Builder, ins: Instruction) -> None:
 
 DEFINITIONS = {
     "Barrier": Definition(_barrier, "[d] [p] [number] [threads]", "and or popc arrive unaligned"),
+    "ClusterBarrier": Definition(_cluster_barrier, "", "arrive wait relaxed unaligned"),
+    "GridBarrier": Definition(_grid_barrier),
     "WarpBarrier": Definition(_warp_barrier, options=("mask",)),
     "Shuffle": Definition(_shuffle, "d value lane", "up down bfly idx", options=("mask", "width", "valid")),
     "Vote": Definition(_vote, "d p", "all any uni ballot", options=("mask",)),

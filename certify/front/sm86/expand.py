@@ -25,6 +25,7 @@ from certify.front.sm86.parse import MAX_WORDS, parse
 from certify.front.sm86.registers import is_numbered
 from certify.front.sm86.scopes import Argument, Environment, Macro, Names
 from certify.front.sm86.syntax import (
+    MBARRIER,
     Form,
     Kind,
     Named,
@@ -42,7 +43,7 @@ from certify.front.sm86.syntax import (
 )
 from certify.front.source import read_source, suggest, type_named
 from certify.spec.fragments import Fragment
-from certify.spec.ir import Reg
+from certify.spec.ir import Reg, Space
 from certify.spec.span import Span
 from certify.spec.types import I32, PRED
 
@@ -52,6 +53,7 @@ MAX_ARRAY = 1024
 
 DIRECTIVES = ("include", "const", "macro", "repeat", "when", "static-assert", "reg")
 PARAMETERS = ("in", "out", "inout")
+_SPACES: dict[tuple[str, ...], Space] = {(): "global", ("shared",): "shared", ("cluster",): "cluster"}
 
 
 @dataclass
@@ -393,10 +395,10 @@ def _kind(node: Node) -> Kind:
         case Symbol() if word(node) != "ptr":
             return type_named(node.text, node.span)
         case Form(items=(_, *space, Symbol() as last)) if node.head == "ptr":
-            element = type_named(last.text, last.span)
-            if element != PRED and list(map(word, space)) in ([], ["shared"]):
-                return Pointer("shared" if space else "global", element.half or element)
-    hint = "a pointer is `(ptr f32)` or `(ptr shared f32)`"
+            element = MBARRIER if space and word(last) == MBARRIER.name else type_named(last.text, last.span)
+            if element != PRED and (found := _SPACES.get(tuple(map(word, space)))):
+                return Pointer(found, element.half or element)
+    hint = "a pointer is `(ptr f32)`, `(ptr shared f32)` or `(ptr cluster f32)`"
     raise InputError(f"expected the type of a register, not {quote(node)}", node.span, hint)
 
 

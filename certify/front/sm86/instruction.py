@@ -12,7 +12,7 @@ from certify.spec.records import record
 from certify.spec.types import Type
 
 TIMING = ("wait", "signal", "stall")
-OPTIONS = (*TIMING, "mask", "width", "valid")
+OPTIONS = (*TIMING, "mask", "width", "valid", "barrier", "multicast", "expect", "token", "keep")
 
 
 @record

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, cast
 
 from certify.diagnostics.errors import InputError
@@ -11,12 +12,15 @@ from certify.front.sm86.operands import address, read
 from certify.front.sm86.operations import LONG, one_of
 from certify.front.sm86.registers import number_of
 from certify.front.sm86.syntax import Form, Kind, Named, Node, Pointer, Symbol, integer_of, quote, word
-from certify.spec.ir import Atomic, Const, Fence, Load, Operand, Store
+from certify.spec.ir import Atomic, Const, Fence, Load, Operand, ProxyFence, SetupFence, Store
 from certify.spec.types import BF16, BF16X2, F16, F16X2, F32, F64, I32, PRED, U32, Type, integer
 
 _WIDTHS = ("8", "16", "32", "64", "128")
 _LOAD_CACHES = ("ca", "cg", "cs", "lu", "cv")
 _STORE_CACHES = ("wb", "cg", "cs", "wt")
+_SCOPES = ("block", "cluster", "device")
+_ORDERS = ("relaxed", "acquire", "release", "acq_rel")
+_FENCES = ("sc", *_ORDERS[1:])
 _PAIRS = {F16: F16X2, BF16: BF16X2}
 _ATOMICS = {
     "add": (*LONG, F32, F64, F16, F16X2),
@@ -105,7 +109,8 @@ def _load(builder: Builder, ins: Instruction) -> None:
     if readonly:
         one_of(ins.modifiers, ("nc", "lu", "cv"), ins.form)
     signal = builder.signal("loads")
-    builder.emit(Load(regs, type_, pointer.space, at, offset, readonly, cache, span=ins.form.span, signal=signal))
+    load = Load(regs, type_, pointer.space, at, offset, readonly, cache, span=ins.form.span, signal=signal)
+    builder.emit(_ordered(ins, load))
 
 
 def _store(builder: Builder, ins: Instruction) -> None:
@@ -123,7 +128,19 @@ def _store(builder: Builder, ins: Instruction) -> None:
     type_ = _access_type(ins, kind, len(values), pointer.element, source, width)
     operands = tuple(coerce(value, kind) for value in values)
     cache, signal = one_of(ins.modifiers, _STORE_CACHES, ins.form), builder.signal("stores")
-    builder.emit(Store(operands, type_, pointer.space, at, offset, cache, span=ins.form.span, signal=signal))
+    store = Store(operands, type_, pointer.space, at, offset, cache, span=ins.form.span, signal=signal)
+    builder.emit(_ordered(ins, store))
+
+
+def _ordered(ins: Instruction, access: Load | Store) -> Load | Store:
+    order: Any = one_of(ins.modifiers, (*_ORDERS, "volatile"), ins.form)
+    if order:
+        one_of(ins.modifiers, (order, "nc", *_LOAD_CACHES, *_STORE_CACHES), ins.form)
+    if order in _ORDERS:
+        return replace(access, order=order, scope=_scope(ins))
+    if scope := one_of(ins.modifiers, _SCOPES, ins.form):
+        raise InputError(f".{scope.upper()} is the scope of an order", ins.form.span, "add one, such as .RELAXED")
+    return replace(access, volatile=bool(order))
 
 
 def _filling(values: list[Input], element: Type, width: int | None, node: Node) -> tuple[Type, list[Input]]:
@@ -161,23 +178,34 @@ def _atomic(builder: Builder, ins: Instruction) -> None:
     args = tuple(coerce(value, type_, kind in ("min", "max")) for value in values)
     dst = None if word(target) in ("_", "rz") else builder.destination(target, type_)
     signal = builder.signal("loads" if dst else "stores")
-    scope = _scope(ins)
-    builder.emit(
-        Atomic(dst, cast(Any, kind), args, type_, pointer.space, at, offset, scope, span=ins.form.span, signal=signal)
-    )
+    order: Any = one_of(ins.modifiers, _ORDERS, ins.form) or "relaxed"
+    atomic = Atomic(dst, cast(Any, kind), args, type_, pointer.space, at, offset, span=ins.form.span, signal=signal)
+    builder.emit(replace(atomic, scope=_scope(ins), order=order))
 
 
 def _scope(ins: Instruction) -> Any:
-    return "block" if "block" in ins.modifiers else "device"
+    return one_of(ins.modifiers, _SCOPES, ins.form) or "device"
 
 
 def _fence(builder: Builder, ins: Instruction) -> None:
-    builder.emit(Fence(_scope(ins), span=ins.form.span))
+    builder.emit(Fence(_scope(ins), cast(Any, one_of(ins.modifiers, _FENCES, ins.form) or "sc"), span=ins.form.span))
 
 
+def _proxy_fence(builder: Builder, ins: Instruction) -> None:
+    spaces = tuple(space for space in ("shared", "global") if space in ins.modifiers or not ins.modifiers)
+    builder.emit_unscheduled(ProxyFence(cast(Any, spaces), span=ins.form.span))
+
+
+def _setup_fence(builder: Builder, ins: Instruction) -> None:
+    builder.emit_unscheduled(SetupFence(span=ins.form.span))
+
+
+_PLAIN = (*_WIDTHS, *_SCOPES, "raw", "volatile", "relaxed")
 DEFINITIONS = {
-    "Load": Definition(_load, "d address [offset]", " ".join((*_WIDTHS, *_LOAD_CACHES, "nc", "raw"))),
-    "Store": Definition(_store, "address value [offset]", " ".join((*_WIDTHS, *_STORE_CACHES, "raw"))),
-    "Atomic": Definition(_atomic, "d address value [value] [offset]", " ".join((*_ATOMICS, "block"))),
-    "Fence": Definition(_fence, "", "block"),
+    "Load": Definition(_load, "d address [offset]", " ".join((*_PLAIN, *_LOAD_CACHES, "nc", "acquire"))),
+    "Store": Definition(_store, "address value [offset]", " ".join((*_PLAIN, *_STORE_CACHES, "release"))),
+    "Atomic": Definition(_atomic, "d address value [value] [offset]", " ".join((*_ATOMICS, *_SCOPES, *_ORDERS))),
+    "Fence": Definition(_fence, "", " ".join((*_SCOPES, *_FENCES))),
+    "Fence.PROXY": Definition(_proxy_fence, "", "shared global"),
+    "Fence.SETUP": Definition(_setup_fence),
 }

@@ -3,24 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from certify.diagnostics.errors import InputError
 from certify.front.sm86.builder import Builder, Input, Literal, Result, TypedValue, coerce, declared, mismatch, single
 from certify.front.sm86.constants import OPERATORS, check_operands
 from certify.front.sm86.operations import convert, operate, scale
-from certify.front.sm86.syntax import Form, Kind, Named, Node, Number, Pointer, Symbol, arguments, head, quote, word
+from certify.front.sm86.syntax import (
+    MBARRIER,
+    Form,
+    Kind,
+    Named,
+    Node,
+    Number,
+    Pointer,
+    Symbol,
+    arguments,
+    head,
+    integer_of,
+    quote,
+    word,
+)
 from certify.front.source import find_type, suggest
-from certify.spec.contract import Scalar
-from certify.spec.ir import Const, Guard, Operand, Param, Reg, Special
+from certify.spec.contract import Buffer, Scalar
+from certify.spec.ir import Const, Guard, Operand, Param, Peer, Reg, Special, Vote
 from certify.spec.ops import Op
-from certify.spec.types import I32, PRED, Type
+from certify.spec.targets import FULL_MASK
+from certify.spec.tensor.boxes import GRAIN, SWIZZLES
+from certify.spec.types import I32, PRED, U32, Type
 
 _VECTORS = {"tid": "threadidx", "ntid": "blockdim", "ctaid": "blockidx", "nctaid": "griddim"}
 _SPECIALS = {"laneid": "laneid"} | {
     f"{spelling}.{axis}": f"{name}.{axis}"
     for name, cuda in _VECTORS.items()
     for spelling in (name, cuda)
+    for axis in "xyz"
+}
+_OF_CLUSTER = {
+    f"{name}.{axis}": (op, f"{of}.{axis}")
+    for name, op, of in (
+        ("cluster_ctaid", "rem", "ctaid"),
+        ("clusterid", "div", "ctaid"),
+        ("nclusterid", "div", "nctaid"),
+    )
     for axis in "xyz"
 }
 
@@ -74,30 +100,46 @@ def _symbol(builder: Builder, node: Symbol) -> Input:
     name, lower = node.text, word(node)
     for param in builder.contract.params:
         if param.name == name:
+            if isinstance(param, Buffer) and param.box:
+                hint = f"`CopyBulk` reaches its cells, as in `(box {name}{' 0' * len(param.box)})`"
+                raise InputError(f"`{name}` is a tensor map, and has no address", node.span, hint)
             kind: Kind = param.type if isinstance(param, Scalar) else Pointer("global", param.type)
             return TypedValue(Param(name, kind.bits), kind, node)
     if name in builder.shared:
-        return TypedValue(Param(name, 32), Pointer("shared", builder.shared[name].element), node)
+        return TypedValue(Param(name, 32), builder.shared[name].pointer, node)
     if builder.is_numbered(node):
         return TypedValue(*builder.registers.read(node), node)
     if special := _SPECIALS.get(lower.removeprefix("%").removeprefix("sr_")):
         return TypedValue(Special(special), I32, node, either_sign=True)
+    if lower in ("ctarank", *_OF_CLUSTER):
+        return TypedValue(_in_cluster(builder, node), I32, node, either_sign=True)
     if lower in ("rz", "inf", "-inf", "nan"):
         return Literal(node)
     if lower == "pt":
         return TypedValue(Const(1, 1), PRED, node)
-    raise builder.unknown(node, _SPECIALS)
+    raise builder.unknown(node, {**_SPECIALS, **_OF_CLUSTER, "ctarank": None})
+
+
+def _in_cluster(builder: Builder, node: Symbol) -> Operand:
+    extents = dict(zip("xyz", builder.contract.cluster, strict=True))
+    if found := _OF_CLUSTER.get(word(node)):
+        return builder.number(found[0], Special(found[1]), extents[found[1][-1]], node=node)
+    rank: Operand | None = None
+    for axis in (axis for axis in "zyx" if extents[axis] > 1):
+        place = builder.number("rem", Special(f"ctaid.{axis}"), extents[axis], node=node)
+        rank = builder.number("mad", rank, extents[axis], place, node=node) if rank else place
+    return rank or Const(0, 32)
 
 
 def _expression(builder: Builder, form: Form) -> Result:
     op = form.head
-    if op == "at":
-        return _at(builder, form)
+    if op in _FORMS:
+        return _FORMS[op](builder, form)
     if type_ := find_type(op):
         (value,) = arguments(form, f"({op} a)", 1, 1)
         return convert(read(builder, value), type_)
     if op not in OPERATORS:
-        hint = suggest(op, [*OPERATORS, "at", "slice", *builder.registers.named])
+        hint = suggest(op, [*OPERATORS, *_FORMS, "slice", *builder.registers.named])
         if quote(form.items[0]).strip("`") in builder.names:
             hint = "`(Load d (at buffer index))` reads an element"
         raise InputError(
@@ -135,7 +177,7 @@ def _chain(builder: Builder, rule: str, inputs: Sequence[Input], form: Form, sta
 def _at(builder: Builder, form: Form) -> Result:
     """The address of an element, by one index, or in a shared array by one for each dimension."""
     first, *indices = arguments(form, "(at buffer index)", 2)
-    base = address(builder, first)
+    base = address(builder, first, mbarriers=True)
     assert isinstance(base.kind, Pointer)
     array = builder.shared.get(first.text) if isinstance(first, Symbol) else None
     if len(indices) > 1 and not (array and len(array.shape) == len(indices)):
@@ -151,8 +193,49 @@ def _at(builder: Builder, form: Form) -> Result:
     return scale(index, Literal(Number(base.kind.element.size, form.span)), base, signed)
 
 
-def address(builder: Builder, node: Node) -> TypedValue:
+def _in_shared(builder: Builder, node: Node) -> tuple[Operand, Pointer]:
+    value = address(builder, node, mbarriers=True)
+    if not (isinstance(value.kind, Pointer) and value.kind.space == "shared"):
+        raise mismatch(value, "an address in the block's shared memory")
+    return value.operand, value.kind
+
+
+def _peer(builder: Builder, form: Form) -> Result:
+    place, rank = arguments(form, "(peer address rank)", 2, 2)
+    (own, pointer), dst = _in_shared(builder, place), Reg(builder.fresh("t"), 32)
+    builder.emit_unscheduled(Peer(dst, own, read_as(builder, rank, U32), span=form.span))
+    return Result(Op("mov", U32), (dst,), replace(pointer, space="cluster"))
+
+
+def _swizzled(builder: Builder, form: Form) -> Result:
+    place, *given = arguments(form, "(swizzled address [bytes])", 1, 2)
+    plain, pointer = _in_shared(builder, place)
+    swizzle = integer_of(given[0], "a swizzle") if given else pointer.rows and pointer.rows.swizzle
+    if not (isinstance(swizzle, int) and swizzle in SWIZZLES[1:]):
+        hint = "declare the array with `(swizzle bytes)`, or give the bytes after the address"
+        raise InputError("this needs a swizzle of 32, 64 or 128 bytes", form.span, hint)
+    row, piece = (
+        builder.number("and", own, swizzle - GRAIN, node=form)
+        for own in (builder.number("shr", plain, 3, node=form), plain)
+    )
+    parts = builder.number("sub", plain, piece, node=form), builder.number("xor", piece, row, node=form)
+    return Result(Op("add", U32), parts, pointer)
+
+
+def _elected(builder: Builder, form: Form) -> Result:
+    masks = [read_as(builder, node, U32) for node in arguments(form, "(elect [mask])", 0, 1)]
+    leader = Reg(builder.fresh("t"), 32)
+    builder.emit(Vote(leader, "elect", Const(1, 1), masks[0] if masks else Const(FULL_MASK, 32), span=form.span))
+    return Result(Op("cmp", U32, mode="eq"), (leader, Special("laneid")), PRED)
+
+
+_FORMS = {"at": _at, "peer": _peer, "swizzled": _swizzled, "elect": _elected}
+
+
+def address(builder: Builder, node: Node, mbarriers: bool = False) -> TypedValue:
     value = read(builder, node)
     if not (isinstance(value, TypedValue) and isinstance(value.kind, Pointer)):
         raise mismatch(value, "an address", "`Wide` makes an address from a buffer")
+    if value.kind.element == MBARRIER and not mbarriers:
+        raise InputError(f"{quote(node)} is an mbarrier, whose bytes are opaque", node.span)
     return value

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from certify.diagnostics.errors import InputError
 from certify.front.contracts.elaborate import check_condition
-from certify.front.sm86 import arithmetic, collectives, memory, tensor
+from certify.front.sm86 import arithmetic, collectives, memory, tensor, transfers, warpgroups
 from certify.front.sm86.builder import Builder, TypedValue, is_integer, mismatch
 from certify.front.sm86.clauses import expression
 from certify.front.sm86.expand import DIRECTIVES, split_else
@@ -42,6 +42,8 @@ DEFINITIONS = {
     **memory.DEFINITIONS,
     **collectives.DEFINITIONS,
     **tensor.DEFINITIONS,
+    **transfers.DEFINITIONS,
+    **warpgroups.DEFINITIONS,
     "Exit": Definition(_exit),
     "Assert": Definition(_assert, "condition [message]"),
 }
@@ -53,7 +55,8 @@ _ELSEWHERE = {
     "ldg lds ld": "Load", "stg sts st": "Store", "bar syncthreads": "Barrier", "warpsync syncwarp": "WarpBarrier",
     "shfl": "Shuffle", "atom atoms atomg red": "Atomic", "i2f f2i f2f i2i": "CVT", "s2r set": "MOV",
     "add iadd3": "IADD", "mul": "IMUL", "mad xmad": "IMAD", "lea": "Wide", "setp": "ISETP", "bra": "If", "ret": "Exit",
-    "hmma wmma": "MMA", "ldsm ldmatrix": "LoadMatrix", "ldgsts cp": "CopyAsync",
+    "hmma wmma": "MMA", "ldsm ldmatrix": "LoadMatrix", "ldgsts cp": "CopyAsync", "hgmma": "WGMMA",
+    "membar": "Fence", "mbarrier": "Await", "tma utmaldg utmastg ublkcp": "CopyBulk", "setmaxnreg": "SetRegisters",
 }  # fmt: skip
 
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import prod
 from pathlib import Path
 
 from certify.diagnostics.errors import InputError
+from certify.front.contracts.inference import constant
 from certify.front.sm86 import nested
 from certify.front.sm86.builder import Builder
 from certify.front.sm86.clauses import Clauses, read_contract, read_shared
@@ -15,8 +18,9 @@ from certify.front.sm86.program import lower
 from certify.front.sm86.syntax import Form, identifier, quote
 from certify.front.source import Source, suggest
 from certify.spec.contract import Contract
-from certify.spec.ir import Kernel
+from certify.spec.ir import Kernel, Registers, walk
 from certify.spec.span import Span
+from certify.spec.targets import WARPGROUP, Target
 
 
 def read_kernels(
@@ -63,7 +67,21 @@ def _flat(form: Form, source: Source, contract_path: Path | None) -> Kernel:
     contract, arrays, shared = read_shared(clauses, contract)
     builder = Builder(contract, shared, clauses.manual)
     body, assumptions = lower(builder, program.args), tuple(builder.assumptions)
-    return Kernel(name, contract, body, arrays, clauses.target, clauses.manual, assumptions=assumptions, span=form.span)
+    kernel = Kernel(name, contract, body, arrays, clauses.target, clauses.manual, span=form.span)
+    return replace(kernel, assumptions=assumptions, registers=_starting_registers(kernel))
+
+
+def _starting_registers(kernel: Kernel) -> int | None:
+    """Where warpgroups trade registers, each thread starts with the most that any asks for, or else that fit."""
+    trades = [s for s in walk(kernel.body) if isinstance(s, Registers)]
+    if not trades:
+        return None
+    threads, hopper = prod(constant(extent) or 0 for extent in kernel.contract.block), Target(90)
+    if threads % WARPGROUP or not 0 < threads <= hopper.threads:
+        hint = f"give `block` a constant multiple of {WARPGROUP} threads"
+        raise InputError("`SetRegisters` needs a block of whole warpgroups", trades[0].span, hint)
+    fitting = hopper.card.block_registers // threads // 8 * 8
+    return min(max(s.count for s in trades), fitting, hopper.thread_registers)
 
 
 def _contract_for(name: str, span: Span, source: Source, given: Path | None) -> Contract:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import field
 from fractions import Fraction
 
 from certify.diagnostics.errors import InputError
@@ -13,11 +14,26 @@ from certify.spec.records import record
 from certify.spec.span import Span
 from certify.spec.types import U32, U64, Type
 
+MBARRIER = Type("mbarrier", 64, "unsigned")
+"""The elements of an array of mbarriers."""
+
+
+@record
+class Rows:
+    """How a shared array is laid out, in bytes."""
+
+    width: int | None
+    panel: int | None
+    """Of its last two dimensions. Either is None where it depends on sizes."""
+    swizzle: int = 0
+
 
 @record
 class Pointer:
     space: Space
     element: Type
+    rows: Rows | None = field(default=None, compare=False)
+    """Of the shared array that it was computed from, unless it has been through a declared register."""
 
     @property
     def integer(self) -> Type:

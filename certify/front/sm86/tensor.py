@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from certify.diagnostics.errors import InputError
 from certify.front.sm86.builder import Builder
 from certify.front.sm86.instruction import Definition, Instruction
@@ -15,14 +17,8 @@ from certify.spec.ops import Op
 from certify.spec.types import BF16, BF16X2, F16, F16X2, I32, U32, Type
 
 _MOST_PENDING = 63
+_GROUPS = {"bulk": "bulk", "wgmma": "products"}
 _PAIRS = {F16: F16X2, BF16: BF16X2}
-
-
-def _emit(builder: Builder, statement: ir.Statement) -> None:
-    if builder.manual:
-        hint = "leave out `(schedule manual)`"
-        raise InputError("this instruction cannot be part of a manual schedule", statement.span, hint)
-    builder.emit(statement)
 
 
 def _fragment(node: Node, opaque: bool | None = None) -> tuple[Named, Fragment]:
@@ -50,11 +46,13 @@ def _pointer(builder: Builder, node: Node, space: str = "", element: Type | None
 
 
 def _fill(builder: Builder, ins: Instruction) -> None:
-    named, fragment = _fragment(ins.operands[0])
-    value = read_as(builder, ins.operands[1], fragment.type)
+    named = ins.operands[0]
+    if not (isinstance(named, Named) and named.shape and isinstance(named.kind, Type) and named.kind.bits == 32):
+        raise InputError(f"{quote(named)} is no fragment, and no array of registers of 32 bits", named.span)
+    value = read_as(builder, ins.operands[1], named.fragment.type if named.fragment else named.kind)
     if value.bits == 8:
         raise InputError(
-            f"a {fragment} cannot be filled", named.span, "set its registers, which hold four elements each"
+            f"a {named.fragment} cannot be filled", named.span, "set its registers, which hold four elements each"
         )
     op, args = (Op("mov", U32), (value,)) if value.bits == 32 else (Op("pack", U32), (value, value))
     builder.registers.write_named(named)
@@ -76,7 +74,9 @@ def _load_tile(builder: Builder, ins: Instruction) -> None:
     at, pointer = _pointer(builder, ins.operands[1], element=fragment.type)
     stride, where = read_as(builder, ins.operands[2], U32), (pointer.space, at, _offset(ins.operands[3:]))
     builder.registers.write_named(named)
-    _emit(builder, ir.FragmentLoad(named.regs, fragment, _layout(ins, fragment), stride, *where, span=ins.form.span))
+    builder.emit_unscheduled(
+        ir.FragmentLoad(named.regs, fragment, _layout(ins, fragment), stride, *where, span=ins.form.span)
+    )
 
 
 def _store_tile(builder: Builder, ins: Instruction) -> None:
@@ -86,7 +86,9 @@ def _store_tile(builder: Builder, ins: Instruction) -> None:
     at, pointer = _pointer(builder, ins.operands[0], element=fragment.type)
     stride, where = read_as(builder, ins.operands[2], U32), (pointer.space, at, _offset(ins.operands[3:]))
     builder.registers.read_named(named)
-    _emit(builder, ir.FragmentStore(named.regs, fragment, _layout(ins, fragment), stride, *where, span=ins.form.span))
+    builder.emit_unscheduled(
+        ir.FragmentStore(named.regs, fragment, _layout(ins, fragment), stride, *where, span=ins.form.span)
+    )
 
 
 def _multiply(builder: Builder, ins: Instruction) -> None:
@@ -102,7 +104,9 @@ def _multiply(builder: Builder, ins: Instruction) -> None:
     if (saturates := "sat" in ins.modifiers) and result.type.is_float:
         raise InputError(".SAT is for a product of integers", ins.form.span)
     fragments = left, right, addend, result
-    _emit(builder, ir.Product(d.regs, a.regs, b.regs, c.regs, fragments, saturates=saturates, span=ins.form.span))
+    builder.emit_unscheduled(
+        ir.Product(d.regs, a.regs, b.regs, c.regs, fragments, saturates=saturates, span=ins.form.span)
+    )
 
 
 def _load_matrices(builder: Builder, ins: Instruction) -> None:
@@ -112,7 +116,9 @@ def _load_matrices(builder: Builder, ins: Instruction) -> None:
     regs = tuple(builder.destination(node, _PAIRS.get(pointer.element, U32)) for node in split(ins.operands[0]))
     if len(regs) not in (1, 2, 4) or len(set(regs)) < len(regs):
         raise InputError("`LoadMatrix` fills 1, 2 or 4 different registers", ins.operands[0].span)
-    _emit(builder, ir.MatrixLoad(regs, "trans" in ins.modifiers, at, _offset(ins.operands[2:]), span=ins.form.span))
+    builder.emit_unscheduled(
+        ir.MatrixLoad(regs, "trans" in ins.modifiers, at, _offset(ins.operands[2:]), span=ins.form.span)
+    )
 
 
 def _store_matrices(builder: Builder, ins: Instruction) -> None:
@@ -122,7 +128,9 @@ def _store_matrices(builder: Builder, ins: Instruction) -> None:
     values = tuple(read_as(builder, node, _PAIRS.get(pointer.element, U32)) for node in split(ins.operands[1]))
     if len(values) not in (1, 2, 4):
         raise InputError("`StoreMatrix` takes 1, 2 or 4 registers", ins.operands[1].span)
-    _emit(builder, ir.MatrixStore(values, "trans" in ins.modifiers, at, _offset(ins.operands[2:]), span=ins.form.span))
+    builder.emit_unscheduled(
+        ir.MatrixStore(values, "trans" in ins.modifiers, at, _offset(ins.operands[2:]), span=ins.form.span)
+    )
 
 
 def _copy(builder: Builder, ins: Instruction) -> None:
@@ -134,16 +142,22 @@ def _copy(builder: Builder, ins: Instruction) -> None:
     taken = read_as(builder, ins.operands[3], U32) if ins.operands[3:] else ir.Const(size, 32)
     if isinstance(taken, ir.Const) and taken.value > size:
         raise InputError(f"a copy of {size} bytes cannot read {taken.value}", ins.operands[3].span)
-    _emit(builder, ir.Copy(size, taken, target, 0, source, 0, cache, span=ins.form.span))
+    builder.emit_unscheduled(ir.Copy(size, taken, target, 0, source, 0, cache, span=ins.form.span))
+
+
+def _group(ins: Instruction) -> Any:
+    return _GROUPS.get(one_of(ins.modifiers, tuple(_GROUPS), ins.form), "copies")
 
 
 def _commit(builder: Builder, ins: Instruction) -> None:
-    _emit(builder, ir.Commit(span=ins.form.span))
+    builder.emit_unscheduled(ir.Commit(_group(ins), span=ins.form.span))
 
 
 def _wait(builder: Builder, ins: Instruction) -> None:
     pending = integer_of(ins.operands[0], "the number of groups left pending", 0, _MOST_PENDING)
-    _emit(builder, ir.Wait(pending, span=ins.form.span))
+    if (reads := "read" in ins.modifiers) and _group(ins) != "bulk":
+        raise InputError(".READ is for the groups of bulk copies", ins.form.span, "add .BULK")
+    builder.emit_unscheduled(ir.Wait(pending, _group(ins), reads, span=ins.form.span))
 
 
 DEFINITIONS = {
@@ -154,6 +168,6 @@ DEFINITIONS = {
     "LoadMatrix": Definition(_load_matrices, "d address [offset]", "trans"),
     "StoreMatrix": Definition(_store_matrices, "address value [offset]", "trans"),
     "CopyAsync": Definition(_copy, "to from size [taken]", "ca cg"),
-    "CommitGroup": Definition(_commit),
-    "WaitGroups": Definition(_wait, "pending"),
+    "CommitGroup": Definition(_commit, "", "bulk wgmma"),
+    "WaitGroups": Definition(_wait, "pending", "bulk wgmma read"),
 }
