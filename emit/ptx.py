@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from textwrap import fill
 from typing import assert_never
 
 from certify.diagnostics.errors import InputError
-from certify.emit import ptx_memory, ptx_tensor
+from certify.emit import ptx_memory, ptx_tensor, ptx_transfers
 from certify.emit.ptx_ops import Operations
 from certify.emit.ptx_predicates import in_words
 from certify.emit.ptx_text import PtxValue, Text, comment, constant, identifier, place, type_name
 from certify.spec import ir
-from certify.spec.contract import Parameter, Scalar
+from certify.spec.contract import Buffer, Parameter, Scalar
 from certify.spec.evaluate import evaluate
-from certify.spec.targets import TARGETS, target
+from certify.spec.features import features
+from certify.spec.targets import MAP_BYTES, TARGETS, target
 from certify.spec.tensor.expand import tile_aligned
 from certify.spec.types import EIGHT_BIT_FLOATS, F32, F64
 
@@ -31,6 +32,9 @@ def emit_ptx(kernel: ir.Kernel) -> str:
     if own.capability < _OLDEST or not own.is_known:
         hint = f"use --arch with a known target from sm_{_OLDEST} on"
         raise InputError(f"certify emits no PTX for {own.name}", kernel.span, hint)
+    for feature in features(kernel):
+        if not feature.is_in(own):
+            raise InputError(f"{feature.name} is not available on {own.name}", feature.span, feature.needs)
     function = _Function(kernel)
     function.prologue()
     function.body(in_words(kernel.body), {})
@@ -38,7 +42,7 @@ def emit_ptx(kernel: ir.Kernel) -> str:
         function.text.start(kernel.span)
         function.text.write("ret")
     _check_static_shared(kernel)
-    params = ",\n".join(f"    .param .{_param_type(p)} {function.symbols[p.name]}" for p in kernel.contract.params)
+    params = ",\n".join(f"    .param {_declare_param(p, function.symbols[p.name])}" for p in kernel.contract.params)
     arrays = [(array.space == "local", _declare(array, function.symbols[array.name])) for array in tile_aligned(kernel)]
     origin = f" from {place(kernel.span)}" if kernel.span.file else ""
     lines = [
@@ -50,6 +54,7 @@ def emit_ptx(kernel: ir.Kernel) -> str:
         *(line for local, line in arrays if not local),
         f".visible .entry {entry_name(kernel)}(\n{params}\n)",
         _block_directive(kernel),
+        *_hopper_directives(kernel),
         "{",
         *(f"    {line}" for local, line in arrays if local),
         *function.text.declarations(),
@@ -63,6 +68,14 @@ def emit_ptx(kernel: ir.Kernel) -> str:
 def _converts_bytes(kernel: ir.Kernel) -> bool:
     ops = (s.op for s in ir.walk(kernel.body) if isinstance(s, ir.Assign) and s.op.name == "convert")
     return any(op.type in EIGHT_BIT_FLOATS or op.source in EIGHT_BIT_FLOATS for op in ops)
+
+
+def _is_map(param: Parameter) -> bool:
+    return isinstance(param, Buffer) and bool(param.box)
+
+
+def _declare_param(param: Parameter, symbol: str) -> str:
+    return f".align 64 .b8 {symbol}[{MAP_BYTES}]" if _is_map(param) else f".{_param_type(param)} {symbol}"
 
 
 def _param_type(param: Parameter) -> str:
@@ -80,6 +93,13 @@ def _block_directive(kernel: ir.Kernel) -> str:
     return f".reqntid {', '.join(map(str, block))}" + "\n.minnctapersm 1" * _runs_alone(kernel)
 
 
+def _hopper_directives(kernel: ir.Kernel) -> Iterator[str]:
+    if kernel.contract.cluster != (1, 1, 1):
+        yield f".reqnctapercluster {', '.join(map(str, kernel.contract.cluster))}"
+    if kernel.registers and any(isinstance(s, ir.Registers) for s in ir.walk(kernel.body)):
+        yield f".maxnreg {kernel.registers}"
+
+
 def _runs_alone(kernel: ir.Kernel) -> bool:
     """Whether shared memory leaves no room for a second block. Unaware of that, ptxas spills to make room for one."""
     try:
@@ -91,11 +111,12 @@ def _runs_alone(kernel: ir.Kernel) -> bool:
 
 
 def _check_static_shared(kernel: ir.Kernel) -> None:
-    total, limit = 0, TARGETS[kernel.target].shared
+    own = TARGETS[kernel.target]
+    total, limit = 0, own.large_shared if own.suffix == "a" else own.shared
     for array in kernel.arrays:
         total += (array.size or 0) if array.space == "shared" else 0
         if total > limit:
-            hint = "only dynamic shared memory may be larger"
+            hint = "" if own.suffix == "a" else "only dynamic shared memory may be larger, or the arrays of sm_90a"
             raise InputError(f"static shared memory is limited to {limit} bytes, not {total}", array.span, hint)
 
 
@@ -126,7 +147,11 @@ class _Function:
                 bits = param.type.bits if isinstance(param, Scalar) else 64
                 self._params[param.name] = value = self.text.named(param.name, bits)
                 self.text.start(param.span)
-                self.text.write(f"ld.param.{_param_type(param)}", value, f"[{self.symbols[param.name]}]")
+                symbol = self.symbols[param.name]
+                if _is_map(param):
+                    self.text.write("cvta.param.u64", value, self.text.compute("mov.u64", 64, symbol))
+                else:
+                    self.text.write(f"ld.param.{_param_type(param)}", value, f"[{symbol}]")
         for array in self.kernel.arrays:
             if array.name in used:
                 self._params[array.name] = value = self.text.named(array.name, 32 if array.space == "shared" else 64)
@@ -155,7 +180,8 @@ class _Function:
             case ir.Param() if operand.name in self._params:
                 value = self._params[operand.name]
             case _:
-                raise self.text.refusal(f"`{operand.name}` is no argument of the kernel", "make it a parameter")
+                name = f"`{operand.name}`" if isinstance(operand, ir.Param) else "a size"
+                raise self.text.refusal(f"{name} is no argument of the kernel", "make it a parameter")
         return self.ops.resize(value, operand.bits, False)
 
     def _statement(self, s: ir.Statement, guard: str, labels: Mapping[str, str]) -> None:
@@ -163,6 +189,8 @@ class _Function:
         match s:
             case ir.Assign(args=(ir.Special(bits=32, name=name),)) if s.op.name == "mov":
                 return text.write("mov.u32", dsts[0], f"%{name}", guard=guard)
+        if isinstance(s, ptx_transfers.Statement):
+            return ptx_transfers.write(text, s, self._value, guard)
         args = [self._value(operand) for operand in ir.reads(s)]
         match s:
             case ir.Assign():
@@ -194,7 +222,7 @@ class _Function:
             case ir.ActiveMask():
                 text.write("activemask.b32", dsts[0], guard=guard)
             case ir.Fence():
-                text.write("fence.sc.cta" if s.scope == "block" else "fence.sc.gpu", guard=guard)
+                text.write(f"fence.{s.order}.{ptx_memory.SCOPES[s.scope]}", guard=guard)
             case ir.Block() | ir.Loop():
                 self._nested(s, guard, labels)
             case ir.Jump():
@@ -207,7 +235,7 @@ class _Function:
                 raise text.refusal(f"`{s.what}` is not modelled, so it cannot be emitted")
             case ir.FragmentLoad() | ir.FragmentStore() | ir.Product() | ir.MatrixLoad() | ir.MatrixStore():
                 ptx_tensor.write(self.ops, s, dsts, args, guard)
-            case ir.Copy() | ir.Commit() | ir.Wait():
+            case ir.Copy() | ir.Commit() | ir.Wait() | ir.GroupProduct() | ir.GroupFence() | ir.Registers():
                 ptx_tensor.write(self.ops, s, dsts, args, guard)
             case ir.Converge() | ir.Require():
                 raise text.refusal("a kernel that was expanded for a proof cannot be emitted")

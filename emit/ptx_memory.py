@@ -16,20 +16,21 @@ _ATOMIC = re.compile(
     r"add\.(u32|u64|f32|f64|noftz\.f16(x2)?)|(min|max)\.[su](32|64)|(and|or|xor|exch)\.b(32|64)|(inc|dec)\.u32"
     r"|cas\.b(16|32|64)"
 )
-_SCOPES = {"block": "cta", "device": "gpu"}
+SCOPES = {"block": "cta", "cluster": "cluster", "device": "gpu"}
+SPACES = {name: name for name in ("global", "shared", "local", "const")} | {"generic": "", "cluster": "shared::cluster"}
 
 
 def load(ops: Operations, access: Load, base: PtxValue, dsts: Sequence[PtxValue], guard: str) -> None:
     type_, where = access.type, _address(ops, access, base)
     readonly = access.readonly and access.space == "global"
     cache = _cache(access, ("ca", "cg", "cs") if readonly else ("ca", "cg", "cs", "lu", "cv"))
-    start = _dotted("ld", "volatile" * access.volatile, _space(access), cache, "nc" if readonly else "")
+    start = dotted("ld", _strength(access), SPACES[access.space], cache, "nc" if readonly else "")
     if _is_vector(ops, type_, dsts) and len(set(dsts)) == len(dsts):
-        ops.text.write(_dotted(start, _shape(type_, dsts)), ops.text.vector(dsts), where, guard=guard)
+        ops.text.write(dotted(start, _shape(type_, dsts)), ops.text.vector(dsts), where, guard=guard)
         return
     word = _word(type_, len(dsts))
     words = [ops.text.temporary(word.bits) for _ in range(len(dsts) * type_.bits // word.bits)]
-    ops.text.write(_dotted(start, _shape(word, words)), ops.text.vector(words), where, guard=guard)
+    ops.text.write(dotted(start, _shape(word, words)), ops.text.vector(words), where, guard=guard)
     for position, dst in enumerate(dsts):
         index, bit = divmod(position * type_.bits, word.bits)
         value = ops.resize(meanings.field(ops, words[index], bit, type_.bits), dst.bits, type_.signed)
@@ -44,7 +45,7 @@ def store(ops: Operations, access: Store, base: PtxValue, values: Sequence[PtxVa
         while values[0].bits < type_.bits:
             values = [ops.join(low, high) for low, high in zip(values[::2], values[1::2], strict=True)]
     cache = _cache(access, ("wb", "cg", "cs", "wt"))
-    opcode = _dotted("st", "volatile" * access.volatile, _space(access), cache, _shape(type_, values))
+    opcode = dotted("st", _strength(access), SPACES[access.space], cache, _shape(type_, values))
     ops.text.write(opcode, where, ops.text.vector(values), guard=guard)
 
 
@@ -54,12 +55,12 @@ def atomic(
     type_, kind, text = access.type, access.kind, ops.text
     if type_.bits < 16 or access.space in ("local", "const"):
         raise text.refusal(f"PTX has no atomic operation on {type_} in {access.space} memory")
-    where, scope = _address(ops, access, base), _dotted(_SCOPES[access.scope], _space(access))
-    operation = f"{kind}.{_atomic_type(kind, type_)}"
+    where, scope = _address(ops, access, base), dotted(_strength(access), SPACES[access.space])
+    operation = f"{kind}.{atomic_type(kind, type_)}"
     # In shared memory ptxas 13.0 makes its own loop for an f16x2, and can take the high half from the wrong register.
     if not _ATOMIC.fullmatch(operation) or (type_.half and access.space != "global"):
         _retry(ops, access, where, dst, args, guard)
-    elif dst is None and kind not in ("exch", "cas"):
+    elif dst is None and kind not in ("exch", "cas") and access.order in ("relaxed", "release"):
         text.write(f"red.{scope}.{operation}", where, *map(text.register, args), guard=guard)
     else:
         old = dst or text.temporary(type_.bits)
@@ -81,7 +82,9 @@ def _retry(
     guess = text.register(constant(0, bits))
     text.label(again)
     new = meanings.atomic(ops, access.kind, access.type, guess, args, access.space == "global")
-    seen = text.compute(_dotted("atom", _SCOPES[access.scope], _space(access), f"cas.b{bits}"), bits, where, guess, new)
+    seen = text.compute(
+        dotted("atom", _strength(access), SPACES[access.space], f"cas.b{bits}"), bits, where, guess, new
+    )
     missed = ops.apply(Op("cmp", integer(bits, False), mode="ne"), seen, guess)
     text.write(move, guess, seen)
     text.write("bra", again, guard=f"@{missed.text}")
@@ -90,7 +93,7 @@ def _retry(
     text.label(done)
 
 
-def _atomic_type(kind: str, type_: Type) -> str:
+def atomic_type(kind: str, type_: Type) -> str:
     if kind in ("and", "or", "xor", "exch", "cas"):
         return f"b{type_.bits}"
     if type_.is_float:
@@ -104,8 +107,7 @@ def _address(ops: Operations, access: Access, base: PtxValue) -> str:
         base, offset = ops.add(base, constant(offset, base.bits)), 0
     if access.space in ("global", "generic") or base.bits < 32:
         base = ops.resize(base, 64, False)
-    name = ops.text.register(base).text
-    return f"[{name}+{offset}]" if offset else f"[{name}]"
+    return ops.text.address(base, offset)
 
 
 def _is_vector(ops: Operations, type_: Type, values: Sequence[PtxValue]) -> bool:
@@ -121,16 +123,18 @@ def _word(type_: Type, count: int) -> Type:
 
 def _shape(type_: Type, values: Sequence[PtxValue]) -> str:
     plain = type_.is_integer or (type_ in (F32, F64) and values[0].bits == type_.bits)
-    return _dotted(f"v{len(values)}" if len(values) > 1 else "", type_name(type_) if plain else f"b{type_.bits}")
+    return dotted(f"v{len(values)}" if len(values) > 1 else "", type_name(type_) if plain else f"b{type_.bits}")
 
 
-def _space(access: Access) -> str:
-    return "" if access.space == "generic" else access.space
+def _strength(access: Access) -> str:
+    if isinstance(access, Atomic):
+        return dotted(access.order.replace("relaxed", ""), SCOPES[access.scope])
+    return dotted(access.order, SCOPES[access.scope]) if access.order else "volatile" * access.volatile
 
 
 def _cache(access: Load | Store, allowed: Sequence[str]) -> str:
     return access.cache if access.cache in allowed and access.space in ("global", "generic") else ""
 
 
-def _dotted(*parts: str) -> str:
+def dotted(*parts: str) -> str:
     return ".".join(filter(None, parts))

@@ -8,12 +8,15 @@ from certify.emit.ptx_ops import Operations
 from certify.emit.ptx_text import PtxValue, Text
 from certify.spec import ir
 from certify.spec.fragments import Fragment
-from certify.spec.types import F16, F32
+from certify.spec.tensor.warpgroups import depth
+from certify.spec.types import F16, F32, Type
+
+_GROUPS = {"copies": "cp.async.{}_group", "bulk": "cp.async.bulk.{}_group", "products": "wgmma.{}_group.sync.aligned"}
 
 
 def write(
     ops: Operations,
-    s: ir.Compound | ir.Commit | ir.Wait,
+    s: ir.Compound | ir.Commit | ir.Wait | ir.GroupFence | ir.Registers,
     dsts: Sequence[PtxValue],
     args: Sequence[PtxValue],
     guard: str,
@@ -25,9 +28,9 @@ def write(
     match s:
         case ir.FragmentLoad():
             opcode = f"wmma.load.{s.fragment.role if s.fragment.layout else 'c'}.{_tile(s)}"
-            text.write(opcode, _braces(text, dsts), _at(text, args[0], s.offset), args[1], guard=guard)
+            text.write(opcode, _braces(text, dsts), text.address(args[0], s.offset), args[1], guard=guard)
         case ir.FragmentStore():
-            where, values = _at(text, args[0], s.offset), _braces(text, args[2:])
+            where, values = text.address(args[0], s.offset), _braces(text, args[2:])
             text.write(f"wmma.store.d.{_tile(s)}", where, values, args[1], guard=guard)
         case ir.Product():
             cuts = len(s.a), len(s.a) + len(s.b)
@@ -35,18 +38,40 @@ def write(
             text.write(_product(*s.fragments, s.saturates), *(_braces(text, group) for group in groups), guard=guard)
         case ir.MatrixLoad():
             opcode = f"ldmatrix.sync.aligned.m8n8.x{len(dsts)}{'.trans' * s.transposed}.shared.b16"
-            text.write(opcode, _braces(text, dsts), _at(text, args[0], s.offset), guard=guard)
+            text.write(opcode, _braces(text, dsts), text.address(args[0], s.offset), guard=guard)
         case ir.MatrixStore():
             opcode = f"stmatrix.sync.aligned.m8n8.x{len(s.values)}{'.trans' * s.transposed}.shared.b16"
-            text.write(opcode, _at(text, args[0], s.offset), _braces(text, args[1:]), guard=guard)
+            text.write(opcode, text.address(args[0], s.offset), _braces(text, args[1:]), guard=guard)
         case ir.Copy():
-            places = _at(text, args[0], s.target_offset), _at(text, args[1], s.source_offset)
+            places = text.address(args[0], s.target_offset), text.address(args[1], s.source_offset)
             taken = [] if args[2].known == s.size else [args[2]]
             text.write(f"cp.async.{s.cache}.shared.global", *places, str(s.size), *taken, guard=guard)
         case ir.Commit():
-            text.write("cp.async.commit_group", guard=guard)
+            text.write(_GROUPS[s.group].format("commit"), guard=guard)
         case ir.Wait():
-            text.write("cp.async.wait_group", str(s.pending), guard=guard)
+            text.write(_GROUPS[s.group].format("wait") + ".read" * s.reads, str(s.pending), guard=guard)
+        case ir.GroupProduct():
+            _group_product(text, s, dsts, args, guard)
+        case ir.GroupFence():
+            text.write("wgmma.fence.sync.aligned", guard=guard)
+        case ir.Registers():
+            text.write(f"setmaxnreg.{'inc' if s.more else 'dec'}.sync.aligned.u32", str(s.count), guard=guard)
+
+
+def _group_product(
+    text: Text, s: ir.GroupProduct, sums: Sequence[PtxValue], args: Sequence[PtxValue], guard: str
+) -> None:
+    sides, count = (s.a, s.b), len(s.a.values)
+    types = ".".join([_element(s.type, False), *(_element(side.type, True) for side in sides)])
+    opcode = f"wgmma.mma_async.sync.aligned.m64n{s.columns}k{depth(s.a.type)}{'.satfinite' * s.saturates}.{types}"
+    scales = ["-1" if side.negated else "1" for side in sides if side.type.is_float]
+    turns = [str(int(side.transposed)) for side in sides if side.type.bits == 16 and len(side.values) == 1]
+    factors = text.vector(args[:count]), text.register(args[count])
+    text.write(opcode, _braces(text, sums), *factors, text.register(args[count + 1]), *scales, *turns, guard=guard)
+
+
+def _element(type_: Type, is_factor: bool) -> str:
+    return "tf32" if is_factor and type_ == F32 else type_.name.replace("i", "s")
 
 
 def _shape(fragment: Fragment) -> str:
@@ -62,14 +87,9 @@ def _product(a: Fragment, b: Fragment, c: Fragment, d: Fragment, saturates: bool
     if a.opaque:
         factors = "" if a.type == F16 else f".{a.type}.{b.type}"
         return f"wmma.mma.sync.aligned.{a.layout}.{b.layout}.{_shape(a)}.{d.type}{factors}.{c.type}"
-    types = ("tf32" if f.layout and f.type == F32 else f.type.name.replace("i", "s") for f in (d, a, b, c))
+    types = (_element(f.type, bool(f.layout)) for f in (d, a, b, c))
     return f"mma.sync.aligned.{_shape(a)}.row.col{'.satfinite' * saturates}.{'.'.join(types)}"
 
 
 def _braces(text: Text, values: Sequence[PtxValue]) -> str:
     return f"{{{', '.join(text.register(value).text for value in values)}}}"
-
-
-def _at(text: Text, address: PtxValue, offset: int) -> str:
-    name = text.register(address).text
-    return f"[{name}+{offset}]" if offset else f"[{name}]"

@@ -21,7 +21,14 @@ _SINCE = {
     80: re.compile(r"bf16|tf32|\.NaN|\.relu|f16x2\.f32|^(min|max).*f16"),
 }
 """The opcodes that need a compute capability."""
-_VERSIONS = {"8.0": re.compile(r"^elect"), "8.7": _SINCE[89]}
+_VERSIONS = {
+    "8.0": re.compile(
+        r"^elect|bulk|^fence\.(proxy|mbarrier)|^(mbarrier|barrier\.cluster).*(expect_tx|\.cluster|::cluster|relaxed)"
+    ),
+    "8.4": re.compile(r"^wgmma.*(s8\.u8|u8\.s8)"),
+    "8.6": re.compile(r"^fence\.(acquire|release)|^mbarrier\.(arrive|t).*relaxed"),
+    "8.7": _SINCE[89],
+}
 """Those that need a version of PTX which is newer than their first target."""
 
 
@@ -118,6 +125,10 @@ class Text:
     def register(self, value: PtxValue) -> PtxValue:
         """For the places where PTX takes no constant."""
         return value if value.known is None else self.compute(f"mov.{bit_type(value.bits)}", value.bits, value)
+
+    def address(self, base: PtxValue, offset: int = 0) -> str:
+        name = self.register(base).text
+        return f"[{name}+{offset}]" if offset else f"[{name}]"
 
     def vector(self, values: Sequence[PtxValue]) -> str:
         names = ", ".join(self.register(value).text for value in values)

@@ -68,16 +68,21 @@ def _triton(compiled: Any, contract: Contract | None, options: LoadOptions) -> S
     if "ptx" not in compiled.asm:
         raise InputError("this Triton kernel was not compiled for an NVIDIA GPU")
     metadata = SimpleNamespace(**compiled.metadata) if isinstance(compiled.metadata, Mapping) else compiled.metadata
-    if getattr(metadata, "num_ctas", 1) != 1:
-        raise InputError(f"{metadata.name} is launched in clusters of blocks, which a contract cannot describe")
     if isinstance(contract, Mapping):
         large = metadata.shared > 48 << 10
-        contract = {"block": metadata.num_warps * WARP, "shared": metadata.shared, "large_shared": large, **contract}
+        launch = {"block": metadata.num_warps * WARP, "shared": metadata.shared, "large_shared": large}
+        launch |= {"cluster": list(_cluster(metadata))} if _cluster(metadata) != (1, 1, 1) else {}
+        launch |= {"cooperative": True} if getattr(metadata, "launch_cooperative_grid", False) else {}
+        contract = {**launch, **contract}
     name = f"<triton>/{metadata.name}.ptx"
     source = Source(Path(name), unsaved=((str(Path(name)), compiled.asm["ptx"].encode()),))
     source, options = _under(_required(contract), source, options)
     _check_launch(source, options, metadata)
     return source, options
+
+
+def _cluster(metadata: Any) -> tuple[int, ...]:
+    return tuple(getattr(metadata, "cluster_dims", None) or (getattr(metadata, "num_ctas", 1), 1, 1))
 
 
 def _check_launch(source: Source, options: LoadOptions, metadata: Any) -> None:
@@ -92,6 +97,12 @@ def _check_launch(source: Source, options: LoadOptions, metadata: Any) -> None:
         if (shared := _value(contract.shared, sizes)) is None or shared > allotted:
             message = f"Triton launches this kernel with {allotted} bytes of shared memory"
             raise InputError(message, contract.shared.span, f"write shared = {allotted}")
+        if contract.cluster != (cluster := _cluster(metadata)):
+            hint = f"write cluster = {list(cluster)}, and count blocks in `grid`, not clusters"
+            raise InputError(f"Triton launches this kernel in clusters of {list(cluster)} blocks", contract.span, hint)
+        if contract.cooperative and not getattr(metadata, "launch_cooperative_grid", False):
+            hint = "launch it with launch_cooperative_grid=True"
+            raise InputError("Triton's launch of this kernel is not cooperative", contract.span, hint)
 
 
 def _contracts(source: Source, options: LoadOptions, kernel: str) -> list[ContractFile]:

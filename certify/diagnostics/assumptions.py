@@ -15,6 +15,12 @@ def assumptions(kernel: Kernel) -> Iterator[str]:
     contract = kernel.contract
     shared = "" if contract.shared == Number(0) else f", with {show(contract.shared)} bytes of dynamic shared memory"
     yield f"the launch is a grid of {listed(contract.grid)} blocks of {listed(contract.block)} threads{shared}"
+    if contract.cluster != (1, 1, 1):
+        yield f"the blocks are launched in clusters of {list(contract.cluster)}"
+    if contract.cooperative:
+        yield "the launch is cooperative, so all its blocks run at once"
+    if contract.in_order:
+        yield "no block starts before those with lower numbers, which CUDA does not promise"
     if contract.large_shared:
         yield "the host opts in to more than 48 KiB of shared memory"
     if contract.requires:
@@ -51,6 +57,9 @@ def _buffer(buffer: Buffer) -> str:
     ]
     if buffer.strides:
         parts.append(f"with strides {listed(buffer.strides)}")
+    if buffer.box:
+        swizzle = f" and a swizzle of {buffer.swizzle} bytes" * bool(buffer.swizzle)
+        parts.append(f"passed as a tensor map with boxes of {list(buffer.box)}{swizzle}")
     if buffer.values:
         parts.append(f"with {values(buffer)}")
     parts += [word for word in ("distinct", "sorted", "zeroed") if getattr(buffer, word)]

@@ -18,17 +18,20 @@ from certify.front.cuda.prototypes import Declarator, Prototypes, Use, declarato
 from certify.front.cuda.reader import compile_cuda
 from certify.front.cuda.settings import resolved
 from certify.front.ptx.reader import signatures
-from certify.front.ptx.syntax import Module, parse
+from certify.front.ptx.syntax import Function, Module, parse
 from certify.front.source import Source, find_type, read_bytes, read_source, suggest
 from certify.front.toolchain.build import Build
 from certify.spec.records import record
 from certify.spec.span import Span
+from certify.spec.targets import MAP_BYTES
 
 _TRITON_SCRATCH = 2
 """Triton adds up to this many pointers after the author's arguments."""
 _COMMENT_COLUMN, _LONGEST_INSTANCE = 40, 80
 _OF_CUB = re.compile(r"cub::.*EmptyKernel")
 """Every file that includes CUB has this kernel."""
+_MAP_TYPE, _MAP = re.compile(r"\bCUtensorMap(_st)?$"), '"? ?[?] tensormap [?]"'
+_OF_A_CLUSTER = re.compile(r"\bmapa\.|barrier\.cluster|multicast::cluster|%n?cluster")
 _HEADING = "# Replace each ?, then prove the kernel with `certify check`."
 
 
@@ -77,7 +80,9 @@ def draft(path: Path, kernel: str | None, build: Build, target: str, folder: Pat
         integers = [row.name if re.fullmatch(r'"[iu]\d+"', row.value) else None for row in params]
         launch = launch_of(source.text, signature.name.plain, integers) if is_cuda else None
         launched &= bool(launch and "?" not in (*launch.grid, *launch.block))
-        lines += _section(name, signature, params, len(chosen) > 1, launch)
+        lines += _section(
+            name, signature, params, len(chosen) > 1, launch, _manner(module.functions[signature.name.symbol])
+        )
     return Draft("\n".join(lines) + "\n", tuple(names), () if kernel else templates, launched)
 
 
@@ -150,8 +155,23 @@ def _axes(key: str, axes: Sequence[str], wanted: str) -> str:
     return _remarked(line, wanted if "?" in axes else "as this file launches it")
 
 
+def _manner(entry: Function) -> list[str]:
+    """What the code tells of clusters and of a cooperative launch."""
+    code = entry.body.instructions() if entry.body else ()
+    text = " ".join(term for i in code for term in (i.opcode, *i.operands) if isinstance(term, str))
+    lines = [_remarked("cooperative = true", "it has a barrier for the grid")] * ("%envreg" in text)
+    if required := entry.tuning.get("reqnctapercluster"):
+        return [f"cluster = {list(required)}", *lines]
+    return [_remarked('cluster = ["?"]', "blocks of a cluster")] * bool(_OF_A_CLUSTER.search(text)) + lines
+
+
 def _section(
-    name: str, signature: Signature, params: list[_Row], several: bool, launch: Launch | None = None
+    name: str,
+    signature: Signature,
+    params: list[_Row],
+    several: bool,
+    launch: Launch | None = None,
+    manner: Sequence[str] = (),
 ) -> list[str]:
     launch = launch or Launch(("?",), ("?",), "?", ())
     block = list(signature.required_block or ())
@@ -169,6 +189,7 @@ def _section(
         f"kernel = {_quoted(name)}",
         _axes("grid", launch.grid, 'blocks on one to three axes, such as "cdiv(n, 256)"'),
         f"block = {block}" if block else _axes("block", launch.block, f"threads of a block{limit}"),
+        *manner,
         *([_remarked(f"shared = {_quoted(launch.shared)}", "bytes of dynamic shared memory")] if dynamic else []),
         _remarked(f"sizes = [{', '.join(map(_quoted, launch.sizes))}]", "names for sizes that are no argument"),
         _remarked("requires = [", "what every launch satisfies"),
@@ -205,6 +226,9 @@ def _row(name: str, param: Parameter, told: Declarator | None, use: Use, prototy
         return _Row(name, f"{{ {', '.join(f'{f.name} = {_field(f)}' for f in laid.fields)} }}", laid.picture)
     if param.struct and param.size == 1 and not param.used and param.declared.startswith("cute::"):
         return _Row(name, "{}", "it is all static")
+    is_like_a_map = param.declared.startswith(".") and (param.size, param.align) == (MAP_BYTES, 64)
+    if param.struct and (is_like_a_map or _MAP_TYPE.search(param.declared)):
+        return _Row(name, _MAP, "the buffer behind a CUtensorMap, its box, and any `swizzle 128`")
     element, lanes = told.element if told else (None, 1)
     if param.pointer or (param.pointer is None and ((told and told.pointer) or (not element and use.address))):
         floats = {type_ for word in use.types if (type_ := find_type(word)) and type_.is_float}
@@ -242,6 +266,8 @@ def _field(field: Declarator) -> str:
     one = f'"{element or "?"}"'
     if field.pointer:
         one = _buffer("in" if field.constant else "?", str(element or "?"), lanes)
+    elif _MAP_TYPE.search(field.base):
+        one = _MAP
     elif lanes > 1:
         one = f"{{ {', '.join(f'{axis} = {one}' for axis in 'xyzw'[:lanes])} }}"
     return one if field.count == 1 else f"[{', '.join([one] * field.count) if 0 < field.count <= 64 else _quoted('?')}]"

@@ -27,6 +27,8 @@ def fields(contract: Contract) -> Fields:
         "block": [show(axis) for axis in contract.block],
         "shared": show(contract.shared),
         "large_shared": contract.large_shared,
+        **({"cluster": list(map(str, contract.cluster))} if contract.cluster != (1, 1, 1) else {}),
+        **{flag: True for flag in ("cooperative", "in_order") if getattr(contract, flag)},
         "sizes": list(contract.size_names),
         "params": [_param(param) for param in (*contract.params, *contract.variables)],
         "requires": [{"text": show(condition), "tree": tree(condition)} for condition in contract.requires],
@@ -80,6 +82,8 @@ def _param(param: Parameter) -> Fields:
         "written": written,
         "present": param.present and show(param.present),
         "may_alias": param.may_alias,
+        "tensormap": list(param.box),
+        "swizzle": param.swizzle,
         "fields": [_param(field) for field in param.fields],
         "start": param.start,
     }
@@ -87,6 +91,7 @@ def _param(param: Parameter) -> Fields:
     words = [f"{param.direction} {param.type}[{', '.join(shape)}]"]
     words += [f"strides [{', '.join(map(show, param.strides))}]"] if param.strides else []
     words += [f"align {param.align}"] if param.align != 256 else []
+    words += [f"{key} {optional[key]}" for key in ("tensormap", "swizzle") if optional[key]]
     words += [values(param)] if param.values else []
     words += [word for word in ("distinct", "sorted", "zeroed", "rewrite") if optional[word]]
     words += [f"may alias {param.may_alias}"] if param.may_alias else []
@@ -123,7 +128,9 @@ def _formula(formula: Formula) -> Fields:
 def lines(contract: Contract) -> list[str]:
     data = fields(contract)
     launch = f"grid [{_axes(data['grid'])}], block [{_axes(data['block'])}]"
-    launch += f", shared {data['shared']}" * (data["shared"] != "0") + ", large_shared" * contract.large_shared
+    launch += f", cluster [{_axes(data['cluster'])}]" if "cluster" in data else ""
+    launch += f", shared {data['shared']}" * (data["shared"] != "0")
+    launch += "".join(f", {flag}" for flag in ("large_shared", "cooperative", "in_order") if data.get(flag))
     rows = [("launch", launch), *((param["name"], param["text"]) for param in data["params"])]
     rows += [("requires", text) for text in _requires(contract)]
     rows += [("ensures", formula["text"]) for formula in data["ensures"]]

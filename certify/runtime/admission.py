@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import Triple
+from certify.runtime.maps import check_map
 from certify.runtime.overlap import check_disjoint, check_pointers, in_place, on_device
 from certify.spec.aliases import placed
 from certify.spec.contract import Buffer, Contract, Scalar
@@ -73,6 +74,8 @@ def admit(kernel: Kernel, arguments: Mapping[str, Any]) -> Launch:
             shape_at(buffer, sizes)
         else:
             raise InputError(f"{kernel.name} needs an array for `{name}`", buffer.span)
+        if buffer.box:
+            check_map(buffer, sizes)
     check_conditions(contract, buffers, sizes)
     for pointer in contract.pointers.values():
         _evaluate(pointer.offset, sizes)
@@ -315,7 +318,12 @@ def _configuration(kernel: Kernel, sizes: Mapping[str, int]) -> tuple[Triple, Tr
     within("the number of threads", math.prod(block), 1, kernel.max_threads or target.threads, contract.block[0])
     if kernel.required_block not in (None, block):
         raise InputError(f"the kernel wants a block of {kernel.required_block}, not {block}", contract.block[0].span)
+    for axis, extent, blocks, expr in zip("xyz", grid, contract.cluster, contract.grid, strict=True):
+        if extent % blocks:
+            message = f"grid.{axis} is {extent}{_at(sizes)}, but it must be a multiple of the cluster's {blocks}"
+            raise InputError(message, expr.span if expr.span.file else contract.span)
     static = sum(array.size or 0 for array in kernel.arrays if array.space == "shared")
-    most = target.shared if not contract.large_shared else target.large_shared if target.is_known else 2**31 - 1
+    is_large = contract.large_shared or (target.suffix == "a" and static > target.shared)
+    most = target.shared if not is_large else target.large_shared if target.is_known else 2**31 - 1
     room = max(most - static, 0)
     return grid, block, within("dynamic shared memory", _evaluate(contract.shared, sizes), 0, room, contract.shared)

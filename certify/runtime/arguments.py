@@ -29,6 +29,7 @@ from certify.spec.evaluate import evaluate
 from certify.spec.expr import Expr, Name, walk
 from certify.spec.float_arguments import TooManyError, example, names_in, number
 from certify.spec.ir import Argument
+from certify.spec.targets import MAP_BYTES
 from certify.spec.types import BF16, EIGHT_BIT_FLOATS
 
 
@@ -80,11 +81,11 @@ def random_arguments(
 
 
 def param_size(param: Parameter) -> int:
-    return param.type.size if isinstance(param, Scalar) else 8
+    return param.type.size if isinstance(param, Scalar) else MAP_BYTES if isinstance(param, Buffer) and param.box else 8
 
 
 def pack(contract: Contract, arguments: Iterable[Argument], values: Mapping[str, int]) -> list[bytes]:
-    """The bytes of each argument of an entry, from integers, bit patterns and addresses. The rest are zero."""
+    """The bytes of each argument of an entry, from integers, bit patterns, addresses and maps. The rest are zero."""
     widths = {param.name: param_size(param) for param in contract.params}
     packed = []
     for argument in arguments:

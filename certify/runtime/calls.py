@@ -20,7 +20,7 @@ from certify.runtime.admission import (
     footprint,
     is_present,
 )
-from certify.runtime.arguments import infer_sizes, pack
+from certify.runtime.arguments import infer_sizes
 from certify.runtime.device import gpu_problem
 from certify.runtime.launch import KernelFault, execute
 from certify.runtime.overlap import displacements
@@ -221,13 +221,13 @@ class Caller:
     def _maker(
         self, argument: Argument, sizes: Mapping[str, int], changing: set[str]
     ) -> Callable[[Mapping[str, int]], Any]:
-        from certify.runtime.gpu import by_value
+        from certify.runtime.gpu import packed
 
         match argument.fields:
             case [(name, 0)] if name in changing and argument.size in _WORDS:
                 word = _WORDS[argument.size]
                 return lambda values: word(values[name])
-        return lambda values: by_value(pack(self.kernel.contract, [argument], {**sizes, **values})[0])
+        return lambda values: packed(self.kernel.contract, [argument], {**sizes, **values})[0]
 
     def _function(self, device: int, shared: int) -> tuple[Any, tuple[Argument, ...]]:
         if problem := gpu_problem():

@@ -17,14 +17,17 @@ from certify.emit.ptx import emit_ptx, entry_name
 from certify.runtime.admission import Array, Launch, blank_byte, footprint, is_present, on_host, strided
 from certify.runtime.arguments import pack, param_size
 from certify.runtime.device import capability, gpu_arch, gpu_name
+from certify.runtime.driver import WithAttributes, tensor_map
+from certify.runtime.maps import map_axes
 from certify.runtime.overlap import displacements, on_device
-from certify.spec.contract import Buffer
-from certify.spec.ir import Argument, Kernel, Native
+from certify.spec.contract import Buffer, Contract
+from certify.spec.ir import Argument, Kernel, Native, Registers, walk
 from certify.spec.records import record
 from certify.spec.targets import target
 
 DRIVER_ERRORS = (driver.CUDADriverError, runtime.CUDARuntimeError)
 _ALLOCATOR_ALIGNMENT = 256
+_REGISTERS = 4  # CU_FUNC_ATTRIBUTE_NUM_REGS
 _DYNAMIC_SHARED = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 
 
@@ -45,8 +48,8 @@ class Prepared:
         addresses = {name: array.data.ptr for name, array in memory.items()}
         for name, buffer, distance in displacements(self.kernel.contract, self.launch.sizes):
             addresses[name] = addresses.get(buffer, 0) + distance
-        params = pack(self.kernel.contract, self.arguments, self.launch.sizes | self.launch.scalars | addresses)
-        return replace(self, params=tuple(map(by_value, params)), memory=memory)
+        values = self.launch.sizes | self.launch.scalars | addresses
+        return replace(self, params=packed(self.kernel.contract, self.arguments, values), memory=memory)
 
     def start(self) -> None:
         """Queues the kernel on the current stream."""
@@ -65,6 +68,28 @@ class Prepared:
         return np.ascontiguousarray(strided(buffer, memory.get(), self.launch.sizes))
 
 
+def packed(contract: Contract, arguments: Sequence[Argument], values: Mapping[str, int]) -> tuple[Array, ...]:
+    """Arguments as CuPy takes them. A buffer that is passed as a tensor map has one made for its address."""
+    buffers, maps = contract.buffers, {}
+    for buffer in (buffers[name] for argument in arguments for name, _ in argument.fields if name in buffers):
+        if buffer.box and (address := values.get(buffer.name)):
+            axes = map_axes(buffer, values)
+            maps[buffer.name] = tensor_map(address, buffer.type, *axes, buffer.box[::-1], buffer.swizzle)
+    return tuple(map(by_value, pack(contract, arguments, {**values, **maps})))
+
+
+def _function(kernel: Kernel, module: Any, entry: str) -> Any:
+    function, contract = module.get_function(entry), kernel.contract
+    if kernel.registers and any(isinstance(s, Registers) and s.more for s in walk(kernel.body)):
+        # With fewer than the proof counted on, a warpgroup that asks for more could wait for ever.
+        if (given := driver.funcGetAttribute(_REGISTERS, function.ptr)) < kernel.registers:
+            message = (
+                f"the GPU's driver gives {kernel.name} {given} registers a thread, and it needs {kernel.registers}"
+            )
+            raise InputError(message, kernel.span)
+    return WithAttributes(kernel, function) if contract.cooperative or contract.cluster != (1, 1, 1) else function
+
+
 def _native(kernel: Kernel) -> Native:
     own = target(kernel.target)
     if not own.runs_on(capability()):
@@ -80,11 +105,11 @@ def load_function(kernel: Kernel) -> tuple[Any, tuple[Argument, ...]]:
     """The kernel on the current device, where it stays as long as the function lives, and its arguments."""
     native = _native(kernel)
     with _refusals(kernel):
-        return _load(native.text).get_function(native.entry), native.arguments
+        return _function(kernel, _load(native.text), native.entry), native.arguments
 
 
 def allow_shared(kernel: Kernel, function: Any, size: int) -> None:
-    if kernel.contract.large_shared and size > driver.funcGetAttribute(_DYNAMIC_SHARED, function.ptr):
+    if size > driver.funcGetAttribute(_DYNAMIC_SHARED, function.ptr):
         with _refusals(kernel):
             driver.funcSetAttribute(function.ptr, _DYNAMIC_SHARED, size)
 
@@ -96,7 +121,7 @@ def prepare(kernel: Kernel, launch: Launch) -> Prepared:
     stateful = symbols or any(array.space == "global" for array in kernel.arrays)
     with _refusals(kernel):
         module = _load(native.text) if stateful else _load_once(native.text, cupy.cuda.Device().id)
-        function = module.get_function(native.entry)
+        function = _function(kernel, module, native.entry)
         allow_shared(kernel, function, launch.shared)
         memory = {
             name: _place(buffer, launch, module, symbols.get(name))

@@ -31,6 +31,10 @@ class Site:
     control: Control = UNSCHEDULED
 
 
+def _hint(access: Load | Store) -> str:
+    return "STRONG_SYS" if access.volatile else _CACHES[access.cache]
+
+
 def load(ops: Operations, access: Load, site: Site, old: Sequence[SassValue] | None) -> list[SassValue]:
     """Where the guard fails the results are `old`, if that is given."""
     type_, count = access.type, len(access.dsts)
@@ -40,7 +44,7 @@ def load(ops: Operations, access: Load, site: Site, old: Sequence[SassValue] | N
     data = _results(ops, max(size // 4, 1), old if direct else None)
     name = "LDS"
     if access.space == "global":
-        hint = _CACHES[access.cache]
+        hint = _hint(access)
         name = f"LDG.CONSTANT.{hint * (access.cache == 'cs')}" if access.readonly else f"LDG.{hint}"
     mnemonic = f"{name}.{_size(ops, size, type_.signed and count == 1)}"
     ops.code.emit(mnemonic, site.guard, site.control, d=data, **_address(ops, access, site.base))
@@ -62,7 +66,7 @@ def store(ops: Operations, access: Store, site: Site, values: Sequence[SassValue
     while values[0].bits < 32 and len(values) > 1:
         values = [ops.join(low, high) for low, high in zip(values[::2], values[1::2], strict=True)]
     data = ops.code.vector([word for value in values for word in value.words])
-    name = f"STG.{_CACHES[access.cache]}" if access.space == "global" else "STS"
+    name = f"STG.{_hint(access)}" if access.space == "global" else "STS"
     ops.code.emit(f"{name}.{size}", site.guard, site.control, **_address(ops, access, site.base), b=data)
 
 

@@ -19,6 +19,7 @@ from certify.emit.sass.selection import select
 from certify.emit.sass.tensor import spaced
 from certify.emit.sass.tiles import without_wmma
 from certify.spec.evaluate import evaluate
+from certify.spec.features import features
 from certify.spec.ir import Argument, Kernel, Native, as_inlined
 from certify.spec.records import record
 from certify.spec.sass.layout import SPARE_REGISTERS
@@ -77,6 +78,8 @@ def compile_kernel(kernel: Kernel) -> Compiled:
         raise InputError(
             f"there is no machine code for {arch}", kernel.span, f"use --arch {' or '.join(ARCHES)}, or PTX"
         )
+    for feature in features(kernel):
+        raise InputError(f"certify writes no machine code for {feature.name}", feature.span, "emit PTX instead")
     placed = placement.place(kernel)
     blocks, named = _allocated(without_wmma(kernel), placed)
     instructions = with_controls(_laid_out(blocks, arch), arch, named)

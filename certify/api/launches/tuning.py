@@ -165,7 +165,8 @@ def _proved(job: _Job) -> Variant:
             return _refused(job.settings, report, "in its machine code, ")
         kernel = replace(kernel, native=compiled.native)
     text = kernel.native.text if kernel.native else emit_ptx(kernel)
-    fingerprint = text, launch.grid, launch.block, launch.shared, tuple(launch.sizes.items())
+    manner = kernel.contract.cluster, *((b.box, b.swizzle) for b in kernel.contract.buffers.values())
+    fingerprint = text, launch.grid, launch.block, launch.shared, manner, tuple(launch.sizes.items())
     return Variant(job.settings, "proved", None, (kernel, launch), fingerprint)
 
 

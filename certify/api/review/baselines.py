@@ -115,6 +115,7 @@ def _is_kernel(kernel: Any) -> bool:
         "sizes": [str],
         **{"grid": [str], "block": [str], "shared": str, "large_shared": bool, "params": [param]},
         **{"requires": [{"text": str, "tree": condition}], "implicit": [condition], "conditions?": [str]},
+        **{"cluster?": [str], "cooperative?": bool, "in_order?": bool},
         **{"floats?": [{"text": str, "tree": of_floats}], "functions?": [str]},
         "ensures": [{**dict.fromkeys(("text", "buffer", "cell", "value", "where", "ranges?"), str), "real": bool}],
     }

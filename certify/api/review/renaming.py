@@ -115,7 +115,7 @@ def _declared(contract: Fields) -> dict[str, str]:
 
 
 def _shape(contract: Fields) -> set[Any]:
-    launch = {(key, str(contract[key])) for key in ("grid", "block", "shared")}
+    launch = {(key, str(contract.get(key))) for key in ("grid", "block", "shared", "cluster")}
     order = tuple(param["name"] for param in contract["params"])
     return {*launch, order, *map(meaning, (*contract["params"], *contract["ensures"]))}
 

@@ -21,7 +21,13 @@ from certify.spec.float_arguments import TooManyError, example
 from certify.spec.span import NOWHERE, Span
 
 _SECONDS = 10.0
-_LAUNCH = {"grid": "the grid", "block": "the block", "shared": "the dynamic shared memory"}
+_LAUNCH = {"grid": "the grid", "block": "the block", "shared": "the dynamic shared memory", "cluster": "the cluster"}
+_NO_CLUSTER = ["1"] * 3
+_FLAGS = {
+    "large_shared": "the host is {} assumed to opt in to large shared memory",
+    "cooperative": "the launch is {} assumed to be cooperative",
+    "in_order": "the blocks are {} assumed to start in order",
+}
 _CONCESSIONS = {
     "distinct": "assumed to hold distinct values",
     "sorted": "assumed to be sorted",
@@ -57,10 +63,12 @@ def amendments(old: Fields, contract: Contract) -> list[Amendment]:
         before, after = ("; ".join(side.get("functions", ())) for side in (old, new))
         found.append(Amendment(effect, "what external functions are assumed to compute is different", before, after))
     for key, what in _LAUNCH.items():
-        if old[key] != new[key]:
-            found.append(Amendment("changed", f"{what} is different", _listed(old[key]), _listed(new[key])))
-    if old["large_shared"] != new["large_shared"]:
-        found.append(_concession(new["large_shared"], "the host is {} assumed to opt in to large shared memory"))
+        before, after = (_listed(side.get(key, _NO_CLUSTER)) for side in (old, new))
+        if before != after:
+            found.append(Amendment("changed", f"{what} is different", before, after))
+    for key, message in _FLAGS.items():
+        if old.get(key, False) != (made := new.get(key, False)):
+            found.append(_concession(made, message))
     return [a if a.span.line else replace(a, span=contract.span) for a in found]
 
 

@@ -60,7 +60,11 @@ def _is_split(sides: _Sides) -> bool:
 def _checked(effect: Effect, sides: dict[int, _Sides], world: Surroundings) -> Iterator[Effect]:
     own = sides[effect.span.line] if effect.warp else frozenset()
     if effect.warp == "implied" and own:
-        effect = replace(effect, build=lambda *_: ir.Fence("block"))
+        # It takes in the lanes that happen to be together, so it gives a proof no order, and a witness no race.
+        lanes = replace(effect, build=lambda dsts, _: ir.ActiveMask(dsts[0]), before=(world.v.undefined(32),))
+        lanes.results = (world.v.fresh("result", 32, lanes),)
+        yield lanes
+        effect = replace(effect, build=lambda _, args: ir.WarpBarrier(args[0]), args=lanes.results)
     elif effect.warp == "implied":
         world.assumptions[_IMPLIED] = None
     elif _is_split(own):

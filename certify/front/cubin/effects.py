@@ -8,6 +8,7 @@ from certify.front.cubin.surroundings import NotModelled
 from certify.front.cubin.thread import Meaning, Thread
 from certify.front.cubin.values import SsaValue
 from certify.spec import ir
+from certify.spec.records import record
 from certify.spec.targets import FULL_MASK
 from certify.spec.types import F16X2, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Type
 
@@ -35,10 +36,19 @@ def _elements(t: Thread, role: str) -> tuple[Type, int]:
     return _NARROW.get(t.among(" ".join(_NARROW)), U32), words
 
 
+def _is_strong(t: Thread) -> bool:
+    """For the whole device, which is all that a volatile access is. Any order comes from the fences around it."""
+    return t.has("STRONG.GPU") or t.has("STRONG.SYS")
+
+
 def _load(t: Thread) -> None:
     (space, address, offset), (type_, count), readonly = _address(t), _elements(t, "d"), t.has("CONSTANT")
-    bits = [max(type_.bits, 32)] * count
-    t.deliver(t.effect(lambda dsts, args: ir.Load(dsts, type_, space, args[0], offset, readonly), [address], bits), "d")
+    bits, volatile = [max(type_.bits, 32)] * count, _is_strong(t)
+
+    def build(dsts: tuple[ir.Reg, ...], args: tuple[ir.Operand, ...]) -> ir.Load:
+        return ir.Load(dsts, type_, space, args[0], offset, readonly, volatile=volatile)
+
+    t.deliver(t.effect(build, [address], bits), "d")
 
 
 def _store(t: Thread) -> None:
@@ -46,7 +56,8 @@ def _store(t: Thread) -> None:
     values = (
         list(map(t.v.pair, words[::2], words[1::2])) if type_ == U64 else [t.v.resize(w, type_.bits) for w in words]
     )
-    t.effect(lambda _, args: ir.Store(args[1:], type_, space, args[0], offset), [address, *values])
+    volatile = _is_strong(t)
+    t.effect(lambda _, args: ir.Store(args[1:], type_, space, args[0], offset, volatile=volatile), [address, *values])
 
 
 def _atomic(t: Thread) -> None:
@@ -65,8 +76,27 @@ def _atomic(t: Thread) -> None:
 
 
 def _fence(t: Thread) -> None:
-    scope: Any = "block" if t.has("CTA") else "device"
-    t.effect(lambda *_: ir.Fence(scope))
+    """That of a device takes several instructions, of which the last empties the cache. Fewer are not modelled."""
+    if t.has("CTA"):
+        t.effect(lambda *_: ir.Fence("block"))
+        return
+    name, guard = t.ins.name, None if t.guard.known else t.guard
+    last = t.effects[-1] if t.effects and t.effects[-1].guard is guard else None
+    if last and isinstance(last.build, _PartOfFence) and last.build.missing[0] == name:
+        rest = last.build.missing[1:]
+        last.build = _PartOfFence(rest) if rest else lambda *_: ir.Fence()
+    elif name == "MEMBAR":
+        t.effect(_PartOfFence(("ERRBAR", *["CGAERRBAR"] * (t.world.target == "sm_90"), "CCTL")))
+    else:
+        raise NotModelled(f"{name} outside a whole fence")
+
+
+@record
+class _PartOfFence:
+    missing: tuple[str, ...]
+
+    def __call__(self, *_: object) -> ir.Statement:
+        return ir.Unmodelled(f"a MEMBAR without its {self.missing[0]}")
 
 
 def _barrier(t: Thread) -> None:

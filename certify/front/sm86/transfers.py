@@ -111,7 +111,7 @@ def _copy(builder: Builder, ins: Instruction) -> None:
         raise InputError(f"no bulk copy goes from {from_.space} to {to.space} memory", span, hint)
     if to.element != from_.element:
         raise InputError(f"this copies {from_.element} to where {to.element} is kept", span)
-    if box and (rows := to.rows or from_.rows) and rows.swizzle != box.map.swizzle:
+    if box and (rows := to.rows or from_.rows) and rows.swizzle not in (0, box.map.swizzle):
         message = f"the tensor map has a swizzle of {box.map.swizzle} bytes, and the shared array of {rows.swizzle}"
         raise InputError(message, span, "give both the same `(swizzle bytes)`")
     if bool(box) == bool(ins.operands[2:]):
