@@ -4,34 +4,49 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from certify.core.model.regions import Region
-from certify.smt.terms import FALSE, Atom, Bool, Function, Poly
+from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Function, Poly
 from certify.spec import ir
 from certify.spec.fragments import Fragment
-from certify.spec.span import Span
+from certify.spec.span import NOWHERE, Span
+
+if TYPE_CHECKING:
+    from certify.core.order.rings import Ring
+
+
+Tally = Literal["arrivals", "waits", "expected", "bytes", "copies"]
+"""What a thread does to an object. The last three are for mbarriers: `copies` are signals that follow `cp.async`."""
 
 
 class Sync(NamedTuple):
     """An object that threads arrive at and wait on. Its k-th phase is made of each participant's k-th arrival.
 
-    The participants are a `block`'s threads, the lanes in the mask of a `warp` barrier, the warps that use a `named`
-    barrier, which is one with a thread count, and for the groups of a thread's `copies` that thread alone.
+    The participants are the threads of a `block`, `cluster` or `grid`, the lanes in the mask of a `warp` barrier, the
+    warps that use a `named` barrier, which is one with a thread count, and the threads that signal a `ring` of
+    mbarriers. A thread's groups of asynchronous work, and its proxy fences, concern that thread alone.
     """
 
-    kind: Literal["block", "warp", "named", "copies"]
+    kind: Literal["block", "warp", "named", "cluster", "grid", "ring", "copies", "bulk", "products", "shared", "global"]
     name: int | None = None
-    """A named barrier's number, or a warp barrier's mask. None stands for `Trace.group`."""
-    counts: Literal["arrivals", "waits"] = "arrivals"
+    """A named barrier's or a ring's number, or a warp barrier's mask. None stands for `Trace.group`."""
+    counts: Tally = "arrivals"
 
     @property
     def waited(self) -> Sync:
-        """The key under which a barrier's waits are counted. Only at a named one can a thread arrive and not wait."""
-        return self._replace(counts="waits") if self.kind == "named" else self
+        """The key under which a barrier's waits are counted. At some, a thread cannot arrive and not wait."""
+        return self._replace(counts="waits") if self.kind in ("named", "cluster", "grid", "ring") else self
+
+    @property
+    def is_private(self) -> bool:
+        return self.kind in ("copies", "bulk", "products", "shared", "global")
 
 
-BLOCK, COPIES = Sync("block"), Sync("copies")
+BLOCK, COPIES, BULK, PRODUCTS = Sync("block"), Sync("copies"), Sync("bulk"), Sync("products")
+CLUSTER, GRID = Sync("cluster"), Sync("grid")
+LANDING = Sync("ring", None, "bytes")
+"""Completes a copy that brings its bytes to an mbarrier, of whichever ring."""
 Phases = dict[Sync, Poly]
 """How often a thread has arrived at each object."""
 
@@ -68,6 +83,18 @@ class Point:
     """Its place in the text, with loops that were unrolled written out."""
     phases: Phases
     span: Span
+    elements: int = 0
+    """So many of the last counters are no loop's, but run over the elements of a bulk copy, in no order."""
+    rank: Poly | None = None
+    """For an access or a signal to another block's shared memory, the rank of that block in the cluster."""
+
+    @property
+    def loops(self) -> tuple[Atom, ...]:
+        return self.counters[: len(self.counters) - self.elements]
+
+    @property
+    def sweep(self) -> tuple[Atom, ...]:
+        return self.counters[len(self.loops) :]
 
 
 @dataclass(eq=False, slots=True)
@@ -85,6 +112,8 @@ class Access:
     """Those of an atomic operation."""
     completion: Sync | None = None
     """An asynchronous access may happen at any time until this object completes the phase that the point is in."""
+    landings: tuple[tuple[Sync, Bool], ...] = ()
+    """The rings that a copy may bring its bytes to, each with the condition that it does."""
 
     @property
     def kind(self) -> Literal["load", "store", "atomic"]:
@@ -100,7 +129,7 @@ class Meeting:
     """A barrier or a warp operation."""
 
     point: Point
-    statement: ir.Collective
+    statement: ir.Collective | ir.WideBarrier
     mask: Poly | None = None
     """The lanes that must execute it together. A barrier of the whole block has none."""
     same: tuple[tuple[Poly, int], ...] = ()
@@ -113,7 +142,7 @@ class Arrive:
 
     point: Point
     sync: Sync
-    statement: ir.Barrier | ir.WarpBarrier | ir.Commit
+    statement: ir.Statement
     operands: tuple[Poly, ...] = ()
     """A barrier's number and thread count, on which all who meet there must agree."""
 
@@ -125,6 +154,33 @@ class Wait:
     point: Point
     sync: Sync
     ahead: int
+    reads: bool = False
+    """It ends only the loads of a group."""
+
+
+@dataclass(eq=False, slots=True)
+class Signal:
+    """What a thread does to an mbarrier."""
+
+    point: Point
+    statement: ir.Setup | ir.Signal | ir.Await | ir.BulkCopy
+    kind: Tally | Literal["setup"]
+    region: Region | None
+    offset: Poly
+    amount: Poly
+    """A count, a number of bytes, or the parity or token that is waited for."""
+    accesses: tuple[Access, ...] = ()
+    """Those of the copy that brings the bytes."""
+    test: Signal | None = None
+    """Of a wait: an earlier test, which stands in for it if that passed."""
+
+
+@dataclass(eq=False, slots=True)
+class Iteration:
+    """The head of a loop, in an iteration that may be followed by another: it is just if it `repeats`."""
+
+    point: Point
+    repeats: Bool
 
 
 @dataclass(eq=False, slots=True)
@@ -215,6 +271,15 @@ class OpenClaim:
     claim: str
 
 
+class Demand(NamedTuple):
+    """A rule of an instruction that belongs to a property."""
+
+    name: Literal["bounds", "alignment", "barrier"]
+    point: Point
+    holds: Bool
+    claim: str
+
+
 @dataclass(slots=True)
 class Trace:
     accesses: list[Access] = field(default_factory=list)
@@ -223,6 +288,14 @@ class Trace:
     traps: list[Point] = field(default_factory=list)
     arrivals: dict[Sync, list[Arrive]] = field(default_factory=dict)
     waits: list[Wait] = field(default_factory=list)
+    signals: list[Signal] = field(default_factory=list)
+    tokens: dict[Function, Signal] = field(default_factory=dict)
+    """The arrival or the test that gave each token or answer."""
+    rings: dict[Sync, Ring] = field(default_factory=dict)
+    registers: list[tuple[Point, ir.Registers]] = field(default_factory=list)
+    fences: list[tuple[Point, ir.Fence | ir.SetupFence]] = field(default_factory=list)
+    results: dict[Function, Access] = field(default_factory=dict)
+    """The atomic operation, or the load that may meet one, that gave each of these values."""
     numbers: list[tuple[Point, Poly]] = field(default_factory=list)
     """Which barrier each barrier instruction names."""
     unsteady: frozenset[ir.Statement] = frozenset()
@@ -234,13 +307,15 @@ class Trace:
     received: list[tuple[Read | Exchange, int, Range]] = field(default_factory=list)
     """Those values, with their widths."""
     rules: list[tuple[ir.Require, Point, Bool]] = field(default_factory=list)
+    demands: list[Demand] = field(default_factory=list)
     points: list[Point] = field(default_factory=list)
     sources: dict[Function, Source] = field(default_factory=dict)
     """For opaque values and their undefinedness. The arguments are the thread, the block and the point's counters."""
     last: dict[Atom, Poly] = field(default_factory=dict)
     """For each loop's counter, its value when the loop is left."""
-    final: Phases = field(default_factory=dict)
-    """The phases at which the thread exits."""
+    heads: dict[Atom, Iteration] = field(default_factory=dict)
+    end: Point = field(default_factory=lambda: Point(TRUE, TRUE, (), ZERO, {}, NOWHERE))
+    """Where the thread exits."""
     group: Poly | None = None
     """The first mask of a warp barrier that depends on the thread. Barriers under other such masks are not counted."""
     endless: list[OpenClaim] = field(default_factory=list)
@@ -254,3 +329,7 @@ class Trace:
     """Machine instructions, with the predicates that guard them."""
     exit_marks: int = 0
     """The marks of every condition that decides the thread's path."""
+
+    @property
+    def final(self) -> Phases:
+        return self.end.phases

@@ -32,6 +32,9 @@ def premises(analysis: Analysis, name: str) -> Iterator[str]:
     match name:
         case "barrier":
             yield "termination"  # A thread is taken to get past each loop.
+            yield from ("bounds", "alignment") if trace.signals else ()  # No stray access reaches an mbarrier.
+        case "termination" if trace.signals:
+            yield "barrier"  # A loop that only waits for an mbarrier was read as one wait.
         case "race":
             yield from ("bounds", "barrier")  # Accesses to different buffers are taken not to meet.
             if any(access.kind == "atomic" for access in trace.accesses):
@@ -49,11 +52,11 @@ def _is_self_contained(analysis: Analysis, name: str) -> bool:
     trace = analysis.trace
     match name:
         case "alignment":
-            plain = not analysis.steered & (READ | SHUFFLED) and not trace.rules
+            plain = not analysis.steered & (READ | SHUFFLED) and not trace.rules and not trace.demands
             addresses = ((a.region.address + a.offset if a.region else None, a.width) for a in trace.accesses)
             return plain and all(address and address.content() % width == 0 for address, width in addresses)
         case "termination":
-            return not trace.exit_marks & _DATA or not trace.last
+            return not trace.signals and (not trace.exit_marks & _DATA or not trace.last)
         case "barrier":
-            return not trace.meetings
+            return not (trace.meetings or trace.signals or trace.demands)
     return False

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from certify.core.analysis import Analysis
     from certify.core.execution.proposals import LoopTactics
     from certify.core.memory.proposals import IndexTactics, TableTactics
-    from certify.core.order.proposals import OrderTactics
+    from certify.core.order.proposals import OrderTactics, PipelineTactics
     from certify.core.reals.proposals import SumTactics
     from certify.spec.contract import Condition, Contract
     from certify.spec.expr import Expr
@@ -45,6 +45,8 @@ class Tactics(Protocol):
     @property
     def order(self) -> OrderTactics: ...
 
+    @property
+    def pipelines(self) -> PipelineTactics: ...
     @property
     def tables(self) -> TableTactics: ...
 

@@ -9,7 +9,7 @@ from certify.tactics import cases, indices, loops, order
 if TYPE_CHECKING:
     from certify.core.execution.proposals import LoopTactics
     from certify.core.memory.proposals import IndexTactics, TableTactics
-    from certify.core.order.proposals import OrderTactics
+    from certify.core.order.proposals import OrderTactics, PipelineTactics
     from certify.core.proposals import CaseTactics, Tactics
     from certify.core.reals.proposals import SumTactics
 
@@ -25,6 +25,12 @@ class _Standard:
         from certify.tactics import tables  # It needs NumPy, which many proofs do not.
 
         return tables
+
+    @property
+    def pipelines(self) -> PipelineTactics:
+        from certify.tactics import pipelines
+
+        return pipelines
 
     @property
     def sums(self) -> SumTactics:

@@ -33,12 +33,12 @@ def why_no_box(box: Sequence[int], type_: Type, swizzle: int) -> str:
     return f"a row of the box has {row} bytes, which is no multiple of {GRAIN}" if row % GRAIN else ""
 
 
-def swizzled(d: Domain[V], address: V, swizzle: int) -> V:
-    """Where a byte goes that would lie at this 32-bit address. The pattern follows the address, not the box."""
+def swizzled(d: Domain[V], address: V, swizzle: int, bits: int = 32) -> V:
+    """Where a byte goes that would lie at this address. The pattern follows the address, not the box."""
     if not swizzle:
         return address
-    row = d.bitwise("and", d.shr(address, d.const(3, 32), False), d.const(swizzle - GRAIN, 32))
-    piece = d.bitwise("and", address, d.const(swizzle - GRAIN, 32))
+    row = d.bitwise("and", d.shr(address, d.const(3, 32), False), d.const(swizzle - GRAIN, bits))
+    piece = d.bitwise("and", address, d.const(swizzle - GRAIN, bits))
     return d.add(d.sub(address, piece), d.bitwise("xor", piece, row))
 
 

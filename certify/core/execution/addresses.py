@@ -7,12 +7,29 @@ from certify.core.model.context import Context
 from certify.core.model.regions import Region
 from certify.smt.digits import mod
 from certify.smt.logic import both, negate
+from certify.smt.rewrite import atoms
 from certify.smt.scope import Scope
 from certify.smt.sums import wrap
-from certify.smt.terms import FALSE, TRUE, ZERO, Bool, Poly, mask
+from certify.smt.terms import FALSE, TRUE, ZERO, Bool, Function, Poly, apply, mask
 from certify.spec.ir import Space
 
 _MOST_CHOICES = 5
+PEER, _PEER_STEP = Function("peer", 0, 200), 1 << 24
+"""Times the step, how far the shared memory of the block with some rank lies from the thread's own."""
+
+
+def of_peer(address: Word, rank: Poly) -> Poly | None:
+    """The same place in that block. None if it is not plain which block the address is of now."""
+    own, _ = without_peer(address.term)
+    return None if any(atom.data is PEER for atom in atoms([own])) else own + apply(PEER, rank) * _PEER_STEP
+
+
+def without_peer(term: Poly) -> tuple[Poly, Poly | None]:
+    """The same place in the thread's own block, and the rank of the block that the address was of, if another's."""
+    for monomial, coefficient in term.terms.items():
+        if len(monomial) == 1 and monomial[0].data is PEER and coefficient == _PEER_STEP:
+            return term - monomial[0].poly * _PEER_STEP, monomial[0].args[0]
+    return term, None
 
 
 def locate(
@@ -22,7 +39,7 @@ def locate(
 
     Without a region, that is the whole address.
     """
-    term = reduced(address.term, address.bits)
+    term, space = reduced(address.term, address.bits), "shared" if space == "cluster" else space
     found = _bases(context, term)
     if len(found) != 1:
         term = reduced(scope(term), address.bits)

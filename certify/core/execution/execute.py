@@ -4,35 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import count
+from math import prod
+from typing import Any
 
 from certify.core.events import (
     BLOCK,
-    COPIES,
     Access,
     Ballot,
+    Demand,
     Exchange,
     Meeting,
     Point,
     Range,
     Read,
     Source,
+    Sync,
     Trace,
     Use,
     Value,
 )
-from certify.core.execution.addresses import locate
+from certify.core.execution.addresses import locate, of_peer, without_peer
 from certify.core.execution.loops import execute_loop
 from certify.core.execution.phases import counted_in, synchronise
 from certify.core.execution.products import multiplied
 from certify.core.execution.proposals import Live
 from certify.core.execution.state import State, assigned, either_value, merge
 from certify.core.execution.steering import steering
-from certify.core.execution.words import Word, Words, same_word
+from certify.core.execution.words import Word, Words, reduced, same_word
 from certify.core.marks import READ, SHUFFLED, UNSET, VOTED
 from certify.core.model.context import Context
+from certify.core.model.regions import Region
 from certify.core.order import lanes
 from certify.core.order.order import is_uniform
 from certify.smt.hints import cells
@@ -40,7 +44,7 @@ from certify.smt.logic import both, choose, either, every, implies, ite, le, lt,
 from certify.smt.rewrite import Substitution, atoms
 from certify.smt.scope import Scope
 from certify.smt.solver import GLANCE
-from certify.smt.terms import FALSE, ONE, TRUE, ZERO, Atom, Bool, Bound, Function, Poly, apply, const, mask
+from certify.smt.terms import FALSE, ONE, OPAQUE, TRUE, ZERO, Atom, Bool, Bound, Function, Poly, apply, const, mask
 from certify.spec import ir, meanings
 from certify.spec.span import Span
 from certify.spec.targets import FULL_MASK, WARP
@@ -61,9 +65,15 @@ def execute(
     start = State(TRUE, {}, dict.fromkeys([BLOCK, *counted_in(body)], ZERO))
     end, jumps = executor.run(body, start.fork(TRUE), {EXIT: ()})
     trace = executor.trace
-    trace.final = (merge([*jumps.get(EXIT, ()), *([end] if end else ())], (), executor.unwritten) or start).phases
+    last = merge([*jumps.get(EXIT, ()), *([end] if end else ())], (), executor.unwritten) or start
+    trace.end = executor.point(last, TRUE, context.kernel.span)
+    trace.end.known = TRUE
     if trace.broadcast and not all(is_uniform(context, trace, sync) for sync in trace.arrivals):
         return execute(context, False, unsteady, ranges)
+    if trace.signals:
+        from certify.core.order.rings import count_turns
+
+        count_turns(context, trace)
     proposed = () if unsteady else context.tactics.order.unsteady(context, trace)
     if loose := frozenset(s for s in proposed if isinstance(s, ir.Load) and ir.is_strong(s)):
         return execute(context, broadcasts, loose, ranges)
@@ -77,6 +87,8 @@ class Executor:
     trace: Trace = field(default_factory=Trace)
     known: Bool = TRUE
     counters: tuple[Atom, ...] = ()
+    elements: int = 0
+    """As for a point."""
     unrolled: tuple[int, ...] = ()
     """The iteration of each loop around here that is being written out."""
     labels: dict[str, Container[ir.Reg]] = field(default_factory=dict)
@@ -86,6 +98,8 @@ class Executor:
     plainer: dict[ir.Statement, Poly] = field(default_factory=dict)
     """What an assignment may come to, in a plainer term than it gives. It is used where that is shown."""
     _functions: dict[object, Function] = field(default_factory=dict)
+    made: dict[object, Any] = field(default_factory=dict)
+    """The statements and variables that bulk copies are executed with."""
     _lanes: dict[Poly, Substitution] = field(default_factory=dict)
     _positions: Iterator[int] = field(default_factory=count)
 
@@ -117,7 +131,7 @@ class Executor:
         return self.context.threads.assuming(self.known, guard)
 
     def point(self, state: State, guard: Bool, span: Span) -> Point:
-        point = Point(guard, self.known, self.counters, const(next(self._positions)), state.phases, span)
+        point = Point(guard, self.known, self.counters, const(next(self._positions)), state.phases, span, self.elements)
         self.trace.points.append(point)
         return point
 
@@ -177,6 +191,8 @@ class Executor:
                 return Value(region.address if region else context.names[operand.name])
             case ir.Window():
                 return Value(context.windows[operand.space])
+            case ir.Size():
+                return Value(context.size(operand.expr))
             case ir.Special(name="laneid"):
                 return Value(context.lane(context.thread))
         name, axis = operand.name.split(".")
@@ -187,7 +203,7 @@ class Executor:
         if statement.guard is None:
             return TRUE
         value = self.value(state, statement.guard.reg)
-        self._use(state, state.guard, value.undefined, statement.span, "a branch or guard")
+        self.use(state, state.guard, value.undefined, statement.span, "a branch or guard")
         truth = Word(value.term, 1).truth
         if not isinstance(statement, ir.Assign):
             truth = self.scope(state.guard)(truth)
@@ -201,7 +217,7 @@ class Executor:
         weak = [c for c in guard.conjuncts if c in self.implied and self.implied[c] in guard.conjuncts]
         return without(guard, weak) if weak else guard
 
-    def _use(self, state: State, guard: Bool, undefined: Bool, span: Span, place: str) -> None:
+    def use(self, state: State, guard: Bool, undefined: Bool, span: Span, place: str) -> None:
         if undefined is not FALSE:
             self.trace.uses.append(Use(self.point(state, guard, span), undefined, place))
 
@@ -252,15 +268,26 @@ class Executor:
         else:
             point = self.point(state, self._narrowed(state.guard, condition), statement.span)
             if isinstance(statement, ir.Access):
-                results = self._access(statement, state, point, values)
+                results = self.access(statement, state, point, values)
             elif isinstance(statement, ir.Converge):
                 self.trace.meetings.append(Meeting(point, statement, const(FULL_MASK), tuple(words[:-1])))
             elif isinstance(statement, ir.Product):
                 results = multiplied(self.context, statement, point, values, self.opaque)
             elif isinstance(statement, ir.Require):
                 self.trace.rules.append((statement, point, words[0].truth))
-            elif isinstance(statement, ir.Commit | ir.Wait):
-                synchronise(self, statement, state, point, condition)
+            elif isinstance(
+                statement, ir.Commit | ir.Wait | ir.ProxyFence | ir.WideBarrier | ir.GroupFence | ir.Registers
+            ):
+                self._marker(statement, state, point, condition)
+            elif isinstance(statement, ir.Fence | ir.SetupFence):
+                self.trace.fences.append((point, statement))
+            elif isinstance(statement, ir.Peer):
+                results = [self._peer(statement, point, values, words)]
+            elif isinstance(statement, ir.Setup | ir.Signal | ir.Await | ir.BulkCopy):
+                from certify.core.execution.transfers import Transfer
+
+                self.use(state, point.guard, some(v.undefined for v in values), point.span, "a copy or an mbarrier")
+                results = Transfer(self, state, point).execute(statement)
             elif isinstance(statement, ir.Collective):
                 results = self._collective(statement, state, point, values, words, condition)
             elif isinstance(statement, ir.ActiveMask):
@@ -268,7 +295,8 @@ class Executor:
             elif isinstance(statement, ir.Issue):
                 guards = {reg: word.truth for reg, word in zip(ir.reads(statement), words, strict=True)}
                 self.trace.issues.append((statement, point, guards))
-            elif isinstance(statement, ir.Unmodelled):
+            else:
+                assert isinstance(statement, ir.Unmodelled)
                 self.trace.unmodelled.append(statement)
                 flaw = some(value.undefined for value in values)
                 results = [Value(self.opaque((statement, r), (1 << r.bits) - 1), flaw) for r in statement.dsts]
@@ -277,10 +305,58 @@ class Executor:
                 result = either_value(condition, result, self.value(state, reg), reg.bits)
             state.values[reg] = result
 
-    def _access(self, statement: ir.Access, state: State, point: Point, values: list[Value]) -> list[Value]:
+    def _marker(
+        self,
+        statement: ir.Commit | ir.Wait | ir.ProxyFence | ir.WideBarrier | ir.GroupFence | ir.Registers,
+        state: State,
+        point: Point,
+        runs: Bool,
+    ) -> None:
+        """The instructions without operands, which only say how far a thread has come."""
+        if isinstance(statement, ir.Registers):
+            self.trace.registers.append((point, statement))
+            self.trace.meetings.append(Meeting(point, ir.Converge("`setmaxnreg`", warps=4), const(FULL_MASK)))
+            return
+        if isinstance(statement, ir.GroupFence) or getattr(statement, "group", "") == "products":
+            self.trace.meetings.append(
+                Meeting(
+                    point,
+                    ir.Converge("step of `wgmma`", warps=4 if isinstance(statement, ir.Commit) else 1),
+                    const(FULL_MASK),
+                )
+            )
+        elif isinstance(statement, ir.WideBarrier) and statement.aligned:
+            self.trace.meetings.append(Meeting(point, statement, const(FULL_MASK)))
+        if not isinstance(statement, ir.GroupFence):
+            synchronise(self, statement, state, point, runs)
+
+    def _peer(self, statement: ir.Peer, point: Point, values: list[Value], words: list[Word]) -> Value:
+        scope = self.scope(point.guard)
+        term = of_peer(Word(scope(words[0].term), words[0].bits), scope(words[1].read()))
+        return Value(term or self.opaque(statement, (1 << statement.dst.bits) - 1), some(v.undefined for v in values))
+
+    def placed(self, point: Point, address: Word, space: ir.Space) -> list[tuple[Bool, Region | None, Poly]]:
+        """As `locate`. If the address is in another block's shared memory, the point is told which."""
+        scope = self.scope(point.guard)
+        if prod(self.context.cluster) == 1 and not address.term.marks & OPAQUE:
+            return locate(self.context, scope, address, space)
+        term, rank = without_peer(reduced(scope(address.term), address.bits))
+        if rank is None or space not in ("cluster", "generic"):
+            return locate(self.context, scope, address, space)
+        claim = "this address is of a block of the cluster"
+        self.trace.demands.append(Demand("bounds", point, lt(rank, prod(self.context.cluster)), claim))
+        point.rank, cases = rank, locate(self.context, scope, Word(term, address.bits), space)
+        return [(c, r, o) if r and r.space == "shared" else (c, None, address.term) for c, r, o in cases]
+
+    def access(
+        self, statement: ir.Access, state: State, point: Point, values: list[Value], completion: Sync | None = None
+    ) -> list[Value]:
+        """`values` are the address and the operands."""
+        if not isinstance(statement, ir.Atomic) and statement.pending:
+            completion = completion or Sync(statement.pending)
         address, *operands = values
         type_, regs = statement.type, ir.writes(statement)
-        self._use(state, point.guard, address.undefined, point.span, "an address")
+        self.use(state, point.guard, address.undefined, point.span, "an address")
         pieces = 1 if isinstance(statement, ir.Atomic) else len(regs) + len(operands)
         if isinstance(statement, ir.Store):
             pairs = zip(operands, statement.values, strict=True)
@@ -288,9 +364,9 @@ class Executor:
         stored = tuple(operands) if isinstance(statement, ir.Store) else ()
         word = Word(address.term + statement.offset, statement.address.bits)
         cases: list[tuple[Bool, Access]] = []
-        for case, region, offset in locate(self.context, self.scope(point.guard), word, statement.space):
-            at = point if case is TRUE else self.point(state, self._in_case(point.guard, case), point.span)
-            at.position = point.position
+        for case, region, offset in self.placed(point, word, statement.space):
+            at = point if case is TRUE else replace(point, guard=self._in_case(point.guard, case))
+            self.trace.points += [at] * (at is not point)
             cases.append(
                 (
                     case,
@@ -302,19 +378,19 @@ class Executor:
                         pieces * type_.size,
                         stored,
                         tuple(v.term for v in operands if not stored),
-                        COPIES if not isinstance(statement, ir.Atomic) and statement.pending else None,
+                        completion,
                     ),
                 )
             )
             if not stored or region is None or region.space == "global":
                 place = "an atomic operation" if isinstance(statement, ir.Atomic) else "global memory"
-                self._use(state, at.guard, some(value.undefined for value in operands), point.span, place)
+                self.use(state, at.guard, some(value.undefined for value in operands), point.span, place)
         accesses = tuple(access for _, access in cases)
         self.trace.accesses += accesses
         if isinstance(statement, ir.Atomic):
             old = le(1, self.opaque((statement, UNSET), 1, UNSET, Read(point, accesses, 0, type_.size)))
-            self._use(state, point.guard, old, point.span, "an atomic operation")
-            return [Value(self.opaque(statement, (1 << reg.bits) - 1)) for reg in regs]
+            self.use(state, point.guard, old, point.span, "an atomic operation")
+            return [Value(self._result(statement, (1 << reg.bits) - 1, accesses)) for reg in regs]
         results = []
         for k, reg in enumerate(regs):
             source = Read(point, accesses, k * type_.size, type_.size)
@@ -326,6 +402,13 @@ class Executor:
             word = Word(term, type_.bits)
             results.append(Value(word.read(type_.signed) if reg.bits > type_.bits else term, flaw))
         return results
+
+    def _result(self, key: object, most: int, accesses: Sequence[Access]) -> Poly:
+        """A value that other threads decide."""
+        term = self.opaque(key, most)
+        if len(accesses) == 1 and term.atom:
+            self.trace.results[term.atom.data] = accesses[0]
+        return term
 
     def _in_case(self, guard: Bool, case: Bool) -> Bool:
         """Both hold. What chooses a buffer often chooses its extent too, and the guard then needs only that one."""
@@ -341,7 +424,7 @@ class Executor:
         # What is never undefined still gets a flaw, which shows `race` where the value goes.
         flaw = le(1, self.opaque((statement if region and region.cells else key, UNSET), 1, UNSET, source))
         if statement in self.trace.unsteady:
-            return Value(self.opaque(key, most), flaw)
+            return Value(self._result(key, most, source.accesses if source.size == access.width else ()), flaw)
         inputs = access.offset.free | source.point.guard.free
         shared = self.broadcasts and region and region.space == "shared" and len(source.accesses) == 1
         if shared and not inputs & ~(self.context.fixed | mask([*self.context.block, *self.counters])):
@@ -361,7 +444,7 @@ class Executor:
     ) -> list[Value]:
         context, scope = self.context, self.scope(point.guard)
         steers = values[1:] if isinstance(statement, ir.Shuffle) else values
-        self._use(state, point.guard, some(v.undefined for v in steers), point.span, "a barrier or warp operation")
+        self.use(state, point.guard, some(v.undefined for v in steers), point.span, "a barrier or warp operation")
         warp = context.warp(context.thread)
         if isinstance(statement, ir.Barrier):
             self.trace.meetings.append(Meeting(point, statement, const(FULL_MASK) if statement.count else None))
@@ -389,6 +472,11 @@ class Executor:
         lane = Word(context.lane(context.thread), 32)
         target, valid = meanings.shuffle_source(self.words, statement.mode, lane, words[1], words[2])
         origin = warp * 32 + scope(target.read())
+        plain = not (values[0].term.marks & OPAQUE or origin.marks & OPAQUE or values[0].undefined is not FALSE)
+        plain = plain and members.value == FULL_MASK and target.read().value is not None
+        if plain and lanes.are_present(context, scope, point.guard, FULL_MASK):  # So a warp tells ptxas its number.
+            own = self._of_lane(statement, values[0], target.read())
+            return [Value(scope(own.term)), Value(valid.term)][: len(ir.writes(statement))]
         exchange = Exchange(point, values[0], origin, lanes.named(context, self.trace, members, origin, surely=True))
         flaw = le(1, self.opaque((statement, UNSET), 1, UNSET, exchange))
         result = self._received(statement, statement, statement.dst.bits, exchange)

@@ -14,7 +14,7 @@ from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING
 
-from certify.core.events import Accumulation, Carry, OpenClaim, Value
+from certify.core.events import Accumulation, Carry, Iteration, OpenClaim, Value
 from certify.core.execution.phases import phases_at_head, settle_phases
 from certify.core.execution.proposals import Plan
 from certify.core.execution.state import State
@@ -186,7 +186,7 @@ class _Induction:
                 trace.sources[term.atom.data] = Accumulation(self.point, term, first, following, repeats)
         if folds:
             ends[0].values = {r: v._replace(term=folds.get(v.term.atom, v.term)) for r, v in ends[0].values.items()}
-        trace.last[counter] = last
+        trace.last[counter], trace.heads[counter] = last, Iteration(self.point, self.repeats)
         trace.suspects += self.plan.suspects
         trace.rejected += self.plan.rejected
         counts = settle_phases(executor, entry.phases, self.starts, self.back, counter, self.known, self.first_point)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import TYPE_CHECKING
 
-from certify.core.events import BLOCK, COPIES, Arrive, Phases, Point, Sync, Wait
+from certify.core.events import BLOCK, BULK, Arrive, Demand, Phases, Point, Sync, Wait
 from certify.core.execution.state import State
 from certify.core.model.context import Context
 from certify.smt.logic import both, eq, flag, implies, le, lt, maximum
@@ -34,8 +34,16 @@ def _objects(statement: ir.Statement) -> list[Sync]:
             return [Sync("warp", value & FULL_MASK)]
         case ir.WarpBarrier():
             return [Sync("warp", FULL_MASK), Sync("warp")]
-        case ir.Commit() | ir.Wait() | ir.Store(pending="copies"):
-            return [COPIES]
+        case ir.WideBarrier():
+            return [Sync(statement.scope)]
+        case ir.Commit() | ir.Wait():
+            return [Sync(statement.group)]
+        case ir.Load() | ir.Store() if statement.pending:
+            return [Sync(statement.pending)]
+        case ir.BulkCopy(barrier=None):
+            return [BULK]
+        case ir.ProxyFence():
+            return [Sync(space) for space in statement.spaces]
     return []
 
 
@@ -45,7 +53,7 @@ def counted_in(body: Sequence[ir.Statement]) -> Iterator[Sync]:
 
 def synchronise(
     executor: Executor,
-    statement: ir.Barrier | ir.WarpBarrier | ir.Commit | ir.Wait,
+    statement: ir.Barrier | ir.WarpBarrier | ir.WideBarrier | ir.Commit | ir.Wait | ir.ProxyFence,
     state: State,
     point: Point,
     runs: Bool,
@@ -54,7 +62,14 @@ def synchronise(
     """`runs` is the statement's own guard, and `operands` are a barrier's number and count, or its mask."""
     trace, cases = executor.trace, dict.fromkeys(_objects(statement), TRUE)
     if isinstance(statement, ir.Wait):
-        return trace.waits.append(Wait(point, COPIES, -statement.pending))
+        return trace.waits.append(Wait(point, Sync(statement.group), -statement.pending, statement.reads))
+    if isinstance(statement, ir.WideBarrier):
+        sync, waits = Sync(statement.scope), statement.half == "wait"
+        claim = f"a thread arrives at the {sync.kind}'s barrier and waits there, in turn"
+        trace.demands.append(Demand("barrier", point, eq(point.phases[sync], point.phases[sync.waited] + waits), claim))
+        if waits:
+            state.phases = state.phases | {sync.waited: state.phases[sync.waited] + flag(runs)}
+            return trace.waits.append(Wait(point, sync, 0))
     if isinstance(statement, ir.Barrier):
         trace.numbers.append((point, operands[0]))
         trace.exit_marks |= operands[0].marks | operands[-1].marks
@@ -64,7 +79,11 @@ def synchronise(
         if lanes.value is None and not lanes.marks & OPAQUE and not lanes.free & ~mask(executor.context.thread):
             trace.group = trace.group or lanes
         cases = {Sync("warp", lanes.value): TRUE} if lanes.value is not None or lanes is trace.group else {}
-    waits = isinstance(statement, ir.WarpBarrier) or (isinstance(statement, ir.Barrier) and not statement.arrive)
+    waits = (
+        not statement.arrive
+        if isinstance(statement, ir.Barrier)
+        else isinstance(statement, ir.WarpBarrier | ir.ProxyFence)
+    )
     steps: Phases = {}
     for sync, case in cases.items():
         if case is not FALSE and sync in state.phases:
@@ -90,14 +109,14 @@ def settle_phases(
     for key, v in phases.items() if back else ():
         assert back
         scope = executor.scope(both(known, back.guard))
-        counts[v] += _executed_before(executor.context, scope, scope(back.phases[key] - v.poly), counter)
+        counts[v] += executed_before(executor.context, scope, scope(back.phases[key] - v.poly), counter)
     settle = Substitution(counts)
     for point in executor.trace.points[first_point:] if counts else ():
         point.phases = {key: settle(count) for key, count in point.phases.items()}
     return counts
 
 
-def _executed_before(context: Context, scope: Scope, step: Poly, counter: Atom) -> Poly:
+def executed_before(context: Context, scope: Scope, step: Poly, counter: Atom) -> Poly:
     """`step` is how many an iteration executes, and `scope` says that another follows it.
 
     A closed form is right by induction. Without one, only how the count grows is known.

@@ -16,6 +16,8 @@ def steering(body: Sequence[ir.Statement]) -> set[ir.Operand]:
             pending.append(statement.guard.reg)
         if isinstance(statement, ir.Access):
             pending.append(statement.address)
+        elif isinstance(statement, ir.Setup | ir.Signal | ir.Await | ir.BulkCopy):
+            pending += ir.reads(statement)
         elif not (isinstance(statement, ir.Assign) and (statement.op.source or statement.op.type).is_float):
             for reg in ir.writes(statement):
                 is_valid = isinstance(statement, ir.Shuffle) and reg is statement.valid  # It is not about the value.

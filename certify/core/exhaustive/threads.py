@@ -79,6 +79,8 @@ class Thread:
             case ir.Param():
                 region = context.regions.get(operand.name)
                 return Value(region.address if region else context.names[operand.name])
+            case ir.Size():
+                raise StuckError
             case ir.Window():
                 return Value(context.windows[operand.space])
         return Value(const(self.place % WARP if operand.name == "laneid" else self.specials[operand.name]))

@@ -14,7 +14,7 @@ from certify.core.model.regions import Region
 from certify.smt.digits import div, mod
 from certify.smt.rewrite import table
 from certify.smt.scope import Scope
-from certify.smt.terms import Atom, Poly, const
+from certify.smt.terms import Atom, Poly, const, mask
 from certify.spec import ir
 
 _MANNER = ("readonly", "scope", "pending", "order", "idle")
@@ -54,6 +54,11 @@ class Family:
         """The digits that say which member."""
         return tuple(digit for digit in self.digits if digit is not self.part.atom)
 
+    @property
+    def leaves(self) -> int:
+        """The small variables that tell its executions in one block and iteration apart, but for the thread."""
+        return mask([*self.digits, *self.point.sweep])
+
     def digits_of(self, member: Access, unit: int) -> dict[Atom, Poly]:
         slot = self.members.index(member)
         values = {m[0]: const(slot // weight % (int(m[0].hi) + 1)) for m, weight in self.slot.terms.items()}
@@ -77,8 +82,22 @@ def families(region: Region, accesses: Sequence[Access], unit: int, context: Con
     groups: dict[object, list[Access]] = {}
     for access in accesses:
         point, statement = access.point, access.statement
-        manner = access.kind, access.width, statement.type.size, *(getattr(statement, name, None) for name in _MANNER)
-        key = manner, access.tile and access.tile.kind, point.known, point.counters, *point.phases.values()
+        manner = (
+            access.completion,
+            access.kind,
+            access.width,
+            statement.type.size,
+            *(getattr(statement, name, None) for name in _MANNER),
+        )
+        key = (
+            manner,
+            access.tile and access.tile.kind,
+            point.known,
+            point.counters,
+            point.rank,
+            access.landings,
+            *point.phases.values(),
+        )
         groups.setdefault(key, []).append(access)
     for alike in groups.values():
         entries = [(access.offset, access.point.guard) for access in alike]

@@ -17,7 +17,7 @@ from certify.core.order.instances import Instance
 from certify.smt.budget import TooLargeError
 from certify.smt.logic import both, eq, every, implies, some
 from certify.smt.tables import Array
-from certify.smt.terms import TRUE, Bool, Poly, mask
+from certify.smt.terms import TRUE, Bool, Poly, const, mask
 from certify.spec.targets import WARP
 
 _MOST_SHIFTS = 64
@@ -49,9 +49,15 @@ class Footprints:
     def of(self, family: Family) -> Footprint | None:
         if family not in self._footprints:
             tables, context, self._footprints[family] = self._tables, self._context, None
-            if (parts := tables.split(family.cell)) and tables.is_small(linear := context.linear(context.thread)):
+            # It does not matter which thread starts a bulk copy, and with an axis for that the grid would be vast.
+            linear = (
+                context.linear(context.thread)
+                if family.cell.free & mask(context.thread) or not family.point.elements
+                else const(-1)
+            )
+            if (parts := tables.split(family.cell)) and tables.is_small(linear) and not family.leaves & ~context.small:
                 with suppress(TooLargeError):
-                    grid = tables.grid(mask([linear, *family.digits]))
+                    grid = tables.grid(linear.free | family.leaves)
                     rows = np.flatnonzero(tables.rows(grid, family.point.guard.conjuncts))
                     places, threads = (grid.full(term).ravel()[rows] for term in (parts[1], linear))
                     order = np.lexsort((threads, places))
@@ -73,13 +79,17 @@ class Footprints:
                 continue
             # The threads of a place are in order, so the first and the last say whether all are of one warp.
             own, ends = x.threads[hit], y.threads[np.stack([start[hit], end[hit] - 1])]
-            if (ends == own).all():
+            if min(own.min(), ends.min()) < 0:
+                near = TRUE
+            elif (ends == own).all():
                 near = same_thread
             else:
                 warps = (self._context.warp(instance.thread) for instance in (first, second))
                 near = eq(*warps) if (ends // WARP == own // WARP).all() else TRUE
             if a is b and shift == 0 and not ((np.diff(x.places) == 0) & (np.diff(x.threads) == 0)).any():
-                same_digits = every(eq(first.put(digit.poly), second.put(digit.poly)) for digit in a.digits)
-                near = both(near, same_digits if near is same_thread else implies(same_thread, same_digits))
+                same_digits = every(eq(first.put(v.poly), second.put(v.poly)) for v in (*a.digits, *a.point.sweep))
+                near = both(
+                    near, same_digits if near is same_thread or own.min() < 0 else implies(same_thread, same_digits)
+                )
             ways.append(both(eq(gap, shift), near))
         return some(ways)

@@ -21,7 +21,7 @@ from certify.core.order.instances import Instance, second
 from certify.core.order.order import Order
 from certify.smt.digits import div
 from certify.smt.hints.inequalities import has_many_axes
-from certify.smt.logic import both, choose, either, eq, every, implies, negate, some
+from certify.smt.logic import below, both, choose, either, eq, every, implies, negate, some
 from certify.smt.rewrite import Term
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF, FAIR, GLANCE
@@ -107,9 +107,30 @@ class Memory:
     def own(self, family: Family) -> Instance:
         return Instance(self.context, family.point)
 
-    def other(self, family: Family) -> Instance:
+    def is_spread(self, region: Region) -> bool:
+        """Whether it is shared memory that other blocks access."""
+        return any(family.point.rank for family in self.accesses(region))
+
+    def is_open(self, region: Region) -> bool:
+        """Whether an access to it may be ordered with that of another block."""
+        across = self.order.wide or self.order.flags or any(ring.rank is not None for ring in self.trace.rings.values())
+        return (bool(across) and region.space == "global") or self.is_spread(region)
+
+    def exits(self, own: Instance) -> Iterator[Instance]:
+        """Those of some threads of the block whose shared memory an execution goes to."""
+        context, block = self.context, self.context.block_at(own.home)
+        scope, places = self.scope(own), [context.linear(own.thread), *context.tactics.pipelines.survivors(self.order)]
+        ends = (Instance(context, self.trace.end, context.thread_at(place) | block) for place in places)
+        return (end for end in ends if scope.proves(every(map(below, end.thread, context.block_shape)), GLANCE))
+
+    def other(self, family: Family, other_block: bool = False) -> Instance:
         """Any execution that could touch the same memory as the arbitrary thread's."""
-        instance = second(self.context, family.point, family.digits, family.region.space == "global")
+        instance = second(
+            self.context,
+            family.point,
+            family.digits,
+            other_block or family.region.space == "global" or self.is_spread(family.region),
+        )
         if family.region.space != "local":
             return instance
         threads = self.context.thread_variables
@@ -136,9 +157,13 @@ class Memory:
         """A condition that holds whenever two executions touch one cell, and has no table in it."""
         return self.footprints.overlap(a, first, b, second) if _is_tangled(a, b) else TRUE
 
+    def at_home(self, region: Region, first: Instance, second: Instance) -> Bool:
+        """That two executions go to one block's copy of a shared array."""
+        return every(map(eq, first.home, second.home)) if region.space == "shared" else TRUE
+
     def unless_apart(self, goal: Bool, a: Family, first: Instance, b: Family, second: Instance, scope: Scope) -> Bool:
         """A condition that holds only if the goal does wherever two executions touch one cell."""
-        overlap = self.overlap(a, first, b, second)
+        overlap, goal = self.overlap(a, first, b, second), implies(self.at_home(a.region, first, second), goal)
         if _is_tangled(a, b) and scope.proves(implies(overlap, goal), FAIR):
             return implies(overlap, goal)
         meets = self.meets(b, second, first.put(a.cell), scope)
@@ -188,16 +213,20 @@ class Memory:
             if family.region.allocation is not region.allocation or family.kind == "load":
                 continue
             instance = self.execution(family, {**values, **self.sharing(reader, region)})
-            ordered = self.order.before(reader, instance) if later else self.order.before(instance, reader)
+            ordered = (
+                self.order.before(reader, instance)
+                if later
+                else self.order.precedes(family.members[0], instance, reader)
+            )
             if (writes := scope(evaluate(ordered))) is not FALSE:
-                hits = eq(evaluate(instance.put(family.cell) - cell), 0)
+                hits = both(eq(evaluate(instance.put(family.cell) - cell), 0), self.at_home(region, instance, reader))
                 if (writes := scope(evaluate(both(writes, instance.runs, hits)))) is not FALSE:
                     yield Writer(family, instance, writes)
 
     def sharing(self, reader: Instance, region: Region) -> dict[Atom, Poly]:
         """What every write that is ordered with the reader has in common with it."""
         own = (*self.context.block_variables, *(self.context.thread_variables if region.space == "local" else ()))
-        return {v: reader.put(v.poly) for v in own}
+        return {} if self.is_open(region) else {v: reader.put(v.poly) for v in own}
 
     def written(self, reader: Instance, region: Region, cell: Poly) -> Bool:
         """A condition under which the cell has been written before the reader gets there."""
@@ -261,10 +290,10 @@ class Memory:
         block = self.sharing(reader, loads.region)
         for family in self.writes(loads.region):
             rival, between = Instance(self.context, family.point, {**self.other(family).values, **block}), TRUE
-            if (earlier := self.order.before(rival, reader)) is FALSE:
+            if (earlier := self.order.precedes(family.members[0], rival, reader)) is FALSE:
                 continue
             for writer in reversed(writers):
-                if (later := self.order.before(writer.instance, rival)) is not FALSE:
+                if (later := self.order.precedes(writer.family.members[0], writer.instance, rival)) is not FALSE:
                     later = both(later, self.overlap(writer.family, writer.instance, family, rival))
                 between = choose(writer.writes, later, between)
             if (goal := negate(both(earlier, between))) is not TRUE:

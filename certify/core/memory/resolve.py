@@ -74,11 +74,9 @@ def resolve_steering(context: Context, trace: Trace) -> Memory:
     guards = {p: resolver.refill()(p.guard) for p in trace.points}
     phases = {p: {key: resolver.refill()(count) for key, count in p.phases.items()} for p in trace.points}
     offsets = {access: addresses.refill()(access.offset) for access in trace.accesses}
-    final = {key: resolver.refill()(count) for key, count in trace.final.items()}
     known = {p: resolver.refill()(p.known) for p in trace.points}
     if all(p.guard is guard for p, guard in guards.items()) and all(a.offset is o for a, o in offsets.items()):
         return flow.memory
-    trace.final = final
     for point, guard in guards.items():
         point.phases, point.known = phases[point], known[point]
         point.guard = point.guard if guard is point.guard else context.threads(guard)

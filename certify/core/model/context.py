@@ -18,10 +18,12 @@ from certify.smt.logic import both, choose, eq, every, le, lt
 from certify.smt.scope import Scope
 from certify.smt.solver import FAIR, GLANCE, Solver
 from certify.smt.terms import TRUE, ZERO, Atom, Bool, Function, Poly, const, mask, variable, variables
+from certify.spec import ir
 from certify.spec.contract import Buffer
 from certify.spec.expr import Expr
 from certify.spec.ir import Array, Kernel
 from certify.spec.targets import ADDRESS_BITS, WARP
+from certify.spec.tensor.warpgroups import ADDRESSES
 from certify.spec.types import U8
 from certify.spec.views import disjoint
 
@@ -46,6 +48,10 @@ class Context:
         self.grid: Triple = tuple(map(self._term, self.contract.grid))
         self.block_shape: Triple = tuple(map(self._term, self.contract.block))
         self.shared = self._term(self.contract.shared)
+        self.cluster = self.contract.cluster
+        # A block's shared memory lies somewhere in its cluster's, and matrix descriptors count from there.
+        self.own_window = variable("window", 0, 15).poly * _WINDOW_BYTES if prod(self.cluster) > 1 else ZERO
+        self._described = any(isinstance(s, ir.Issued) for s in ir.walk(kernel.body))
         described = {b.name: b for b in self.contract.variables}
         self.regions = {buffer.name: self._buffer(buffer, translator) for buffer in self.contract.buffers.values()}
         self.regions |= {a.name: self._array(a, described.get(a.name), translator) for a in kernel.arrays}
@@ -54,7 +60,9 @@ class Context:
         self.windows = {
             space: variable(f"{space} window", 1, (1 << ADDRESS_BITS) // _WINDOW_BYTES).poly * _WINDOW_BYTES
             for space in ("shared", "local", "const")
-        }
+        } | {"cluster": self.own_window}
+        self.elected = variable("elected", 0, WARP - 1)
+        """The lane that wins whenever a whole warp holds an election."""
         self.launches = Scope(solver, every(self._allowed))
         """Every launch that the contract allows."""
         for condition in self.contract.requires:
@@ -66,7 +74,7 @@ class Context:
 
             self.needs += Conditions(self).needs
         anchors = [region.anchor for region in self.regions.values()]
-        self.fixed = mask([*self.names.values(), *anchors, *self.windows.values()])
+        self.fixed = mask([*self.names.values(), *anchors, *self.windows.values(), self.elected])
         """The variables that are the same throughout a launch."""
         self.block: Triple = tuple(map(self._index, ("block.x", "block.y", "block.z"), self.grid))
         self.thread: Triple = tuple(map(self._index, ("thread.x", "thread.y", "thread.z"), self.block_shape))
@@ -107,6 +115,23 @@ class Context:
 
     def warp(self, thread: Sequence[Poly]) -> Poly:
         return div(self.linear(thread), WARP)
+
+    def size(self, expr: Expr) -> Poly:
+        return self._term(expr)
+
+    def rank(self, block: Sequence[Poly]) -> Poly:
+        """In its cluster."""
+        x, y, z = map(mod, block, self.cluster)
+        return x + (y + z * self.cluster[1]) * self.cluster[0]
+
+    def sibling(self, block: Sequence[Poly], rank: Poly) -> Triple:
+        """The block with this rank in the cluster of another."""
+        x, y, _ = self.cluster
+        places = mod(rank, x), mod(div(rank, x), y), mod(div(rank, x * y), self.cluster[2])
+        return tuple(div(own, n) * n + place for own, n, place in zip(block, self.cluster, places, strict=True))
+
+    def block_at(self, block: Sequence[Poly]) -> dict[Atom, Poly]:
+        return {own.atom: value for own, value in zip(self.block, block, strict=True) if own.atom}
 
     def thread_at(self, linear: Poly) -> dict[Atom, Poly]:
         """The thread variables of the thread with this place in its block. If there is none, one is out of range."""
@@ -160,12 +185,15 @@ class Context:
     def _array(self, array: Array, described: Buffer | None, translator: Translator) -> Region:
         align = array.align
         least, most = (1, 1 << ADDRESS_BITS) if array.space == "global" else (0, _WINDOW_BYTES)
-        anchor = variable(f"&{array.name}", least, most // align)
         size = self.shared if array.size is None else const(array.size)
+        if array.space == "shared" and self._described and size.hi + array.past < ADDRESSES:
+            most = ADDRESSES - int(size.hi) - array.past - 1
+        anchor = variable(f"&{array.name}", least, most // align)
         element = array.type if array.type and size.content() % array.type.size == 0 else U8
         shape, allocation = (size.exactly(element.size),), Allocation(array.space != "const")
         region = Region(array.name, array.space, anchor, align, element, shape, array.span, allocation)
         region.writable, region.past = array.space != "const", array.past
+        region.window = self.own_window if array.space == "shared" else ZERO
         if described:
             region = self._buffer(described, translator)
             region.space, region.anchor, region.align = array.space, anchor, align

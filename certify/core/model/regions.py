@@ -55,6 +55,8 @@ class Region:
     """The value at launch of the element at an offset. Without it, the region starts undefined."""
     data: bytes | None = None
     past: int = 0
+    window: Poly = ZERO
+    """What the address of a shared array has besides, in a cluster."""
     unordered: bool = False
     """It is a view whose axes are not known to nest in any one order. Its `index` is then a guess, to be checked."""
     disjoint: bool = False
@@ -72,7 +74,7 @@ class Region:
 
     @property
     def address(self) -> Poly:
-        return self.anchor.poly * self.align + self.past
+        return self.anchor.poly * self.align + self.past + self.window
 
     @property
     def strides(self) -> tuple[Poly, ...]:

@@ -7,9 +7,10 @@ from functools import cached_property
 
 from certify.core.events import Point, Sync
 from certify.core.model.context import Context
+from certify.smt.digits import div
 from certify.smt.logic import both, eq, every, within
 from certify.smt.rewrite import Substitution
-from certify.smt.terms import Atom, Bool, Poly
+from certify.smt.terms import TRUE, Atom, Bool, Poly
 
 
 class Instance:
@@ -21,6 +22,7 @@ class Instance:
         self.thread = tuple(map(self.put, context.thread))
         self.block = tuple(map(self.put, context.block))
         self.counters = tuple(self.put(counter.poly) for counter in point.counters)
+        self.loops = self.counters[: len(point.loops)]
 
     @cached_property
     def runs(self) -> Bool:
@@ -38,6 +40,15 @@ class Instance:
 
     def same_block(self, other: Instance) -> Bool:
         return every(map(eq, self.block, other.block))
+
+    def same_cluster(self, other: Instance) -> Bool:
+        pairs = zip(self.block, other.block, self.context.cluster, strict=True)
+        return every(eq(div(own, extent), div(theirs, extent)) for own, theirs, extent in pairs)
+
+    @property
+    def home(self) -> tuple[Poly, ...]:
+        """The block whose shared memory it goes to."""
+        return self.context.sibling(self.block, self.put(self.point.rank)) if self.point.rank else self.block
 
     def same_thread(self, other: Instance) -> Bool:
         return both(self.same_block(other), *map(eq, self.thread, other.thread))
@@ -58,3 +69,8 @@ def instance_of(
     return Instance(
         context, point, {variable: value for variable, value in values.items() if value is not variable.poly}
     )
+
+
+def within_scope(a: Instance, b: Instance, *scopes: str) -> Bool:
+    """That each of these scopes takes in both threads."""
+    return a.same_block(b) if "block" in scopes else a.same_cluster(b) if "cluster" in scopes else TRUE

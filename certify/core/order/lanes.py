@@ -20,15 +20,20 @@ def in_mask(mask: int, lane: Poly) -> Bool:
     return some(within(lane, start, start + width - 1) for start, width in runs(mask & FULL_MASK))
 
 
+def are_present(context: Context, scope: Scope, guard: Bool, members: int) -> bool:
+    """Whether each of these lanes of a thread's warp exists, and meets the guard as the thread does."""
+    lane = variable("lane", 0, WARP - 1).poly
+    other = Substitution(context.thread_at(place := context.warp(context.thread) * WARP + lane))
+    x, y, z = context.block_shape
+    return scope.assuming(in_mask(members, lane)).proves(both(lt(place, x * y * z), other(guard)), FAIR)
+
+
 def leader(context: Context, scope: Scope, guard: Bool, mask: Poly) -> Poly | None:
     """If all the lanes of a mask take part in an election, one of them wins it, and the same every time."""
-    if not (members := mask.value):
+    if not (members := mask.value) or not are_present(context, scope, guard, members):
         return None
-    lane = variable("lane", 0, WARP - 1).poly
-    voter = Substitution(context.thread_at(place := context.warp(context.thread) * WARP + lane))
-    x, y, z = context.block_shape
-    if not scope.assuming(in_mask(members, lane)).proves(both(lt(place, x * y * z), voter(guard)), FAIR):
-        return None
+    if members == FULL_MASK:
+        return context.elected.poly
     elected = Function("elected", 0, WARP - 1, VOTED, fact=lambda atom: in_mask(members, atom.poly))
     return context.leaders.setdefault(members, apply(elected, mask))
 

@@ -6,35 +6,57 @@ what `barrier` shows.
 
 from __future__ import annotations
 
-from certify.core.events import Access, Point, Sync, Trace
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from certify.core.events import CLUSTER, GRID, LANDING, PRODUCTS, Access, Point, Sync, Trace, Wait
 from certify.core.model.context import Context
 from certify.core.order import lanes
 from certify.core.order.instances import Instance
 from certify.core.order.proposals import Relay
-from certify.smt.logic import both, either, eq, le, lt, some, within
+from certify.smt.digits import div
+from certify.smt.logic import both, either, eq, flag, le, lt, some, within
 from certify.smt.rewrite import Substitution
 from certify.smt.solver import FAIR, GLANCE
-from certify.smt.terms import TRUE, Bool, Poly, const, mask, variable
+from certify.smt.terms import FALSE, TRUE, Bool, Poly, const, mask, variable
 from certify.spec import ir
+
+if TYPE_CHECKING:
+    from certify.core.order.chains import Chains
+    from certify.core.order.flags import Flag
+
+Strength = Literal["writes", "reads", "execution"]
+"""What an order must carry: what the first wrote, that it has read, or only that the thread has got past it."""
 
 
 class Order:
     def __init__(self, context: Context, trace: Trace) -> None:
         self.context, self.trace = context, trace
-        self.barriers = [sync for sync in trace.arrivals if sync.kind != "copies"]
+        self.barriers = [sync for sync in trace.arrivals if sync.kind in ("block", "warp", "named")]
         self.uniform = {sync for sync in self.barriers if is_uniform(context, trace, sync)}
         """Those that all the threads of a block execute alike."""
+        self.wide = [sync for sync in (CLUSTER, GRID) if sync in trace.arrivals]
         self.phase = variable("phase", 0)
+        self.flags: list[Flag] = []
         self.relays: list[Relay] = []
         """The edges between barriers, over `phase`. Each was checked with those before it, so they make up paths."""
         for relay in context.tactics.order.relays(self):
             if self._holds(relay):
                 self.relays.append(relay)
 
+    @cached_property
+    def chains(self) -> Chains:
+        from certify.core.order.chains import Chains
+
+        return Chains(self)
+
     @property
     def is_complete(self) -> bool:
         """Whether `before` misses no order. It counts only some warp barriers, and follows only some chains."""
         barriers = ir.Barrier | ir.WarpBarrier
+        if self.trace.signals or self.wide or self.flags:
+            return False
         return all(meeting.mask is None for meeting in self.trace.meetings if isinstance(meeting.statement, barriers))
 
     @property
@@ -49,28 +71,86 @@ class Order:
         enclosed = both(eq(point.phases[sync.waited], phase), lt(phase, self.trace.final[sync]))
         return phase if sync in self.uniform or scope.proves(enclosed, GLANCE) else None
 
-    def before(self, a: Instance, b: Instance) -> Bool:
+    def before(self, a: Instance, b: Instance, strength: Strength = "writes") -> Bool:
         """That `a` starts before `b`. In a kernel without races, that is also the order in which they happen."""
-        return both(a.same_block(b), either(self.by_barrier(a, b), both(a.same_thread(b), earlier(a, b))))
+        near = both(a.same_block(b), either(self.by_barrier(a, b), both(a.same_thread(b), earlier(a, b))))
+        return either(near, self.by_signal(a, b, strength))
 
-    def ends_before(self, access: Access, a: Instance, b: Instance) -> Bool:
-        """An asynchronous access has ended once its thread has waited for its phase. A tactic says at which wait."""
+    def by_signal(self, a: Instance, b: Instance, strength: Strength = "writes") -> Bool:
+        """By all that is more than a barrier of one block."""
+        ways = [self._by_wide(sync, a, b, strength) for sync in self.wide]
+        ways += [self.chains.by_rings(a, b, strength)] if self.trace.rings else []
+        return some([*ways, *(flag.orders(a, b) for flag in self.flags)])
+
+    def _by_wide(self, sync: Sync, a: Instance, b: Instance, strength: Strength) -> Bool:
+        """A relaxed arrival releases nothing, so each that may be the thread's next counts as one phase more."""
+        phase = a.phase(sync)
+        for arrival in self.trace.arrivals[sync] if strength != "execution" else ():
+            if getattr(arrival.statement, "relaxed", False):
+                if arrival.point.loops:
+                    return FALSE
+                own = Instance(self.context, arrival.point, a.values)
+                phase += flag(both(own.runs, eq(own.phase(sync), phase)))
+        over = both(lt(phase, b.phase(sync.waited)), lt(phase, a.put(self.trace.final[sync])))
+        return both(over, a.same_cluster(b) if sync == CLUSTER else TRUE)
+
+    def precedes(self, access: Access, a: Instance, b: Instance) -> Bool:
+        """The same for an access. It takes in every order that `race` finds."""
+        return either(
+            self.before(a, b), self.ends_before(access, a, b) if access.completion and self.trace.rings else FALSE
+        )
+
+    def ends_before(self, access: Access, a: Instance, b: Instance, strength: Strength | None = None) -> Bool:
+        strength = strength or ("reads" if access.kind == "load" else "writes")
         if (sync := access.completion) is None:
-            return self.before(a, b)
+            return self.before(a, b, strength)
+        by_rings = self.chains.completed(access, a, b, strength) if self.trace.rings else FALSE
+        if sync == LANDING:
+            return by_rings
+        return either(by_rings, self.waited_before(sync, a, b, strength, access.kind == "load"))
+
+    def waited_before(self, sync: Sync, a: Instance, b: Instance, strength: Strength, reads: bool = False) -> Bool:
+        """That the group which `a` is in has been waited for before `b`. A tactic says at which wait.
+
+        That is one of its own thread, or for a product of any thread of the warpgroup.
+        """
         context, ways = self.context, []
-        thread = {v: a.put(v.poly) for v in (*context.thread_variables, *context.block_variables)}
-        for wait in (wait for wait in self.trace.waits if wait.sync == sync):
-            for guess in context.tactics.order.completions(self.trace, wait, a, b):
-                own = Instance(context, wait.point, thread | {t: guess.get(t, t.poly) for t in wait.point.counters})
-                ways.append(both(own.runs, lt(a.phase(sync), own.phase(sync) + wait.ahead), self.before(own, b)))
+        group = eq(*(div(context.warp(own.thread), 4) for own in (a, b)))
+        for waiter, near in ((a, TRUE), (b, both(a.same_block(b), group)))[: 1 + (sync == PRODUCTS)]:
+            for wait, own in self.executions(sync, waiter, b, a):
+                if reads or not wait.reads:
+                    covers = lt(a.phase(sync), own.phase(sync) + wait.ahead)
+                    if (found := both(near, own.runs, covers)) is not FALSE:
+                        ways.append(both(found, self.before(own, b, strength)))
         return some(ways)
+
+    def executions(
+        self, sync: Sync, waiter: Instance, later: Instance, start: Instance
+    ) -> Iterator[tuple[Wait, Instance]]:
+        """Some waits of one thread, which may lie between the start and what comes later."""
+        context = self.context
+        thread = {v: waiter.put(v.poly) for v in (*context.thread_variables, *context.block_variables)}
+        for wait in (wait for wait in self.trace.waits if wait.sync == sync):
+            for guess in context.tactics.order.completions(self.trace, wait, start, later):
+                yield (
+                    wait,
+                    Instance(context, wait.point, thread | {t: guess.get(t, t.poly) for t in wait.point.counters}),
+                )
+
+    def fenced_before(self, space: Sync, a: Instance, b: Instance) -> Bool:
+        """That a proxy fence of either thread lies between a plain write and an asynchronous access."""
+        if space not in self.trace.final:
+            return FALSE
+        fences = (own for _, own in self.executions(space, b, b, b))
+        theirs = (both(own.runs, earlier(own, b), self.before(a, own)) for own in fences)
+        return some([self.waited_before(space, a, b, "writes"), *theirs])
 
     def by_barrier(self, a: Instance, b: Instance) -> Bool:
         """For threads of one block. The first must itself arrive: to exit orders nothing."""
         ways = []
         for sync in self.barriers:
             arrives = TRUE if sync in self.uniform else lt(a.phase(sync), a.put(self.trace.final[sync]))
-            ways.append(both(self.follows(b, sync, a.phase(sync) + 1), arrives, self._together(sync, a, b)))
+            ways.append(both(self.follows(b, sync, a.phase(sync) + 1), arrives, self.together(sync, a, b)))
         return some(ways)
 
     def follows(self, b: Instance, sync: Sync, phases: Poly) -> Bool:
@@ -96,7 +176,7 @@ class Order:
                 return False
         return True
 
-    def _together(self, sync: Sync, a: Instance, b: Instance) -> Bool:
+    def together(self, sync: Sync, a: Instance, b: Instance) -> Bool:
         """That a barrier which is one object for each set of lanes is the same for both."""
         if sync.kind != "warp":
             return TRUE
@@ -112,13 +192,13 @@ class Order:
 def is_uniform(context: Context, trace: Trace, sync: Sync) -> bool:
     """Whether all the threads of a block keep in one phase of an object. A thread's copies are no other's concern."""
     alike = not mask(arrival.point.guard for arrival in trace.arrivals[sync]) & mask(context.thread)
-    return sync.kind == "copies" or (alike and sync.kind != "named")
+    return sync.is_private or (alike and sync.kind != "named")
 
 
 def earlier(a: Instance, b: Instance) -> Bool:
     """In the order of one thread's program."""
     result = lt(a.put(a.point.position), b.put(b.point.position))
-    for depth in reversed(range(shared_loops(a.point.counters, b.point.counters))):
+    for depth in reversed(range(shared_loops(a.point.loops, b.point.loops))):
         result = either(
             lt(a.counters[depth], b.counters[depth]), both(eq(a.counters[depth], b.counters[depth]), result)
         )

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from certify.core.events import Sync, Trace, Wait
+from certify.core.events import Point, Signal, Sync, Tally, Trace, Wait
 from certify.smt.terms import Atom, Poly
 
 if TYPE_CHECKING:
     from certify.core.model.context import Context
     from certify.core.order.instances import Instance
     from certify.core.order.order import Order
+    from certify.core.order.roles import Role
     from certify.smt.scope import Scope
     from certify.spec.ir import Statement
 
@@ -23,6 +24,50 @@ class Relay(NamedTuple):
     via: Sync
     thread: int
     passed: Poly
+
+
+class RingPlan(NamedTuple):
+    setups: Sequence[tuple[Signal, Mapping[Atom, Poly]]]
+    """For each barrier in turn, the signal that sets it up, with the thread and the iterations that do."""
+    rank: int | None
+    signals: Container[Signal]
+    """Those that may go to it."""
+    shares: Mapping[tuple[Role, Tally], int]
+    early: Container[Role] = ()
+    """The roles whose first wait at each barrier passes at once."""
+    repeated: Container[Signal] = ()
+    """The waits for a turn that has been waited for."""
+    steady: Container[Signal] = ()
+    """The waits that are so in all but the first iteration of their loop."""
+    by_copies: bool = False
+    """The shares count copies and not bytes."""
+
+
+class Link(NamedTuple):
+    """A thread of the block with this `rank`, or of the same block, that takes part in `via`."""
+
+    via: Sync
+    thread: Poly
+    rank: int | None = None
+
+
+class PipelineTactics(Protocol):
+    def rings(self, context: Context, trace: Trace, roles: Sequence[Role]) -> Iterable[RingPlan]: ...
+
+    def survivors(self, order: Order) -> Iterable[Poly]:
+        """The places of the threads that may be the last of a block to exit."""
+
+    def informants(self, order: Order, point: Point, ring: Sync) -> Iterable[Link]:
+        """Those who may have waited on a ring, and have then told the thread at a point."""
+
+    def deputies(self, order: Order, point: Point, ring: Sync) -> Iterable[Link]:
+        """Those who signal a ring, and may have heard from the thread at a point before they do."""
+
+    def turns_known(self, order: Order, point: Point, ring: Sync) -> Iterable[Poly]:
+        """How many turns may be complete when a thread that does not wait for them itself is at a point."""
+
+    def turns_after(self, order: Order, point: Point, ring: Sync, is_pending: bool) -> Iterable[tuple[Link, Poly]]:
+        """A deputy, and the turn in which it may first signal after what a thread does at a point is over."""
 
 
 class OrderTactics(Protocol):

@@ -8,6 +8,7 @@ from certify.core.analysis import Analysis
 from certify.core.memory.resolve import Resolver
 from certify.core.obligations import Obligation
 from certify.core.order.instances import Instance
+from certify.core.properties.demands import demanded
 from certify.smt.digits import mod
 from certify.smt.logic import eq
 from certify.smt.terms import FALSE, TRUE, Bool
@@ -18,6 +19,7 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
     for rule, own, goal in rules(analysis):
         if not rule.advice:
             yield Obligation(rule.claim, own.point.span, analysis.memory.scope(own), goal, (own,))
+    yield from demanded(analysis, "alignment")
     for access in analysis.trace.accesses:
         region = access.region
         goal = eq(mod(region.address + access.offset, access.width), 0) if region else FALSE

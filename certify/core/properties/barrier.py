@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from certify.core.analysis import Analysis
-from certify.core.events import BLOCK, Ballot, Meeting, Sync
+from certify.core.events import BLOCK, CLUSTER, GRID, PRODUCTS, Arrive, Ballot, Meeting, Sync, Wait
 from certify.core.memory.resolve import Resolver
 from certify.core.obligations import Obligation
 from certify.core.order import lanes
 from certify.core.order.instances import Instance, second
 from certify.core.order.order import earlier
 from certify.core.order.pairs import same_phase
+from certify.core.properties.demands import demanded
+from certify.smt.digits import div
 from certify.smt.logic import both, either, eq, every, lt, ne, negate
 from certify.smt.solver import FAIR
 from certify.smt.sums import wrap
@@ -27,6 +29,7 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
         if (goal := lt(number, BARRIERS)) is not TRUE:
             own = Instance(analysis.context, point)
             yield Obligation(f"this barrier is one of {BARRIERS}", point.span, analysis.memory.scope(own), goal, (own,))
+    yield from demanded(analysis, "barrier")
     for sync in analysis.memory.order.barriers:
         if sync.kind != "warp":
             yield from _agreement(analysis, sync)
@@ -34,19 +37,50 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
     for meeting in meetings:
         point = meeting.point
         if isinstance(meeting.statement, ir.Converge):
-            if (whole := (point.guard, point.known, point.counters, point.phases[BLOCK], meeting.same)) not in wholes:
+            if (
+                whole := (
+                    point.guard,
+                    point.known,
+                    point.counters,
+                    point.phases[BLOCK],
+                    meeting.same,
+                    meeting.statement.warps,
+                )
+            ) not in wholes:
                 wholes.add(whole)
-                yield from _whole_warp(analysis, meeting, meeting.statement.what)
+                yield from _whole_warp(analysis, meeting, meeting.statement)
         elif (
             meeting.mask
             and (key := (point.guard, point.known, point.counters, point.phases[BLOCK], meeting.mask)) not in seen
         ):
             seen.add(key)
             yield from _warp(analysis, meeting)
-    if any(sync.kind == "named" for sync in analysis.trace.arrivals):
-        from certify.core.properties import named_barriers
+    yield from _of_roles(analysis)
 
-        yield from named_barriers.obligations(analysis)
+
+def _of_roles(analysis: Analysis) -> Iterator[Obligation]:
+    """Where threads can wait for each other at more than one barrier."""
+    context, trace = analysis.context, analysis.trace
+    named = any(sync.kind == "named" for sync in trace.arrivals)
+    wide = any(Sync(kind) in trace.final for kind in ("cluster", "grid"))
+    if not (named or wide or trace.rings or trace.registers):
+        return
+    from certify.core.properties import deadlock, mbarriers, named_barriers, registers
+
+    if GRID in trace.final:
+        own, other = Instance(context, trace.end), second(context, trace.end)
+        goal = eq(own.phase(GRID), other.phase(GRID)) if context.contract.cooperative else eq(own.phase(GRID), 0)
+        claim = "the launch is cooperative, and all its threads come to the grid's barrier alike"
+        yield Obligation(
+            claim, trace.arrivals.get(GRID, [own])[0].point.span, analysis.memory.scope(own, other), goal, (own, other)
+        )
+    yield from named_barriers.obligations(analysis) if named else ()
+    yield from mbarriers.obligations(analysis)
+    yield from registers.pool(analysis) if trace.registers else ()
+    events: list[Arrive | Wait] = [*trace.waits, *(own for arrivals in trace.arrivals.values() for own in arrivals)]
+    guards = (event.point.guard for event in events if event.sync.kind in ("block", "cluster", "grid"))
+    if named or trace.rings or free_in(guards) & free_in(context.thread):
+        yield from deadlock.obligations(analysis)
 
 
 def _agreement(analysis: Analysis, sync: Sync) -> Iterator[Obligation]:
@@ -72,15 +106,19 @@ def _agreement(analysis: Analysis, sync: Sync) -> Iterator[Obligation]:
             yield Obligation(claim, b.point.span, memory.scope(first, other), goal, (first, other))
 
 
-def _whole_warp(analysis: Analysis, meeting: Meeting, what: str) -> Iterator[Obligation]:
-    context, point = analysis.context, meeting.point
+def _whole_warp(analysis: Analysis, meeting: Meeting, statement: ir.Converge) -> Iterator[Obligation]:
+    context, point, what, size = analysis.context, meeting.point, statement.what, WARP * statement.warps
     own = Instance(context, point)
     lane = Instance(context, point, {v: context.twin(v) for v in context.thread_variables})
-    scope, claim = analysis.memory.scope(own), f"all 32 lanes of a warp execute this {what} together"
-    x, y, z = context.block_shape
-    yield Obligation(claim, point.span, scope, lt(context.warp(own.thread) * WARP + (WARP - 1), x * y * z), (own,))
-    scope = scope.assuming(lane.put(context.exists), eq(context.warp(own.thread), context.warp(lane.thread)))
-    yield Obligation(claim, point.span, scope, both(lane.runs, eq(lane.phase(BLOCK), own.phase(BLOCK))), (own,))
+    scope, claim = (
+        analysis.memory.scope(own),
+        f"all {'32 lanes of a warp' if size == WARP else f'{size} threads of a warpgroup'} execute this {what} together",
+    )
+    (x, y, z), (mine, theirs) = context.block_shape, (div(context.linear(one.thread), size) for one in (own, lane))
+    yield Obligation(claim, point.span, scope, lt(mine * size + (size - 1), x * y * z), (own,))
+    scope = scope.assuming(lane.put(context.exists), eq(mine, theirs))
+    alike = (eq(lane.phase(sync), own.phase(sync)) for sync in (BLOCK, PRODUCTS) if sync in point.phases)
+    yield Obligation(claim, point.span, scope, both(lane.runs, *alike), (own,))
     for term, bits in meeting.same:
         term = Resolver(analysis.flow, floats=True)(term)
         goal = eq(wrap(term - lane.put(term), bits, False), 0)
@@ -109,7 +147,14 @@ def _warp(analysis: Analysis, meeting: Meeting) -> Iterator[Obligation]:
     # A lane that skips it must have nothing left to do.
     scope = scope.assuming(negate(lane.runs))
     barriers = {arrival.point for arrival in trace.arrivals.get(BLOCK, ())}
-    for later in dict.fromkeys([*(a.point for a in trace.accesses), *(m.point for m in trace.meetings)]):
+    for later in dict.fromkeys(
+        [
+            *(a.point for a in trace.accesses),
+            *(m.point for m in trace.meetings),
+            *(s.point for s in trace.signals),
+            *(w.point for w in trace.waits if w.sync in (CLUSTER, GRID)),
+        ]
+    ):
         busy = second(context, later, other_block=False)
         # Nor may it be held at a block barrier, in another branch, that this thread has not passed.
         passed = lt(busy.phase(BLOCK), own.phase(BLOCK)) if later in barriers else TRUE

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from certify.core.analysis import Analysis
 from certify.core.obligations import Obligation
 from certify.core.order.instances import Instance
+from certify.core.properties.demands import demanded
 from certify.smt.digits import div
 from certify.smt.logic import below, both
 from certify.smt.terms import FALSE
@@ -14,6 +15,7 @@ from certify.spec import ir
 
 
 def obligations(analysis: Analysis) -> Iterator[Obligation]:
+    yield from demanded(analysis, "bounds")
     memory = analysis.memory
     for region, families in memory.families.items():
         for family in families:

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from math import inf
+from math import inf, prod
 
 from certify.core.model.context import Context
 from certify.core.obligations import Obligation
 from certify.diagnostics.verdicts import Finding
-from certify.smt.digits import div
+from certify.smt.digits import div, mod
 from certify.smt.logic import le, within
 from certify.smt.terms import FALSE, Bound, Poly, const
-from certify.spec.ir import Kernel
+from certify.spec.contract import Buffer
+from certify.spec.ir import Kernel, Size
 from certify.spec.records import record
 from certify.spec.targets import WARP, Target, target
+from certify.spec.tensor.boxes import GRAIN, MOST_EXTENT, MOST_STRIDE, map_of
 
+_MOST_CLUSTER = 8
+"""More blocks need the host to opt in, and not every card has room for them."""
 _KEPT_LOCAL = 1024
 """No manual says how much. An H200 launches a thread with 523,712 bytes, and refuses one with 524,000."""
 
@@ -84,8 +88,38 @@ def limits(context: Context) -> Iterator[Limit]:
         yield Limit("the number of threads in a block", threads, 1, kernel.max_threads, "the kernel's `.maxntid`")
     for axis, extent, needed in zip("xyz", context.block_shape, kernel.required_block or (), strict=False):
         yield Limit(f"the block's {axis} dimension", extent, needed, needed, "the kernel's `.reqntid`")
+    yield from _together(context, gpu)
+    for buffer in (buffer for buffer in kernel.contract.buffers.values() if buffer.box):
+        yield from _map(context, buffer)
     if gpu.is_known:
         yield from _storage(context, gpu)
+
+
+def _together(context: Context, gpu: Target) -> Iterator[Limit]:
+    kernel, size = context.kernel, const(prod(context.cluster))
+    for axis, own, needed in zip("xyz", context.cluster, kernel.required_cluster or (), strict=False):
+        yield Limit(f"the cluster's {axis} dimension", const(own), needed, needed, "the kernel's `.reqnctapercluster`")
+    if size.const > 1:
+        yield Limit(
+            "the number of blocks in a cluster", size, 1, _MOST_CLUSTER if gpu.capability >= 90 else 1, gpu.name
+        )
+        yield Limit(
+            "the number of blocks in a cluster", size, 1, kernel.max_cluster or inf, "the kernel's `.maxclusterrank`"
+        )
+        for axis, extent, own in zip("xyz", context.grid, context.cluster, strict=True):
+            yield Limit(f"what whole clusters leave of the grid's {axis} dimension", mod(extent, own), 0, 0, "a launch")
+
+
+def _map(context: Context, buffer: Buffer) -> Iterator[Limit]:
+    own, whose = map_of(buffer), "a tensor map"
+    extents, strides = (
+        [context.size(size.expr) for size in sizes if isinstance(size, Size)] for sizes in (own.extents, own.strides)
+    )
+    for extent in extents:
+        yield Limit(f"an extent of `{buffer.name}`", extent, 1, MOST_EXTENT, whose)
+    for stride in strides:
+        yield Limit(f"a stride of `{buffer.name}` in bytes", stride, 0, MOST_STRIDE, whose)
+        yield Limit(f"a stride of `{buffer.name}` in bytes, modulo {GRAIN},", mod(stride, GRAIN), 0, 0, whose)
 
 
 def _storage(context: Context, gpu: Target) -> Iterator[Limit]:

@@ -16,9 +16,9 @@ from certify.core.model.context import Context
 from certify.core.obligations import Obligation
 from certify.core.order.instances import Instance, second
 from certify.smt.digits import mod
-from certify.smt.logic import both, either, eq, every, flag, implies, le, negate, some
+from certify.smt.logic import both, eq, flag, implies, le
 from certify.smt.rewrite import Substitution
-from certify.smt.terms import FALSE, Poly, const, total, variable
+from certify.smt.terms import FALSE, Poly, const, total
 from certify.spec.targets import WARP
 
 Roles = dict[int, int]
@@ -47,7 +47,6 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
         return
     for arrival in named:
         yield from _arrival(analysis, cast, arrival)
-    yield from _no_deadlock(analysis, cast, named)
 
 
 def _arrival(analysis: Analysis, cast: Roles, arrival: Arrive) -> Iterator[Obligation]:
@@ -73,36 +72,6 @@ def _arrival(analysis: Analysis, cast: Roles, arrival: Arrive) -> Iterator[Oblig
             claim = f"barrier {sync.name} has completed before {where} uses it for the whole block"
             goal = implies(clash, memory.order.follows(other, sync, own.phase(sync) + 1))
             yield Obligation(claim, arrival.point.span, memory.scope(own, other), goal, (own, other))
-
-
-def _no_deadlock(analysis: Analysis, cast: Roles, named: list[Arrive]) -> Iterator[Obligation]:
-    """There is no state in which some warps wait, each for arrivals that have not come, and the rest have exited.
-
-    A role's warps can be taken to be at one place: to move them back to the hindmost's only takes arrivals away.
-    """
-    context, trace = analysis.context, analysis.trace
-    syncs = [sync for sync in trace.arrivals if sync.kind in ("block", "named")]
-    made = {first: {sync: variable("arrivals", 0).poly for sync in syncs} for first in cast}
-    exited = {first: le(1, variable("exited", 0, 1).poly) for first in cast}
-    counts = {arrival.point: arrival.operands[1] for arrival in named}
-    stuck = []
-    for first, own in made.items():
-        places = [both(exited[first], *(eq(own[sync], _of(context, first)(trace.final[sync])) for sync in syncs))]
-        for wait in (wait for wait in trace.waits if wait.sync in syncs):
-            counters = {t: variable("iteration", t.lo, t.hi).poly for t in wait.point.counters}
-            at = Instance(context, wait.point, context.thread_at(const(first)) | counters)
-            come = {other: le(own[wait.sync], made[other][wait.sync]) for other in cast}
-            if wait.sync == BLOCK:
-                over = every(either(come[other], exited[other]) for other in cast)
-            else:
-                over = le(at.put(counts[wait.point]), total(flag(come[other]) * size for other, size in cast.items()))
-            here = (eq(own[sync], at.phase(sync) + int(sync == wait.sync)) for sync in syncs)
-            places.append(both(at.facts, *here, negate(exited[first]), negate(over)))
-        stuck.append(places)
-    claim, anyone = "no thread waits at a barrier for ever", Instance(context, named[0].point)
-    for place in stuck[0]:
-        scope = context.threads.assuming(place, *map(some, stuck[1:]))
-        yield Obligation(claim, anyone.point.span, scope, every(exited.values()), (anyone,))
 
 
 def _of(context: Context, thread: int) -> Substitution:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from certify.core.analysis import Analysis
+from certify.core.events import BULK, CLUSTER, COPIES, LANDING, PRODUCTS, Sync
 from certify.core.memory.families import Family
 from certify.core.memory.resolve import same_values
 from certify.core.obligations import Obligation
-from certify.core.order.instances import Instance
+from certify.core.order.instances import Instance, within_scope
 from certify.core.order.pairs import same_phase
-from certify.smt.logic import both, either, eq, every
+from certify.smt.logic import both, either, eq, every, le, some
 from certify.smt.solver import BRIEF, FAIR, GLANCE, UNSAT
 from certify.smt.terms import FALSE, TRUE, Bool, variable
 from certify.spec import ir
@@ -20,17 +21,24 @@ SAME_VALUE = "two stores of the same value to a byte do not race"
 UNSTEADY = "a volatile or relaxed load does not race with an atomic, and may then read any value"
 UNUSED = "a load does not race where its value reaches no store, address, branch or guard"
 DEPENDENT = "a load does not race with a store whose value is computed from what it read"
+UNFENCED_READ = "a plain read needs no proxy fence before an asynchronous copy overwrites its cell, but only order"
+UNFENCED_COPY = "what `cp.async` has written needs no proxy fence before `wgmma` or a bulk copy uses it"
 
 
 def obligations(analysis: Analysis) -> Iterator[Obligation]:
     memory = analysis.memory
+    if PRODUCTS in analysis.trace.final:
+        from certify.core.properties.registers import flights
+
+        yield from flights(analysis)
     for region in {view.allocation: view for view in memory.families}.values():
         if region.space == "local" or not region.allocation.writable:
             continue
         busy = [f for f in memory.accesses(region) if not _is_idle(f)]
         # Within a block, a barrier orders the plain accesses in different phases of it.
-        near = region.space == "shared" or not analysis.context.block_variables
+        near = (region.space == "shared" and not memory.is_spread(region)) or not analysis.context.block_variables
         sync = memory.order.busiest if near and not any(map(_is_readonly, busy)) else None
+        yield from (own for family in busy for own in _lifetime(analysis, family))
         phases = [None if not sync or f.members[0].completion else memory.order.enclosing(f.point, sync) for f in busy]
         for a, b in ((busy[i], busy[j]) for i, j in same_phase(analysis.context, phases)):
             if a.kind == b.kind == "load":
@@ -48,16 +56,20 @@ def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
     safe = either(
         first.same_thread(other), both(near, either(order.by_barrier(first, other), order.by_barrier(other, first)))
     )
-    if any(f.members[0].completion or _tile(f) for f in (a, b)):
+    if not any(f.members[0].completion or _tile(f) for f in (a, b)):
+        ways = (
+            order.by_signal(x, y, "reads" if f.kind == "load" else "writes")
+            for f, x, y in ((a, first, other), (b, other, first))
+        )
+        safe = either(safe, *ways)
+    else:
         alone = FALSE
         if _tile(a) and _tile(a) == _tile(b):
             alone = both(first.same_thread(other), eq(a.element, other.put(b.element)))
         if a is b:
             alone = either(alone, every(eq(v.poly, twin) for v, twin in other.values.items()))
         mine, theirs = _any_lane(a, first), _any_lane(b, other)
-        safe = either(
-            alone, order.ends_before(a.members[0], mine, theirs), order.ends_before(b.members[0], theirs, mine)
-        )
+        safe = either(alone, _ends_before(analysis, a, mine, b, theirs), _ends_before(analysis, b, theirs, a, mine))
     if _is_readonly(a) or _is_readonly(b):
         safe = FALSE
     if (
@@ -65,9 +77,10 @@ def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
         and isinstance(b.statement, ir.Atomic)
         and a.members[0].width == b.members[0].width
     ):
-        safe = either(safe, TRUE if a.statement.scope == b.statement.scope == "device" else near)
+        if _is_proxied(a) == _is_proxied(b):
+            safe = either(safe, within_scope(first, other, a.statement.scope, b.statement.scope))
     loose = (all(member.statement in order.trace.unsteady for member in f.members) for f in (a, b))
-    if "atomic" in (a.kind, b.kind) and any(loose):
+    if "atomic" in (a.kind, b.kind) and any(loose) and not any(map(_is_proxied, (a, b))):
         analysis.assume(UNSTEADY)
         return None
     if safe is TRUE:
@@ -94,6 +107,37 @@ def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
     where = "another execution of it" if a is b else f"the {a.kind} on {a.point.span.line_from(b.point.span)}"
     claim = f"this {b.kind} and {where} are ordered when they meet in `{a.region.name}`"
     return Obligation(claim, b.point.span, scope, goal, (first, other), conventions=conventions)
+
+
+def _is_proxied(family: Family) -> bool:
+    """It is made by the asynchronous proxy."""
+    return family.members[0].completion not in (None, COPIES)
+
+
+def _ends_before(analysis: Analysis, early: Family, a: Instance, late: Family, b: Instance) -> Bool:
+    order, space = analysis.memory.order, Sync("global" if early.region.space == "global" else "shared")
+    if not _is_proxied(late) or _is_proxied(early):
+        return order.ends_before(early.members[0], a, b)
+    if early.kind != "load" and not early.members[0].completion:
+        return order.fenced_before(space, a, b)
+    if (ends := order.ends_before(early.members[0], a, b)) is not FALSE:
+        analysis.assume(UNFENCED_READ if early.kind == "load" else UNFENCED_COPY)
+    return ends
+
+
+def _lifetime(analysis: Analysis, family: Family) -> Iterator[Obligation]:
+    """Shared memory is there from when its block starts until the last thread of that exits."""
+    memory, access, point = analysis.memory, family.members[0], family.point
+    if family.region.space == "shared" and (point.rank or access.completion in (BULK, LANDING)):
+        own = memory.own(family)
+        scope, is_own = memory.scope(own), every(map(eq, own.home, own.block))
+        ends = some(memory.order.ends_before(access, own, end, "execution") for end in memory.exits(own))
+        claim = f"this {family.kind} is over before the block whose `{family.region.name}` it is exits"
+        yield Obligation(claim, point.span, scope, either(ends, FALSE if access.completion else is_own), (own,))
+        started = le(1, own.phase(CLUSTER.waited)) if CLUSTER in point.phases else FALSE
+        yield Obligation(
+            "a barrier of the cluster comes before this", point.span, scope, either(is_own, started), (own,)
+        )
 
 
 def _excuses(

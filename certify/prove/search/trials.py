@@ -89,8 +89,8 @@ def _tiny_launch(context: Context, model: Model, seed: int) -> Scenario:
 
 def long_trials(context: Context, trace: Trace, most_threads: int) -> Iterator[tuple[Scenario, Model]]:
     """Sizes that take each loop into its third iteration, and then any ring of stages round twice."""
-    stages = 2 + max([0, *(-wait.ahead for wait in trace.waits)])
-    loops = {access.point.counters[-1]: access.point for access in reversed(trace.accesses) if access.point.counters}
+    stages = 2 + max([0, *(-wait.ahead for wait in trace.waits), *(ring.stages - 1 for ring in trace.rings.values())])
+    loops = {access.point.loops[-1]: access.point for access in reversed(trace.accesses) if access.point.loops}
     for rounds, (counter, point) in product((2, 2 * stages + 1), list(loops.items())[:_MOST_LOOPS]):
         late = both(context.launches.hypothesis, Instance(context, point).facts, le(rounds, counter.poly))
         if model := example(context.solver, replace(context.sizes, allowed=late), _AWKWARD_AT):

@@ -86,14 +86,14 @@ class Witnesses:
 
     def _steps(self, obligation: Obligation, model: Model) -> int:
         """Enough to come to the iterations that the obligation is about."""
-        rounds = (prod(model[counter] + 2 for counter in instance.counters) for instance in obligation.instances)
+        rounds = (prod(model[counter] + 2 for counter in instance.loops) for instance in obligation.instances)
         return max(rounds, default=1) * length(self.context)
 
     def _all_steps(self, model: Model) -> int:
         """A generous guess at what a block takes to come to its end."""
         if not (self.analysis and (trace := self.analysis.trace).points):
             return 0
-        visits = sum(prod(model[trace.last[counter]] + 1 for counter in point.counters) for point in trace.points)
+        visits = sum(prod(model[trace.last[counter]] + 1 for counter in point.loops) for point in trace.points)
         return 8 * visits * length(self.context) // len(trace.points)
 
     def _shows(self, name: str, obligation: Obligation, model: Model) -> bool:

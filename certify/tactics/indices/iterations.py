@@ -17,8 +17,8 @@ _LONGEST_LAG, _MOST_STAGES = 3, 16
 
 def nearby(family: Family, reader: Instance, later: bool) -> Iterator[tuple[tuple[int, ...], dict[Atom, Poly]]]:
     """Guesses at the iterations of the loops around both, each with how recent that would be."""
-    counters, position = family.point.counters, int(family.point.position.hi)
-    shared = shared_loops(counters, reader.point.counters)
+    counters, position = family.point.loops, int(family.point.position.hi)
+    shared = shared_loops(counters, reader.point.loops)
     same = list(zip(counters[:shared], reader.counters, strict=False))
     yield (shared, 0, 0, position), dict(same)
     for recency, values in () if later else handed_over(family.point, reader, dict(same)):
@@ -36,7 +36,7 @@ def first_and_last(
     family: Family, values: dict[Atom, Poly], given: dict[Atom, Poly], last: Mapping[Atom, Poly]
 ) -> Iterator[dict[Atom, Poly]]:
     """Where the cell does not tell the iteration, the last ones and the first are tried."""
-    loose = [t for t in family.point.counters if t not in given and not any(t in m for m in family.cell.terms)]
+    loose = [t for t in family.point.loops if t not in given and not any(t in m for m in family.cell.terms)]
     for lags in product((0, 1, 2, None), repeat=len(loose[:2])):
         chosen = dict(values)
         for counter, lag in zip(loose, lags, strict=False):

@@ -46,15 +46,22 @@ def _looked_up(
     given: dict[Atom, Poly],
 ) -> Iterator[dict[Atom, Poly]]:
     context = tables.context
-    stores = tables.grid(mask([*context.thread, *family.digits]))
+    if family.leaves & ~context.small:
+        return
+    anyone = bool(family.point.elements) and not family.cell.free & mask(context.thread)
+    stores = tables.grid(family.leaves | (0 if anyone else mask(context.thread)))
     running = np.flatnonzero(tables.rows(stores, family.point.guard.conjuncts))
-    thread = Substitution(given)(context.linear(context.thread)) if given.keys() & context.thread_variables else ZERO
+    thread = (
+        Substitution(given)(context.linear(context.thread))
+        if given.keys() & context.thread_variables and not anyone
+        else ZERO
+    )
     if not running.size or not tables.is_small(thread):
         return
     loads = tables.grid(own[1].free | thread.free | mask(filter(tables.is_small, scope.known)))
     care, wanted = tables.rows(loads, scope.known), loads.full(own[1])
     places = stores.full(theirs[1]).ravel()[running]
-    twins = {t: context.twin(t) for t in family.point.counters if t not in given}
+    twins = {t: context.twin(t) for t in family.point.loops if t not in given}
     put = Substitution(given | twins)
     stage = put(theirs[0])
     targets = []
@@ -69,7 +76,7 @@ def _looked_up(
         first = dict.fromkeys(twins, ZERO)
         targets += [(wanted + shift, first) for shift in shifts(gap, wanted, places) or ()]
     lowest, span = int(places.min()), int(np.ptp(places)) + 1
-    threads = stores.full(context.linear(context.thread)).ravel()[running]
+    threads = stores.full(ZERO if anyone else context.linear(context.thread)).ravel()[running]
     keys = places - lowest + (0 if thread is ZERO else threads * span)
     if not targets or keys.max() >= _MOST_KEYS:
         return

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from math import prod
 
+from certify.core.events import COPIES
 from certify.core.memory.families import Family
 from certify.core.memory.memory import Memory
 from certify.core.model.regions import Region
 from certify.core.order.instances import Instance, second
 from certify.smt.scope import Scope
-from certify.smt.terms import FALSE, TABULAR, ZERO, Atom, Poly, mask, total
+from certify.smt.terms import FALSE, TABULAR, ZERO, Atom, Poly, const, mask, total
 from certify.tactics.indices.inverse import invert
 from certify.tactics.indices.iterations import first_and_last, nearby
 
@@ -30,21 +32,44 @@ def toucher(
 def writers(
     memory: Memory, reader: Instance, region: Region, cell: Poly, scope: Scope, later: bool
 ) -> Iterator[tuple[Family, Values]]:
-    context, common, seen = memory.context, memory.sharing(reader, region), set()
+    context, seen = memory.context, set()
     thread = {v: reader.put(v.poly) for v in context.thread_variables}
     plans = [(rank, f, counters) for f in memory.writes(region) for rank, counters in nearby(f, reader, later)]
-    for _, family, counters in sorted(plans, key=lambda plan: plan[0], reverse=True):
+    ranked = sorted(plans, key=lambda plan: plan[0], reverse=True)
+    for family, counters, common in ((f, t, own) for _, f, t in ranked for own in _issuers(memory, f, reader)):
         anyone = Instance(context, family.point, {**memory.other(family).values, **common, **counters})
-        if scope(memory.order.before(*((reader, anyone) if later else (anyone, reader)))) is FALSE:
+        order = memory.order
+        if scope(order.before(reader, anyone) if later else order.precedes(family.members[0], anyone, reader)) is FALSE:
             continue
         # Unless a barrier lies between the two, only the reader's own thread is ordered with it.
         timed = Instance(context, family.point, common | counters)
-        private = all(timed.phase(key) is reader.phase(key) for key in memory.trace.final)
+        private = not (family.point.elements or memory.is_open(region))
+        private = private and all(
+            timed.phase(key) is reader.phase(key) for key in memory.trace.final if not key.is_private or key == COPIES
+        )
         for values in _candidates(memory, family, cell, scope, common | counters | (thread if private else {})):
             for chosen in first_and_last(family, values, counters, memory.trace.last):
                 if (key := (family, frozenset(chosen.items()))) not in seen:
                     seen.add(key)
                     yield family, chosen
+
+
+def _issuers(memory: Memory, family: Family, reader: Instance) -> Iterator[Values]:
+    """The blocks that may write what a reader sees, and the thread where only its guard tells it."""
+    context, region, point = memory.context, family.region, family.point
+    thread = {}
+    if point.elements and not family.cell.free & mask(context.thread):
+        from certify.tactics.pipelines.members import first_of, meeting
+
+        thread = context.thread_at(first_of(context, meeting(context, point.guard)) or ZERO)
+    if not memory.is_spread(region):
+        yield memory.sharing(reader, region) | thread
+    elif point.rank is None:
+        yield context.block_at(reader.home) | thread
+    else:
+        yield from (
+            context.block_at(context.sibling(reader.home, const(k))) | thread for k in range(prod(context.cluster))
+        )
 
 
 def _candidates(memory: Memory, family: Family, cell: Poly, scope: Scope, given: Values) -> list[Values]:

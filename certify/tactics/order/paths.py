@@ -26,7 +26,9 @@ def completions(trace: Trace, wait: Wait, start: Instance, later: Instance) -> I
     """The wait's last executions before `later`, and where that is in another role's loop, its first that will do."""
     context, point = start.context, wait.point
     thread = {v: start.put(v.poly) for v in (*context.thread_variables, *context.block_variables)}
-    if any(sync.kind == "named" for sync in trace.arrivals) and point.counters:
+    if wait.sync.kind in ("shared", "global") and point.loops == start.point.loops[: len(point.loops)]:
+        yield dict(zip(point.loops, start.counters, strict=False))
+    if (trace.rings or any(sync.kind == "named" for sync in trace.arrivals)) and point.counters:
         *outer, counter = point.counters
         values = {t: start.put(t.poly) for t in outer}
         slope, first = multiples(Substitution(thread | values)(point.phases[wait.sync]), counter.poly)

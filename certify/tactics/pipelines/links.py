@@ -1,0 +1,95 @@
+"""Guesses by way of which threads the order of a ring of mbarriers reaches a thread that does not use it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from certify.core.events import Point, Sync, Tally
+from certify.core.order.order import Order
+from certify.core.order.proposals import Link
+from certify.core.order.rings import Ring
+from certify.core.order.roles import Role
+from certify.smt.rewrite import Substitution
+from certify.smt.terms import FALSE, ZERO, Poly, const
+from certify.spec.targets import WARP, WARPGROUP
+from certify.tactics.pipelines.members import first_of, meeting
+
+
+def _waiters(ring: Ring) -> list[Role]:
+    return [role for role, kind in ring.counts if kind == "waits"]
+
+
+def _named(
+    order: Order, roles: list[Role], point: Point | None, spans: tuple[int, ...]
+) -> Iterator[tuple[Poly, int | None]]:
+    """A thread of these roles for each rank, as near as can be to each that is at a point."""
+    askers = meeting(order.context, point.guard) if point else None
+    for rank in dict.fromkeys(role.rank for role in roles):
+        members = sum((role.members for role in roles if role.rank == rank), start=False)
+        places = (first_of(order.context, np.asarray(members, bool), span, askers) for span in spans)
+        if place := next(filter(None, places), None):
+            yield place, rank
+
+
+def survivors(order: Order) -> Iterator[Poly]:
+    groups = [[role] for ring in order.trace.rings.values() for role in _waiters(ring)]
+    groups += [_waiters(ring) for ring in order.trace.rings.values()]
+    yield from dict.fromkeys([ZERO, *(place for roles in groups for place, _ in _named(order, roles, None, (0,)))])
+
+
+def informants(order: Order, point: Point, sync: Sync) -> Iterator[Link]:
+    rings = order.trace.rings
+    waiters = _waiters(rings[sync])
+    for direct in (True, False):
+        for via, ring in rings.items():
+            givers = [role for role in ring.givers("arrivals") if (role in waiters) == direct]
+            if via != sync and point.phases[via.waited] is not ZERO:
+                yield from (Link(via, *own) for own in _named(order, givers, None, (0,)))
+        for via in order.barriers if direct else ():
+            spans = (WARP,) if via.kind == "warp" else (WARPGROUP, 0) if via.kind == "named" else (0,)
+            if point.phases[via.waited] is not ZERO:
+                yield from (Link(via, *own) for own in _named(order, waiters, point, spans))
+
+
+def deputies(order: Order, point: Point, sync: Sync) -> Iterator[Link]:
+    ring = order.trace.rings[sync]
+    kinds: tuple[Tally, ...] = ("arrivals", "bytes")
+    for kind in kinds:
+        givers = ring.givers(kind)
+        for roles in [givers, *([role] for role in givers if givers[1:])]:
+            yield from (Link(ring.key(kind), *own) for own in _named(order, roles, point, (WARP, WARPGROUP, 0)))
+
+
+def turns_known(order: Order, point: Point, sync: Sync) -> Iterator[Poly]:
+    """As many as of a ring that it does wait on, or as a waiter in the same loops has seen at this point."""
+    ring = order.trace.rings[sync]
+    present = [role for role in ring.leads if role.may_meet(point.guard)]
+    if all(role in _waiters(ring) for role in present):
+        return
+    seen = [ring.turn(role, "waits", point) for role in _waiters(ring) if _is_in_step(order, role, point)]
+    heard = [point.phases[via.waited] for via in order.trace.rings if via != sync]
+    guesses = [*(count - lag for count in seen for lag in (0, 1)), *heard]
+    yield from dict.fromkeys(count for count in guesses if count.hi > 0)
+
+
+def turns_after(order: Order, point: Point, sync: Sync, is_pending: bool) -> Iterator[tuple[Link, Poly]]:
+    ring = order.trace.rings[sync]
+    givers = [role for role in ring.givers("arrivals") if _is_in_step(order, role, point)]
+    if not is_pending and all(role in givers for role in ring.leads if role.may_meet(point.guard)):
+        return
+    if not point.loops and not any(not use.signal.point.loops for use in ring.uses if use.signal.kind == "arrivals"):
+        return
+    for place, rank in _named(order, givers, point, (WARP, WARPGROUP, 0)):
+        context = order.context
+        turn = Substitution(
+            context.thread_at(place)
+            | ({} if rank is None else context.block_at(context.sibling(context.block, const(rank))))
+        )(point.phases[sync])
+        yield from ((Link(sync, place, rank), turn + lag) for lag in range(1 + 2 * is_pending))
+
+
+def _is_in_step(order: Order, role: Role, point: Point) -> bool:
+    """Whether a role goes through the loops around a point."""
+    return not point.loops or role.put(order.trace.heads[point.loops[-1]].point.guard) is not FALSE
