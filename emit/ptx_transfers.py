@@ -24,7 +24,7 @@ def write(text: Text, s: Statement, value: Values, guard: str) -> None:
         case ir.Await():
             _await(text, s, value, guard)
         case ir.ProxyFence():
-            only = {("shared",): "shared::cta", ("global",): "global"}.get(tuple[str, ...](s.spaces), "")
+            only = "" if len(s.spaces) > 1 else s.spaces[0].replace("shared", "shared::cta")
             text.write(dotted("fence.proxy.async", only), guard=guard)
         case ir.Peer():
             opcode = dotted("mapa", "shared::cluster" * (s.dst.bits == 32), f"u{s.dst.bits}")

@@ -226,7 +226,7 @@ def _row(name: str, param: Parameter, told: Declarator | None, use: Use, prototy
         return _Row(name, f"{{ {', '.join(f'{f.name} = {_field(f)}' for f in laid.fields)} }}", laid.picture)
     if param.struct and param.size == 1 and not param.used and param.declared.startswith("cute::"):
         return _Row(name, "{}", "it is all static")
-    is_like_a_map = param.declared.startswith(".") and (param.size, param.align) == (MAP_BYTES, 64)
+    is_like_a_map = param.declared.startswith(".") and param.size == MAP_BYTES and (param.align or 0) >= 64
     if param.struct and (is_like_a_map or _MAP_TYPE.search(param.declared)):
         return _Row(name, _MAP, "the buffer behind a CUtensorMap, its box, and any `swizzle 128`")
     element, lanes = told.element if told else (None, 1)

@@ -74,7 +74,7 @@ class WithAttributes:
         self._kernel, self._function, self.ptr, contract = kernel, function, function.ptr, kernel.contract
         wanted = [(_CLUSTER, contract.cluster)] * (contract.cluster != (1, 1, 1))
         wanted += [(_COOPERATIVE, (1, 0, 0))] * contract.cooperative
-        self._attributes = (_Attribute * len(wanted))(*((name, 0, value) for name, value in wanted))
+        self._attributes = (_Attribute * len(wanted))(*(_Attribute(name, 0, value) for name, value in wanted))
 
     def __call__(self, grid: Triple, block: Triple, params: Sequence[Any], shared_mem: int, stream: Any = None) -> None:
         values, queue = [np.asarray(param) for param in params], (stream or cupy.cuda.get_current_stream()).ptr

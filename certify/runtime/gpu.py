@@ -80,13 +80,11 @@ def packed(contract: Contract, arguments: Sequence[Argument], values: Mapping[st
 
 def _function(kernel: Kernel, module: Any, entry: str) -> Any:
     function, contract = module.get_function(entry), kernel.contract
-    if kernel.registers and any(isinstance(s, Registers) and s.more for s in walk(kernel.body)):
-        # With fewer than the proof counted on, a warpgroup that asks for more could wait for ever.
-        if (given := driver.funcGetAttribute(_REGISTERS, function.ptr)) < kernel.registers:
-            message = (
-                f"the GPU's driver gives {kernel.name} {given} registers a thread, and it needs {kernel.registers}"
-            )
-            raise InputError(message, kernel.span)
+    needed = kernel.registers if any(isinstance(s, Registers) and s.more for s in walk(kernel.body)) else None
+    # With fewer than the proof counted on, a warpgroup that asks for more could wait for ever.
+    if needed and (given := driver.funcGetAttribute(_REGISTERS, function.ptr)) < needed:
+        message = f"the GPU's driver gives {kernel.name} {given} registers a thread, and it needs {needed}"
+        raise InputError(message, kernel.span)
     return WithAttributes(kernel, function) if contract.cooperative or contract.cluster != (1, 1, 1) else function
 
 

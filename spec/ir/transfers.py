@@ -133,7 +133,11 @@ class TensorMap:
 
 @record
 class Box:
-    """Cells outside the map's extents are read as zeros, and are not written."""
+    """Cells outside the map's extents are read as zeros, and are not written.
+
+    But a store or a reduction is clipped in whole pieces of 16 bytes. Where a row of the map ends inside one, it also
+    writes the rest of that piece, which is out of `bounds`.
+    """
 
     map: TensorMap
     corner: tuple[Operand, ...]
@@ -155,5 +159,8 @@ class BulkCopy(_Statement):
     ranks: Operand | None = None
     """A mask of the blocks of the cluster that each get it, at the offsets of the target and of the barrier."""
     reduce: Reduction = ""
-    """Each element of `type` is combined atomically with the target's."""
+    """Each element of `type` is combined atomically with the target's.
+
+    Unlike an `Atomic`, a sum of f32 keeps subnormals on an H100.
+    """
     type: Type = U8

@@ -189,3 +189,14 @@ def test_saved_triton_ptx_is_proved_for_its_own_block_alone(ptx, directive, smal
     contract = SCALE_CONTRACT | {"requires": ["1 <= n <= 64"]}
     verdicts = [certify.check("saved.ptx", contract=contract | {"block": block}).verdict for block in (128, 64)]
     assert verdicts == ["proved", smaller]
+
+
+@pytest.mark.parametrize(
+    ("metadata", "more", "message"),
+    [({"num_ctas": 2}, {"cluster": [1]}, r"clusters of \[2, 1, 1]"), ({}, {"cooperative": True}, "is not cooperative")],
+)
+def test_the_cluster_and_the_manner_of_a_launch_must_be_tritons(metadata, more, message):
+    compiled = triton()
+    vars(compiled.metadata).update(metadata)
+    with pytest.raises(certify.InputError, match=message):
+        certify.check(compiled, contract=SCALE_CONTRACT | more)

@@ -8,6 +8,8 @@ from support.api import run, write
 
 from certify.front.cuda import cute
 from certify.front.cuda.launches import Launch, launch_of
+from certify.front.draft import draft
+from certify.front.toolchain.build import Build
 
 
 def launch(body, top=""):
@@ -95,3 +97,13 @@ def test_a_gap_before_an_inner_tuple_is_a_field():
 @pytest.mark.parametrize(("declared", "size"), [("cute::tuple<int, int>", 12), ("cute::Other<int>", 4), ("View", 8)])
 def test_other_types_and_other_sizes_are_not_guessed(declared, size):
     assert cute.struct(declared, size) is None
+
+
+def test_a_draft_has_the_maps_the_cluster_and_the_cooperation_that_the_code_uses(tmp_path):
+    (tmp_path / "k.ptx").write_text(
+        ".version 8.0\n.target sm_90\n.address_size 64\n.visible .entry k(.param .align 64 .b8 m[128])"
+        " .reqnctapercluster 2 { .reg .b32 r; mov.u32 r, %envreg1; ret; }"
+    )
+    drafted = tomllib.loads(draft(tmp_path / "k.ptx", None, Build(), "sm_90", tmp_path).text)
+    assert (drafted["cluster"], drafted["cooperative"]) == ([2], True)
+    assert drafted["params"] == {"arg0": "? ?[?] tensormap [?]"}

@@ -12,10 +12,12 @@ from certify.diagnostics.errors import InputError
 from certify.front.loader import load
 from certify.machine.arithmetic.floats import decode
 from certify.runtime.device import capability
+from certify.runtime.launch import KernelFault
 from certify.spec.sass.layout import LAYOUTS
 
 KERNELS = DATA / "hopper.sm86"
 NAMES = [line.split()[1] for line in KERNELS.read_text().splitlines() if line.startswith("(kernel")]
+RAGGED = [name for name in hopper.suite() if name.startswith("store_ragged")]
 
 
 @pytest.fixture
@@ -43,7 +45,16 @@ def differences(name, answer):
     return [f"cell {at} is {answer[at]:#x}, and was {recorded[at]:#x}" for at in np.flatnonzero(~same)[:4]]
 
 
-@pytest.mark.parametrize("name", hopper.suite())
+@pytest.mark.parametrize("name", RAGGED)
+def test_a_store_that_is_clipped_inside_16_bytes_writes_past_its_rows(name):
+    probe = hopper.suite()[name]
+    length = probe.inputs["y"][0].nbytes
+    assert np.flatnonzero(hopper.recording()[name][:64] != 0xFF).size == length + -length % 16
+    with pytest.raises(KernelFault, match="`y`"):
+        probe.run("cpu")
+
+
+@pytest.mark.parametrize("name", [name for name in hopper.suite() if name not in RAGGED])
 def test_the_simulator_gives_the_recorded_answers_of_an_h100(name):
     assert differences(name, hopper.suite()[name].run("cpu")) == []
 
@@ -78,6 +89,11 @@ def test_a_call_makes_a_map_for_each_array(h100):
     transpose = certify.load(KERNELS, kernel="transpose_boxes", unchecked=True)
     arrays = [cupy.random.rand(*shape, dtype="f4") for shape in ((100, 72), (100, 72), (40, 64))]
     assert all(bool((transpose(x) == x.T).all()) for x in arrays)
+
+
+@pytest.mark.nvcc
+def test_a_map_in_a_struct_is_put_where_the_kernel_looks_for_it():
+    assert run(*load(DATA / "maps.cu"), {}, {}, "cpu").findings == ()
 
 
 @pytest.mark.gpu

@@ -10,6 +10,7 @@ from support.buffers import case, in_scratch_folder  # noqa: F401
 from certify import InputError
 from certify.front.loader import load
 from certify.runtime import calls
+from certify.runtime.arguments import pack
 from certify.runtime.tensors import Library, View
 from certify.spec.ir import Argument
 
@@ -28,7 +29,7 @@ def caller(monkeypatch, tmp_path):
     """Gives a function that calls a case, and gives back the arguments that the GPU would have got."""
     cupy = SimpleNamespace(cuda=SimpleNamespace(runtime=SimpleNamespace(streamIsCapturing=bool)))
     monkeypatch.setitem(sys.modules, "cupy", cupy)
-    monkeypatch.setitem(sys.modules, "certify.runtime.gpu", SimpleNamespace(by_value=bytes))
+    monkeypatch.setitem(sys.modules, "certify.runtime.gpu", SimpleNamespace(packed=pack))
     monkeypatch.setattr(calls, "library_of", lambda kind: LIBRARY if kind is np.ndarray else None)
 
     def make(name):

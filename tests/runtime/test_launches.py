@@ -227,3 +227,14 @@ def test_a_trap_on_the_gpu_is_reported_as_a_fault(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"NO_COLOR": "1"})
     assert done.returncode == 1, done.stderr
     assert "the GPU stopped the kernel" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("rows", "cols", "message"),
+    [(2, 6, "multiples of 16 bytes below 2^40, but one is 24"), (2, 0, "one has 0"), (3, 8, "the cluster's 2")],
+)
+def test_a_launch_needs_a_map_that_can_be_made_and_whole_clusters(kernel, rows, cols, message):
+    own = kernel("(target sm_90) (size r c) (out y (f32 r c) (tensormap 1 4)) (grid r) (block 1) (cluster 2)")
+    assert admit(own, {"r": 2, "c": 8}).grid == (2, 1, 1)
+    with pytest.raises(InputError, match=re.escape(message)):
+        admit(own, {"r": rows, "c": cols})

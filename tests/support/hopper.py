@@ -94,7 +94,9 @@ def multiplied(a="", b="", types=("f16", "f16"), total="f32", columns=16, starts
         (WGMMA{changes.pop("suffix", "")} sums {form.format(**sides)})
         (CommitGroup.WGMMA) (WaitGroups.WGMMA 0)
         (repeat (k {count}) (Store (at y (* tid.x {columns // 2})) (sums k) (* 4 k))))"""
-    inputs = {side: cells(small(room // size, seed), own) for seed, (side, own) in enumerate(zip("ab", types))}
+    inputs = {
+        side: cells(small(room // size, seed), own) for seed, (side, own) in enumerate(zip("ab", types, strict=True))
+    }
     inputs["y"] = cells(small(64 * columns, 2), total).reshape(128, -1)
     return Probe(text, inputs | {name: change(inputs[name]) for name, change in changes.items()})
 

@@ -161,7 +161,8 @@ def _choices(fields: Sequence[Field], param: Parameter) -> list[tuple[tuple[Fiel
         return [((fields[0], 0),)] if _fits(fields[0], param) else []
     choices, placed, end = [], [], 0
     for field in fields:
-        offset = end + -end % alignment(field)
+        # CUDA 13 aligns a map to 128 bytes, which shows in the struct that holds it.
+        offset = end + -end % (MAP_BYTES if is_map(field) and (param.align or 0) >= MAP_BYTES else alignment(field))
         end = offset + width(field)
         if end > param.size:
             break

@@ -115,6 +115,9 @@ def _kernel(
     if contract.variables:
         hint = "check the kernel's PTX or CUDA source"
         raise InputError("the variables of a cubin cannot be described yet", contract.variables[0].span, hint)
+    if contract.cluster != (1, 1, 1) or any(buffer.box for buffer in contract.buffers.values()):
+        hint = "check the kernel's PTX or CUDA source"
+        raise InputError("clusters and tensor maps are not read in a cubin", contract.span, hint)
     code = [
         replace(item, span=replace(item.span, via=origins[at])) if (at := k * elf.WORD) in origins else item
         for k, item in enumerate(decode(path, entry, cubin.target))

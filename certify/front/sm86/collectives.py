@@ -11,7 +11,7 @@ from certify.front.sm86.instruction import Definition, Instruction
 from certify.front.sm86.operands import read, read_as
 from certify.front.sm86.operations import one_of
 from certify.front.sm86.syntax import check_count, integer_of
-from certify.spec.ir import ActiveMask, Barrier, Const, Operand, Shuffle, Vote, WarpBarrier, WideBarrier
+from certify.spec.ir import ActiveMask, Barrier, Const, Operand, Shuffle, Statement, Vote, WarpBarrier, WideBarrier
 from certify.spec.targets import BARRIERS, FULL_MASK, WARP
 from certify.spec.types import I32, PRED, U32
 
@@ -73,7 +73,8 @@ def _grid_barrier(builder: Builder, ins: Instruction) -> None:
     if not builder.contract.cooperative:
         raise InputError("only a cooperative launch has a barrier for its grid", span, "add the clause `(cooperative)`")
     halves = (WideBarrier("grid", half, aligned=False, span=span) for half in _HALVES)
-    for step in (Barrier(aligned=False, span=span), *halves, Barrier(aligned=False, span=span)):
+    steps: list[Statement] = [Barrier(aligned=False, span=span), *halves, Barrier(aligned=False, span=span)]
+    for step in steps:
         builder.emit_unscheduled(step)
 
 

@@ -290,3 +290,17 @@ def test_a_damaged_baseline_is_bad_input(old, new):
     edit("old.json", old, new)
     result = certify("check . --baseline old.json")
     assert result.exit_code == 2 and "old.json" in result.stderr and not result.stdout
+
+
+@pytest.mark.parametrize("key", ["cooperative", "in_order"])
+def test_a_promise_about_how_blocks_are_scheduled_weakens(key):
+    assert list(map(effects, ranked("block = 32", f"block = 32\n{key} = true"))) == [["weakened"], ["strengthened"]]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("block = 32", "block = 32\ncluster = [2]"), ("[32]", "[16]"), ("[32]", "[32] swizzle 128")],
+)
+def test_another_cluster_or_tensor_map_is_a_change(old, new):
+    base = CONTRACT.replace("in f32[n]", "in f32[n] tensormap [32]")
+    assert list(map(effects, ranked(old, new, base))) == [["changed"], ["changed"]]

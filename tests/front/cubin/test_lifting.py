@@ -5,8 +5,9 @@ import random
 
 import numpy as np
 import pytest
-from support.cubin import COPY, START, check, cubin, instructions, outcome, read
+from support.cubin import COPY, START, check, cubin, instructions, is_understood, outcome, read
 
+from certify.diagnostics.errors import InputError
 from certify.machine.run import run
 from certify.prove.driver import prove
 from certify.spec import ir
@@ -273,3 +274,34 @@ def test_dynamic_shared_memory_follows_the_static(static, dynamic, verdict):
 def test_an_exit_with_a_second_predicate_needs_both(least, verdict):
     tests = f"ISETP.LT.AND P0 R0 10; ISETP.GE.AND P1 R0 {least}"
     assert check(f"{START}; {tests}; @P0 EXIT x=P1; LDG R6 R2; STG R4 R6; EXIT").verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("code", "arch", "scopes"),
+    [
+        ("MEMBAR.CTA", "sm_86", ["block"]),
+        ("MEMBAR.GPU; ERRBAR; MOV R8 1; CCTL", "sm_86", ["device"]),
+        ("MEMBAR.SYS; ERRBAR; CGAERRBAR; CCTL", "sm_90", ["device"]),
+        ("MEMBAR.GPU; ERRBAR; CCTL", "sm_90", []),
+        ("MEMBAR.GPU; ERRBAR", "sm_86", []),
+        ("CCTL", "sm_86", []),
+        ("MEMBAR.GPU; ERRBAR; STG R4 R0; CCTL", "sm_86", []),
+        ("ISETP.EQ.AND P0 R0 RZ; @P0 MEMBAR.GPU; ERRBAR; CCTL", "sm_86", []),
+    ],
+)
+def test_only_a_whole_fence_gives_order(code, arch, scopes):
+    kernel = read(cubin(f"{START}; {code}; EXIT", arch=arch))
+    assert [s.scope for s in ir.walk(kernel.body) if isinstance(s, ir.Fence)] == scopes
+    assert is_understood(kernel) == bool(scopes)
+
+
+def test_a_nop_where_lanes_may_be_apart_neither_proves_an_order_nor_refutes_one():
+    swap = "ISETP.GE.AND P0 R7 16; @P0 BRA on; LOP3 R8 R7 1 RZ 0x3c; STS.X4 R7 R6; NOP; LDS.X4 R6 R8"
+    code = f"{START} LDG R6 R2; S2R R7 SR_TID.X; {swap}; on: STG R4 R6; EXIT"
+    result = check(code, COPY.replace('ensures = ["y[i] = x[i]"]', ""), shared=128, producer=b"ptxas")
+    assert [outcome(result, name).verdict for name in ("bounds", "race")] == ["proved", "unknown"]
+
+
+def test_a_contract_with_a_cluster_is_refused():
+    with pytest.raises(InputError, match="not read in a cubin"):
+        read(cubin("EXIT"), f"cluster = [2]{COPY}")

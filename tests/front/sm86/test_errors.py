@@ -254,3 +254,62 @@ def test_an_error_points_through_an_include_and_a_macro(refused, tmp_path):
 def test_an_included_file_only_defines(refused, tmp_path):
     (tmp_path / "m.inc").write_text("(kernel other)")
     refused('(include "m.inc")', "cannot stand in an included file")
+
+
+HOPPER = """(target sm_90a) (grid 2) (block 128) (inout g (f32 64)) (inout m (f16 64 64) (tensormap 8 64) (swizzle 128))
+    (shared s (f32 4 8)) (shared t (f16 64 64) (swizzle 128)) (shared h (f16 64 32) (swizzle 64))
+    (shared b (mbarrier 2))"""
+
+
+@table("""
+    (Setup »s 1)                                         => is no mbarrier
+    (Setup b »0)                                         => counts 1 to 1048575 arrivals
+    (Load R0 »b)                                         => whose bytes are opaque
+    (Await b »2)                                         => a parity is 0 or 1
+    (Await »(peer b 1) 0)                                => may be in another block
+    »(Arrive b 2 (expect 16))                            => is one arrival
+    (Arrive (peer b 1) (token »R0))                      => gives no token
+    (Load R0 »m)                                         => is a tensor map
+    (CopyBulk s (box »g 0) (barrier b))                  => is no tensor map
+    (CopyBulk t »(box m 0) (barrier b))                  => has 2 axes
+    »(CopyBulk t (box m 0 0))                            => needs an mbarrier
+    »(CopyBulk h (box m 0 0) (barrier b))                => the shared array of 64
+    »(CopyBulk s (box m 0 0) (barrier b))                => copies f16 to where f32
+    »(CopyBulk t (box m 0 0) 16 (barrier b))             => a size of its own
+    (CopyBulk g s »24)                                   => a multiple of 16 bytes
+    (CopyBulk g s 16 (barrier »b))                       => has no mbarrier
+    »(CopyBulk s s 16 (barrier b))                       => from shared to shared
+    (CopyBulk (peer s 1) s 16 (barrier »b))              => in the block that it writes to
+    (CopyBulk g s 16 (multicast »3))                     => can be multicast
+    »(CopyBulk.MIN g s 16)                               => no `CopyBulk.MIN` of f32
+    »(WaitGroups.READ 0)                                 => add .BULK
+    (Load R0 »(swizzled s))                              => needs a swizzle
+    (WGMMA »R0 (matrix t) (matrix t))                    => not an array of f32
+    (WGMMA acc (matrix t) »acc)                          => must be in shared memory
+    (WGMMA acc »(slice acc 0 2) (matrix t))              => give four registers
+    (WGMMA acc (matrix t) »(matrix s))                   => layout of this matrix is not known
+    (WGMMA acc (matrix t) (matrix t »(stride 8)))        => multiple of 16 bytes, not 8
+    »(WGMMA (slice acc 0 3) (matrix t) (matrix t))       => gives 6 columns
+    (reg f32 (new 4)) (WGMMA »new (matrix t) (matrix t)) => read before any write
+    (SetRegisters.INC »100)                              => come in eights
+    »(GridBarrier)                                       => add the clause `(cooperative)`
+    »(Load.BLOCK R0 g)                                   => the scope of an order
+    »(Load.ACQUIRE.NC R0 g)                              => cannot go with
+""")
+def test_hoppers_instructions(refused, text, words):
+    refused(f"(kernel k {HOPPER} (program (reg f32 (acc 4)) (Fill acc 0)\n{text}))", words)
+
+
+@table("""
+    (program »(Fence.WGMMA))                             => it needs sm_90a: add `(target sm_90a)`
+    (target sm_100a) (program »(Fence.WGMMA))            => not available on sm_100a
+    (program »(Fence.PROXY))                             => it needs sm_90 or later
+    (cluster 2) (program)                                => a cluster is not available on sm_86
+    (cluster »0) (program)                               => must be at least 1
+    (shared s »(f16 8 32) (swizzle 128)) (program)       => must have 64 elements
+    (shared s (f16 8 32) »(swizzle 48)) (program)        => of 32, 64 or 128 bytes
+    (program »(SetRegisters.DEC 40))                     => whole warpgroups
+    (schedule manual) (program »(ClusterBarrier))        => part of a manual schedule
+""")
+def test_what_a_kernel_for_hopper_must_declare(refused, text, words):
+    refused(f"(kernel k (grid 2) (block 32)\n{text})", words)

@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 
 from certify import programs, spec
+from certify.diagnostics.assumptions import assumptions
 from certify.front.loader import LoadOptions, load
 from certify.front.sm86.program import DEFINITIONS
+from certify.report.contracts import lines
 from certify.spec import ir
 from certify.spec.evaluate import evaluate
 from certify.spec.types import F16X2, F32, I32, U8
@@ -194,3 +196,13 @@ def test_a_counted_loop_has_the_plain_shape(body):
 def test_a_register_may_change_type_in_a_loop_that_writes_it_first(body):
     *_, after = body("(MOV R0 1) (While (< tid.x n) (MOV R0 1.0) (FADD R1 R0 R0) (MOV R0 2)) (IADD R2 R0 1)")
     assert after.op.type == I32
+
+
+def test_the_report_states_how_the_blocks_are_launched(read):
+    clauses = "(cluster (+ 1 1)) (cooperative) (in-order) (in m (f16 8 64) (tensormap 8 64) (swizzle 128))"
+    kernel = read(f"(kernel k (target sm_90) (grid 2) (block 1) {clauses} (program))")
+    launch, buffer = lines(kernel.contract)
+    assert launch.endswith("cluster [2], cooperative, in_order")
+    assert buffer.endswith("in f16[8, 64] tensormap [8, 64] swizzle 128")
+    stated = " ".join(assumptions(kernel))
+    assert all(words in stated for words in ("clusters of [2, 1, 1]", "is cooperative", "lower numbers", "tensor map"))
