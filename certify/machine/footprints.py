@@ -85,6 +85,7 @@ def trace(kernel: Kernel, witness: Witness) -> Trial | None:
             return None
         recorder = _Recorder(launch, witness)
         launch.observer, launch.deadline = recorder.note, time.monotonic() + _SECONDS
+        launch.clocked |= launch.traits.orders and launch.traits.flags
         execute(launch)
     finished = launch.finished and not launch.skipped
     return Trial(witness.sizes, launch.count, math.prod(launch.grid), finished, recorder.footprints())

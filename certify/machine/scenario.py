@@ -17,7 +17,7 @@ class Scenario:
     sizes: Mapping[str, int]
     """A value for each of `Contract.size_names`."""
     blocks: tuple[Triple, ...] | None = None
-    """None runs the whole grid."""
+    """None runs the whole grid. The rest of their clusters run too, and all of a small grid if they may wait for it."""
     scalars: Mapping[str, int] = field(default_factory=dict)
     """Bit patterns for float parameters. Those left out are drawn from the seed."""
     cells: Mapping[str, Mapping[int, int]] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class Outcome:
     faults: tuple[Fault, ...]
     """The first fault of each property, in the order seen. Each is one that a GPU may really show."""
     doubts: tuple[Fault, ...] = ()
-    """What looks like a fault but rests on something not modelled: a fence, or an inexact result."""
+    """What looks like a fault but rests on something not modelled, such as an inexact result."""
     finished: bool = True
     """Every thread ran to its exit."""
     steps: int = field(default=0, compare=False)

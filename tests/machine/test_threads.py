@@ -103,8 +103,8 @@ FLAGGED = "(inout y (i32 1)) (inout flag (i32 1)) (shared kept (i32 32)) (grid 2
 PUBLISH, SIGNAL = "(If (== (+ ctaid.x tid.x) 0) (Store y 1))", "(Atomic.ADD v flag 1)"
 
 
-def test_a_race_that_a_fence_and_a_flag_may_prevent_is_a_doubt():
-    assert doubts(outcome(FLAGGED, f"(reg i32 v) {PUBLISH} (Fence) {SIGNAL} (Fence) (Load v y) {USE}")) == {"race"}
+def test_a_flag_that_nobody_waits_for_hides_no_race():
+    assert faults(FLAGGED, f"(reg i32 v) {PUBLISH} (Fence) {SIGNAL} (Fence) (Load v y) {USE}") == {"race"}
 
 
 @pytest.mark.parametrize(

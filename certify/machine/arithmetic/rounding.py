@@ -16,11 +16,12 @@ from certify.machine.arithmetic.arrays import Array, some
 from certify.machine.arithmetic.floats import FUNCTIONS, WHOLE, decode, largest, least_normal
 from certify.spec.floats import FRACTION_BITS
 from certify.spec.ops import Op
-from certify.spec.types import Type
+from certify.spec.types import F32, Type
 
 MARGIN = 2.0
 """The simulator and a GPU may lie on opposite sides of the real value."""
 _UNROUNDED = frozenset({"neg", "abs", "min", "max", "copysign"})
+_RELATIVE = 2.0**-21
 _APPROXIMATION = {"tanh": (2.0**-10, 0.0), "sin": (0.0, 2.0**-19), "cos": (0.0, 2.0**-19), "lg2": (2.0**-21, 2.0**-21)}
 """The relative and absolute error of each approximation that is worse than 2 ** -21 of its result."""
 
@@ -92,7 +93,7 @@ def bound(op: Op, args: Sequence[Array], errors: Sequence[Array], result: Array,
     if "tf32" in op.flags:
         error = error + np.where(np.isfinite(x), 2.0**-10 * (np.abs(x) + least_normal(op.type)), 0.0)
     if "approx" in op.flags:
-        relative, absolute = _APPROXIMATION.get(op.routine or op.name, (2.0**-21, 0.0))
+        relative, absolute = _APPROXIMATION.get(op.routine or op.name, (_RELATIVE, 0.0))
         error = error + _times(np.where(np.isinf(x), 0.0, x), np.array([relative])) + absolute
     if "ftz" in op.flags:
         error = error + least_normal(op.type)
@@ -102,6 +103,15 @@ def bound(op: Op, args: Sequence[Array], errors: Sequence[Array], result: Array,
         whole = np.abs(np.abs(x) * epsilon(op.type) - 1.5) < 0.5
         error = np.where(whole, stepped(op.mode, xs[0] * xs[1] + xs[2], carried), error)
     return np.where(is_certain(op.name, xs, errors, x), 0.0, error)
+
+
+def chained(factors: Sequence[Array], errors: Sequence[Array], sums: Array) -> Array:
+    """What a chain of approximate multiply-adds in f32 adds to the bound. Each array has a row for each of them."""
+    (a, b), size = factors, np.abs(sums)
+    own = epsilon(F32) * (size + np.abs(a * b) + least_normal(F32)) + _RELATIVE * size
+    own = own * ((sums != 0) | (a * b != 0))
+    result: Array = (own + inherited("mul", factors, errors) if some(errors[0]) or some(errors[1]) else own).sum(axis=0)
+    return result
 
 
 def is_certain(name: str, xs: Sequence[Array], errors: Sequence[Array], result: Array) -> Array:

@@ -17,8 +17,11 @@ from certify.machine.execution.addressing import Target, access_size, resolve
 from certify.machine.execution.atomics import serialise
 from certify.machine.execution.batch import Batch
 from certify.machine.execution.wording import verb, who
+from certify.machine.ordering.clocks import COPIES, PLAIN, PRODUCTS
 from certify.machine.ordering.races import Shadow
-from certify.spec.ir import Access, Atomic, Load, Store, writes
+from certify.spec.ir import Access, Atomic, Load, Store, is_strong, writes
+
+_CHANNELS = {"copies": COPIES, "products": PRODUCTS}
 
 
 def execute(batch: Batch, shadow: Shadow, step: int, access: Access, lanes: Array) -> Array:
@@ -31,7 +34,30 @@ def execute(batch: Batch, shadow: Shadow, step: int, access: Access, lanes: Arra
             return lanes
     operands = access.values if isinstance(access, Store) else access.args if isinstance(access, Atomic) else ()
     values = [batch.context(lanes, resize(batch.read(o, lanes), access.type.bits, False)) for o in operands]
-    batch.launch.accesses.append(step)
+    channel = _CHANNELS[access.pending] if not isinstance(access, Atomic) and access.pending else PLAIN
+    results, sound = perform(batch, shadow, step, access, lanes, address, values, channel)
+    for dst, value in zip(writes(access), results, strict=True):
+        batch.write(dst, lanes, resize(value, dst.bits, access.type.signed))
+    if sound:
+        return lanes
+    # A lane whose index has wrapped would come round to cells that it has been to.
+    derailed = batch.strayed[lanes] & (np.maximum(batch.misled[lanes], address.tags.get("wrapped", NONE)) != 0)
+    batch.lose(lanes[derailed])
+    return lanes[~derailed] if some(derailed) else lanes
+
+
+def perform(
+    batch: Batch,
+    shadow: Shadow,
+    step: int,
+    access: Access,
+    lanes: Array,
+    address: Value,
+    values: list[Value],
+    channel: int = PLAIN,
+) -> tuple[list[Value], bool]:
+    """What it reads, and whether it is sound in every lane. A lane may stand there more than once."""
+    batch.launch.stamps.tick(step, channel)
     sound = 0
     parts = []
     for target in resolve(batch, access, lanes, address):
@@ -49,15 +75,23 @@ def execute(batch: Batch, shadow: Shadow, step: int, access: Access, lanes: Arra
                 _store(batch, shadow, step, access, target, own)
             case Atomic():
                 parts.append((target, [_update(batch, shadow, step, access, target, own)]))
-    for number, dst in enumerate(writes(access)):
-        value = _gather([(target, results[number]) for target, results in parts], lanes.size, access.type.bits)
-        batch.write(dst, lanes, resize(value, dst.bits, access.type.signed))
-    if sound == lanes.size:
-        return lanes
-    # A lane whose index has wrapped would come round to cells that it has been to.
-    derailed = batch.strayed[lanes] & (np.maximum(batch.misled[lanes], address.tags.get("wrapped", NONE)) != 0)
-    batch.lose(lanes[derailed])
-    return lanes[~derailed] if some(derailed) else lanes
+        if batch.releases and _watched(target):
+            _synchronise(batch, shadow, access, target, channel)
+    count, bits = len(writes(access)), access.type.bits
+    results = [_gather([(target, own[k]) for target, own in parts], lanes.size, bits) for k in range(count)]
+    return results, sound == lanes.size
+
+
+def _synchronise(batch: Batch, shadow: Shadow, access: Access, target: Target, channel: int) -> None:
+    launch, releases, bulk = batch.launch, batch.releases, channel > PRODUCTS
+    assert releases and shadow.lifetimes
+    if bulk or target.homes is not target.lanes:
+        shadow.lifetimes.visit(target, bulk)
+    if is_strong(access) and not bulk and launch.traits.flags:
+        launch.lucky, launch.steps = True, launch.steps - target.lanes.size // 8
+        releases.exchange(access, launch.span(access.scope), target.storage, target.slots, target.lanes)
+    elif isinstance(access, Store):
+        releases.overwrite(target.storage, target.slots)
 
 
 def _gather(parts: list[tuple[Target, Value]], size: int, bits: int) -> Value:

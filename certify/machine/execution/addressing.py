@@ -15,12 +15,13 @@ from certify.machine.execution.batch import Batch
 from certify.machine.execution.wording import counted, verb, who
 from certify.machine.scenario import Fault
 from certify.machine.storage.memory import Region, Storage
-from certify.machine.storage.placement import WINDOWS
+from certify.machine.storage.placement import RANK_SHIFT, WINDOWS
 from certify.machine.storage.views import View
 from certify.spec.ir import Access, Atomic, Load, is_communal
 from certify.spec.records import record
 
 _NEAR = 1 << 50
+_NO_RANK = 127
 _ALIGN_HINT = "use narrower accesses, or require sizes and an `align` that keep the address a multiple of the width"
 
 
@@ -36,6 +37,8 @@ class Target:
     bytes: Array
     slots: Array
     """A row for each lane."""
+    homes: Array
+    """For each lane, its counterpart in the block whose shared memory it goes to."""
 
     def own(self, value: Value) -> Value:
         return value if self.positions is None else value.take(self.positions)
@@ -46,22 +49,54 @@ def access_size(access: Access) -> int:
     return count * access.type.size
 
 
+def rank_of(addresses: Array) -> Array:
+    """Of the block that each shared address lies in, or is nearest to."""
+    result: Array = addresses.astype(np.uint32) + (1 << RANK_SHIFT - 1) >> RANK_SHIFT
+    return result
+
+
+def at_rank(address: Value, ranks: Array) -> Value:
+    """The same place in other blocks of the cluster."""
+    old, new = (own.astype(address.bits.dtype) for own in (rank_of(address.bits), np.minimum(ranks, _NO_RANK)))
+    return Value(address.bits + (new - old << RANK_SHIFT), address.tags)
+
+
 def resolve(batch: Batch, access: Access, lanes: Array, address: Value) -> Iterator[Target]:
     """Reports the faulty lanes, and leaves them out."""
-    address = Value(address.bits + constant(access.offset, width(address.bits)), address.tags)
+    address, homes = Value(address.bits + constant(access.offset, width(address.bits)), address.tags), lanes
+    if batch.launch.traits.distributed and access.space in ("shared", "cluster", "generic"):
+        address, homes = _distribute(batch, access, lanes, address)
     for region, positions in _attribute(batch, access, lanes, address):
         group, own = (lanes, address) if positions is None else (lanes[positions], address.take(positions))
         if region is None:
             _wild(batch, access, group, own)
             continue
         offsets = spread(_offsets(access, region, own.bits), group.size)
-        sound = _check(batch, access, region, group, own, offsets)
+        hosts = group if homes is lanes else homes if positions is None else homes[positions]
+        sound = _check(batch, access, region, group, own, offsets, hosts)
         if sound is not None:
             positions = np.flatnonzero(sound) if positions is None else positions[sound]
-            group, offsets = group[sound], offsets[sound]
+            group, offsets, hosts = group[sound], offsets[sound], hosts[sound]
         if group.size:
-            slots = _slots(batch, region, group, offsets, access_size(access))
-            yield Target(region, batch.storage[region], group, positions, offsets, slots)
+            slots = _slots(batch, region, hosts, offsets, access_size(access))
+            yield Target(region, batch.storage[region], group, positions, offsets, slots, hosts)
+
+
+def _distribute(batch: Batch, access: Access, lanes: Array, address: Value) -> tuple[Value, Array]:
+    """The addresses without their ranks, and the lanes' `homes`. A lane that leaves the cluster has -1."""
+    bits, own, size = spread(address.bits, lanes.size), batch.ranks(lanes), batch.launch.cluster
+    shared = bits >> 32 == WINDOWS["shared"] >> 32 if access.space == "generic" else np.ones(1, bool)
+    ranks = own if access.space == "shared" else np.where(shared, rank_of(bits), own)
+
+    def describe(position: int) -> Finding:
+        thread, rank = batch.thread(lanes[position]), ranks[position]
+        message = f"{who(thread)} {verb(access)} the shared memory of rank {rank}{' or more' * int(rank >= _NO_RANK)}"
+        message += f", but its cluster has {counted(size, 'block')}"
+        return Finding(message, access.span, batch.launch.witness([thread]), hint="ranks count from 0")
+
+    batch.blame("bounds", lanes, ranks >= size, describe)
+    bits = bits - (ranks * shared << RANK_SHIFT).astype(bits.dtype)
+    return Value(bits, address.tags), np.where(ranks < size, lanes + (ranks - own) * batch.width, -1)
 
 
 def _slots(batch: Batch, region: Region, lanes: Array, offsets: Array, size: int) -> Array:
@@ -80,7 +115,8 @@ def _attribute(
     batch: Batch, access: Access, lanes: Array, address: Value
 ) -> Iterator[tuple[Region | None, Array | None]]:
     """An address whose origin was lost belongs to the nearest region."""
-    regions = [r for r in batch.launch.regions if access.space in (r.space, "generic")]
+    space = "shared" if access.space == "cluster" else access.space
+    regions = [r for r in batch.launch.regions if space in (r.space, "generic")]
     origins = address.tags.get("origin", NONE)
     if origins.size == 1 or not some(origins != origins[0]):
         origin = int(origins[0])
@@ -110,7 +146,9 @@ def _wild(batch: Batch, access: Access, lanes: Array, address: Value) -> None:
     batch.strayed[lanes] = True
 
 
-def _check(batch: Batch, access: Access, region: Region, lanes: Array, address: Value, offsets: Array) -> Array | None:
+def _check(
+    batch: Batch, access: Access, region: Region, lanes: Array, address: Value, offsets: Array, homes: Array
+) -> Array | None:
     """Which lanes are sound, unless all are."""
     size, writes = access_size(access), not isinstance(access, Load)
     outside = (offsets < 0) | (offsets > region.size - size) | (writes and region.direction == "in")
@@ -119,7 +157,7 @@ def _check(batch: Batch, access: Access, region: Region, lanes: Array, address: 
         for byte in {*range(0, size, region.type.size), size - 1}:
             outside |= ~region.view.locate((offsets + byte) // region.type.size)[1]
     askew = (offsets + region.base % size) % size != 0
-    bad = outside | askew
+    bad = outside | askew if homes is lanes else outside | askew | (homes < 0)
     if not some(bad):
         return None
 
@@ -139,7 +177,7 @@ def _check(batch: Batch, access: Access, region: Region, lanes: Array, address: 
     batch.blame("alignment", lanes, askew, lambda position: describe("alignment", position))
     batch.strayed[lanes[bad]] = True
     if writes:
-        _spoil(batch, region, lanes[bad], offsets[bad], size)
+        _spoil(batch, region, homes[bad & (homes >= 0)], offsets[bad & (homes >= 0)], size)
     result: Array = ~bad
     return result
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,13 +13,15 @@ from certify.machine.arithmetic.lanes import constant
 from certify.machine.arithmetic.values import NONE, POISON, Place, Registers, Value
 from certify.machine.execution.launch import Launch
 from certify.machine.execution.wording import who
+from certify.machine.ordering.clocks import Clocks
 from certify.machine.ordering.order import Order
+from certify.machine.ordering.releases import Releases
 from certify.machine.ordering.trail import Trail
 from certify.machine.scenario import Fault
 from certify.machine.storage.memory import Region, Storage
-from certify.machine.storage.placement import WINDOWS
+from certify.machine.storage.placement import RANK_SHIFT, WINDOWS
 from certify.spec.evaluate import evaluate
-from certify.spec.ir import Const, Operand, Param, Reg, Shuffle, Special, Statement, Window
+from certify.spec.ir import Const, Operand, Param, Reg, Shuffle, Size, Special, Statement, Window
 from certify.spec.targets import WARP
 
 _WRAP_HINT = "compute it in 64 bits, or bound the sizes in `requires`"
@@ -47,6 +49,11 @@ class Batch:
         """The accesses that have gone to memory which the kernel can write."""
         self.registers = Registers(self.size)
         self.order = Order(self.first, self.size, self.width)
+        self.releases: Releases | None = None
+        if launch.clocked:
+            self.order = clocks = Clocks(self.first, self.size, self.width, launch.stamps)
+            spans = {launch.span(scope) for scope in launch.traits.scopes} | {launch.cluster}
+            self.releases = Releases(clocks, launch.history, spans, fenced=bool(launch.fence))
         self.trail = None if launch.unused is None else Trail(self.size)
         self.ready: dict[int, Array] = {1: self.everyone}
         """The lanes that can run, by their next step."""
@@ -69,11 +76,41 @@ class Batch:
     def write(self, reg: Reg, lanes: Array, value: Value) -> None:
         self.registers[reg].write(lanes, value)
 
-    def _evaluate(self, operand: Const | Special | Param | Window) -> Value:
+    def operands(
+        self, step: int, lanes: Array, operands: Sequence[Operand | None], role: str
+    ) -> tuple[Array, list[Value]]:
+        """The lanes that can go on with operands that steer them, and the values in those. None is 0."""
+        for operand in filter(None, operands):
+            able = self.steer(step, lanes, self.read(operand, lanes), role) if lanes.size else None
+            lanes = lanes if able is None else lanes[able]
+        return lanes, [self.read(operand or Const(0, 32), lanes) for operand in operands]
+
+    def unharmed(self, lanes: Array) -> Array:
+        return lanes[~self.lost[lanes]] if some(self.lost[lanes]) else lanes
+
+    def parties(self, lanes: Array, span: int) -> Array:
+        """A number for each lane, the same for each run of so many in a block."""
+        result: Array = lanes // self.width * -(-self.width // span) + lanes % self.width // span
+        return result
+
+    def ranks(self, lanes: Array) -> Array:
+        result: Array = lanes // self.width % self.launch.cluster
+        return result
+
+    def _window(self, bits: int) -> Array:
+        """Where the shared memory of each lane's block starts in that of its cluster."""
+        ranks = self.ranks(np.arange(self.size if self.launch.cluster > 1 else 1))
+        return (ranks << RANK_SHIFT).astype(constant(0, bits).dtype)
+
+    def _evaluate(self, operand: Const | Special | Param | Window | Size) -> Value:
         launch = self.launch
         match operand:
             case Const():
                 return Value(constant(operand.value, operand.bits))
+            case Size():
+                return Value(constant(evaluate(operand.expr, launch.sizes), operand.bits))
+            case Window(space="cluster"):
+                return Value(self._window(operand.bits))
             case Window():
                 return Value(constant(WINDOWS[operand.space], operand.bits))
             case Special():
@@ -82,7 +119,9 @@ class Batch:
         for region in launch.regions:
             if region.name == (pointer.buffer if pointer else operand.name):
                 address = region.base + (evaluate(pointer.offset, launch.sizes) * region.type.size if pointer else 0)
-                return Value(constant(address, operand.bits), {"origin": constant(region.weight, 64)})
+                bits = constant(address, operand.bits)
+                bits = bits + self._window(operand.bits) if region.space == "shared" else bits
+                return Value(bits, {"origin": constant(region.weight, 64)})
         known = launch.sizes if operand.name in launch.sizes else launch.scalars
         return Value(constant(known[operand.name], operand.bits))
 
@@ -113,6 +152,8 @@ class Batch:
 
     def distrust(self, lanes: Array, doubt: Array) -> None:
         np.maximum.at(self.suspect, lanes // self.width, spread(doubt, lanes.size))
+        if self.launch.cluster > 1:
+            self.suspect = self.suspect.reshape(-1, self.launch.cluster).max(axis=1).repeat(self.launch.cluster)
         self.launch.suspicion = self.launch.suspicion or int(doubt.max())
 
     def context(self, lanes: Array, value: Value) -> Value:

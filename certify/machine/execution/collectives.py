@@ -163,7 +163,14 @@ class Meetings:
 
     def _meet(self, going: dict[int, Array], lanes: Array, party: Array) -> None:
         batch, order, stamp = self.batch, self.batch.order, len(self.batch.launch.accesses) - 1
-        match statement := batch.launch.statement(next(iter(going))):
+        statement, traits = batch.launch.statement(next(iter(going))), batch.launch.traits
+        if (
+            batch.releases
+            and (traits.mbarriers or traits.distributed)
+            and not isinstance(statement, Barrier | WarpBarrier)
+        ):
+            batch.releases.clocks.meet(lanes, party)
+        match statement:
             case Barrier():
                 order.partial |= some(np.bincount(party)[party] != batch.launch.threads)
                 order.block_barrier(lanes, stamp)

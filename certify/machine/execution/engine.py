@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from certify.machine.arithmetic.values import NONE, Value
 from certify.machine.execution import accesses, products
 from certify.machine.execution.batch import Batch
 from certify.machine.execution.collectives import Meetings
+from certify.machine.execution.coordination import Coordination
+from certify.machine.execution.delays import Delays
 from certify.machine.execution.launch import Launch
 from certify.machine.execution.loops import Loops
 from certify.machine.execution.program import Step
@@ -26,6 +29,10 @@ from certify.spec.targets import WARP
 
 _LANES = 1 << 15
 """In a batch: enough to hide the cost of interpreting, and few enough to stay in the cache."""
+_CLOCKED_LANES, _RESIDENT_LANES = 1 << 13, 1 << 19
+"""The same where each lane has a clock, and where blocks may wait for each other."""
+_SLOW_CLUSTERS, _SLOW_STEPS = 8, 20_000
+"""The most that slow schedules are tried with."""
 _LANES_A_STEP = 2048
 _PATIENCE = 10_000
 """After a fault, a batch goes on for as many steps again as it has taken, and this many more."""
@@ -33,6 +40,29 @@ _NOBODY = np.zeros(0, np.int64)
 
 
 def reconsidered(launch: Launch, prepare: Callable[[], Launch]) -> Launch:
+    """Runs it again where the first run is not enough: with clocks, and under schedules in which news is slow."""
+
+    def clocked(slow: int) -> Launch:
+        again = prepare()
+        again.clocked, again.slow = True, slow
+        again.steps = min(again.steps, _SLOW_STEPS) if slow else again.steps
+        return again
+
+    if launch.unsettled:
+        execute(launch := clocked(0))
+    launch = _surveyed(launch, partial(clocked, 0) if launch.clocked else prepare)
+    if (launch.lucky or launch.traits.waits) and launch.count <= _SLOW_CLUSTERS * launch.cluster and launch.finished:
+        for slow in () if launch.faults else (1,) if launch.kernel.contract.in_order else (-1, 1):
+            execute(other := clocked(slow))
+            if (other := _surveyed(other, partial(clocked, slow))).faults:
+                other.steps = launch.steps
+                return other
+            if other.starved:
+                launch.doubts.setdefault("termination", other.starved)
+    return launch
+
+
+def _surveyed(launch: Launch, prepare: Callable[[], Launch]) -> Launch:
     """Whether a load races depends on where its value goes. If one seemed to in this run, others find out."""
     if not launch.raced:
         return launch
@@ -49,7 +79,10 @@ def reconsidered(launch: Launch, prepare: Callable[[], Launch]) -> Launch:
 
 def execute(launch: Launch) -> None:
     """The caller turns NumPy's floating-point warnings off."""
-    size = max(_LANES // launch.width, 1)
+    lanes = _CLOCKED_LANES if launch.clocked else _LANES
+    if launch.slow or launch.traits.waits:
+        lanes = _RESIDENT_LANES if launch.traits.grid else _LANES
+    size = max(lanes // launch.width // launch.cluster, 1) * launch.cluster
     for start in range(0, launch.count, size):
         if launch.steps <= 0 or launch.late:
             launch.finished = False
@@ -68,6 +101,8 @@ class _Engine:
         self.loops = Loops(batch)
         self.scoreboards = Scoreboards(batch) if self.launch.kernel.manual else None
         self.pipelines = Pipelines(batch)
+        self.coordination = Coordination(batch, self.shadow, self.meetings) if batch.releases else None
+        self.delays = Delays(batch, self.loops) if self.launch.slow else None
 
     def run(self) -> None:
         batch, launch = self.batch, self.launch
@@ -87,13 +122,22 @@ class _Engine:
             else:
                 batch.live[lanes] = False
         self.loops.give_up()
+        if self.coordination:
+            self.coordination.finish()
         self.meetings.deadlock()
 
     def _unblock(self) -> bool:
+        batch, coordination = self.batch, self.coordination
         self.meetings.release()
-        if not self.batch.ready:
+        if coordination:
+            coordination.release()
+        if not batch.ready:
             self.loops.wake()
-        return bool(self.batch.ready)
+        if not batch.ready and self.delays:
+            self.delays.release()
+        while not batch.ready and coordination and coordination.warpgroups.let_go():
+            pass
+        return bool(batch.ready)
 
     def _step(self, number: int, step: Step, lanes: Array) -> None:
         batch, statement = self.batch, step.statement
@@ -101,6 +145,8 @@ class _Engine:
             assert isinstance(statement, ir.Loop)
             again = lanes if step.kind == "leave" else self.loops.repeat(number, statement, lanes)
             batch.schedule(step.target.step, again)
+            return
+        if self.delays and not (lanes := self.delays.admit(number, statement, lanes)).size:
             return
         if self.scoreboards:
             self.scoreboards.wait(statement, lanes)
@@ -142,7 +188,8 @@ class _Engine:
     def _compute(self, number: int, assign: ir.Assign, lanes: Array) -> Value:
         args = [self.batch.read(arg, lanes) for arg in assign.args]
         launch, floors = self.launch, assign in self.launch.floors
-        return compute(assign.op, args, number, wraps=launch.explain, errors=launch.errors, floors=floors)
+        wraps = launch.explain and assign not in launch.traits.issued
+        return compute(assign.op, args, number, wraps=wraps, errors=launch.errors, floors=floors)
 
     def _follow(self, s: ir.Statement, lanes: Array) -> None:
         trail = self.batch.trail
@@ -155,6 +202,8 @@ class _Engine:
         """Gives back the lanes that go on."""
         batch = self.batch
         self._follow(statement, lanes)
+        if self.coordination and (going := self.coordination.execute(number, statement, lanes)) is not None:
+            return going
         match statement:
             case ir.Assign():
                 batch.write(statement.dst, lanes, self._compute(number, statement, lanes))
@@ -177,11 +226,9 @@ class _Engine:
             case ir.ActiveMask():
                 active = np.bincount(lanes // WARP, LANE_BITS[lanes % WARP])[lanes // WARP].astype(np.uint32)
                 batch.write(statement.dst, lanes, Value(active, {"doubt": constant(number, 64)}))
-            case ir.Fence():
-                self.shadow.flags.fence(lanes)
-            case ir.Commit():
+            case ir.Commit(group="copies"):
                 self.shadow.copies.commit(lanes)
-            case ir.Wait():
+            case ir.Wait(group="copies"):
                 self.shadow.wait(lanes, statement.pending)
             case ir.Require() if not statement.advice:
                 self._require(statement, lanes)

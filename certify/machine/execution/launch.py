@@ -14,18 +14,26 @@ from certify.machine.arithmetic.arrays import UNSIGNED, Array
 from certify.machine.arithmetic.values import POISON, Place
 from certify.machine.contracts.expressions import Arguments
 from certify.machine.execution.program import flatten, floors
+from certify.machine.execution.traits import Traits
 from certify.machine.execution.wording import show_bits, why_doubtful
+from certify.machine.ordering.clocks import Stamps
 from certify.machine.ordering.order import STAMP_BITS, STAMP_MASK
+from certify.machine.ordering.releases import GRID, History
 from certify.machine.scenario import Fault, Outcome
 from certify.machine.storage import seeds
 from certify.machine.storage.memory import Region, Storage
 from certify.machine.storage.placement import place
+from certify.spec import ir
 from certify.spec.evaluate import evaluate
 from certify.spec.expr import Expr
 from certify.spec.ir import Assign, Fence, Kernel, Product, Statement
 from certify.spec.ops import INEXACT
 from certify.spec.targets import WARP, target
 from certify.spec.tensor.expand import expand
+from certify.spec.types import Type
+
+_SMALL = 1 << 14
+"""The lanes of a grid that is run whole if its blocks may wait for each other."""
 
 
 def _triple(axes: Sequence[Expr], sizes: Mapping[str, int]) -> Triple:
@@ -35,6 +43,10 @@ def _triple(axes: Sequence[Expr], sizes: Mapping[str, int]) -> Triple:
 
 def _coordinates(number: int, shape: Triple) -> Triple:
     return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])
+
+
+def _divided(a: Triple, b: Triple) -> Triple:
+    return a[0] // b[0], a[1] // b[1], a[2] // b[2]
 
 
 class Launch:
@@ -54,11 +66,16 @@ class Launch:
         self.threads = math.prod(self.block)
         self.width = -(-self.threads // WARP) * WARP
         """The lanes of a block, counting those that only fill its last warp."""
-        self.chosen = None if blocks is None else [b for b in dict.fromkeys(blocks) if self._in_grid(b)]
+        self.traits, self.cluster = Traits(kernel), math.prod(kernel.contract.cluster)
+        self.chosen = None
+        if blocks is not None and not (math.prod(self.grid) * self.width <= _SMALL and self.traits.waits):
+            shape = kernel.contract.cluster
+            clusters = dict.fromkeys(_divided(block, shape) for block in blocks if self._in_grid(block))
+            self.chosen = [self._member(cluster, rank) for cluster in clusters for rank in range(self.cluster)]
         self.count = math.prod(self.grid) if self.chosen is None else len(self.chosen)
         self.program = flatten(kernel.body)
         self.floors = floors(kernel.body)
-        self.regions = place(kernel, sizes)
+        self.regions = place(kernel, sizes, self.traits.distributed)
         self.storage: dict[Region, Storage] = {}
         self.inputs: dict[str, seeds.Contents] = {}
         """The contents of the `in` and `inout` buffers before the launch."""
@@ -67,8 +84,10 @@ class Launch:
         """The inputs that every witness names."""
         statements = {number: step.statement for number, step in self.program.items()}
         self.fence = next((number for number, s in statements.items() if isinstance(s, Fence)), 0)
-        self.fenced: dict[int, int] = {}
-        """For each block, the stamp at which it last executed a fence."""
+        self._statements = statements
+        self._parts: dict[tuple[int, type, ir.Place], int] = {}
+        self.wholes: dict[Statement, Statement] = {}
+        """The statement that each `part` is of."""
         inexact = any(isinstance(s, Assign) and s.op.flags & INEXACT for s in statements.values())
         inexact = inexact or any(isinstance(s, Product) and s.fragments[3].type.is_float for s in statements.values())
         self.explain = explain
@@ -77,6 +96,17 @@ class Launch:
         self.steps, self.deadline = steps, math.inf
         self.accesses = [0]
         """The step that made each stamp."""
+        self.stamps, self.history = Stamps(self.accesses), History()
+        self.clocked = self.traits.clocked
+        """Whether to keep vector clocks. Without them only the barriers of a block order anything."""
+        self.unsettled = False
+        """There were no clocks, and a flag may have ordered what looked like a fault."""
+        self.lucky = False
+        """Some thread found a flag raised or a phase complete, which under another schedule it might not."""
+        self.slow = 0
+        """Unless it is 0, threads get their news as late as can be. Low numbers go first if it is 1, and high if -1."""
+        self.starved: Fault | None = None
+        """A wait that ended only because a further cluster was started."""
         self.changes = 0
         """How many accesses have changed memory."""
         self.apart = False
@@ -107,7 +137,8 @@ class Launch:
     def possible(self) -> bool:
         limits = target(self.kernel.target)
         extents = zip((*self.grid, *self.block), (*limits.grid, *limits.block), strict=True)
-        return all(1 <= extent <= most for extent, most in extents) and self.threads <= limits.threads
+        tiled = all(extent % own == 0 for extent, own in zip(self.grid, self.kernel.contract.cluster, strict=True))
+        return all(1 <= extent <= most for extent, most in extents) and self.threads <= limits.threads and tiled
 
     @property
     def late(self) -> bool:
@@ -120,7 +151,8 @@ class Launch:
     def is_final(self, region: Region) -> bool:
         """Whether the cells that were written keep their values, whatever the blocks that were not run do."""
         once = region.buffer is not None and region.direction == "out" and not region.buffer.rewrite
-        return once or (self.apart and self.finished and all(own.base != region.base for own in self.updated))
+        apart = self.apart and not (self.traits.grid or (self.traits.orders and self.traits.flags))
+        return once or (apart and self.finished and all(own.base != region.base for own in self.updated))
 
     def _in_grid(self, block: Triple) -> bool:
         return all(0 <= i < n for i, n in zip(block, self.grid, strict=True))
@@ -133,13 +165,44 @@ class Launch:
                 self.storage[region] = _variable(region, declared[region.name].data, seed)
 
     def block_at(self, number: int) -> Triple:
-        return _coordinates(number, self.grid) if self.chosen is None else self.chosen[number]
+        """The blocks of a cluster have numbers in a row, by their ranks."""
+        if self.chosen is not None:
+            return self.chosen[number]
+        if self.cluster == 1:
+            return _coordinates(number, self.grid)
+        clusters = _divided(self.grid, self.kernel.contract.cluster)
+        return self._member(_coordinates(number // self.cluster, clusters), number % self.cluster)
+
+    def _member(self, cluster: Triple, rank: int) -> Triple:
+        shape = self.kernel.contract.cluster
+        x, y, z = (i * n + own for i, n, own in zip(cluster, shape, _coordinates(rank, shape), strict=True))
+        return x, y, z
+
+    def span(self, scope: str) -> int:
+        """How many blocks in a row a scope takes in."""
+        return {"": 0, "block": 1, "cluster": self.cluster}.get(scope, GRID)
 
     def thread(self, number: int) -> Thread:
         return Thread(self.block_at(number // self.width), _coordinates(number % self.width, self.block))
 
     def statement(self, step: int) -> Statement:
-        return self.program[step].statement
+        return self._statements[step]
+
+    def part(self, step: int, kind: type, type_: Type, place: ir.Place) -> int:
+        """The number of a load, a store or an atomic that stands for some of what a step does to memory."""
+        whole, key = self.statement(step), (step, kind, place)
+        if key not in self._parts:
+            pending: ir.Group | None = "bulk" if isinstance(whole, ir.BulkCopy) and place != whole.barrier else None
+            part: ir.Access
+            if kind is ir.Load:
+                part = ir.Load((ir.Reg("", type_.bits),), type_, *place, pending=pending, span=whole.span)
+            elif isinstance(whole, ir.BulkCopy) and whole.reduce:
+                part = ir.Atomic(None, whole.reduce, (ir.Const(0, type_.bits),), type_, *place, span=whole.span)
+            else:
+                part = ir.Store((ir.Const(0, type_.bits),), type_, *place, pending=pending, span=whole.span)
+            self._parts[key] = len(self._statements) + 2  # The number after the last step is the exit.
+            self._statements[self._parts[key]], self.wholes[part] = part, whole
+        return self._parts[key]
 
     def access(self, mark: int) -> tuple[Thread, Statement]:
         return self.thread(mark >> STAMP_BITS), self.statement(self.accesses[mark & STAMP_MASK])

@@ -17,27 +17,12 @@ from certify.machine.arithmetic.lanes import constant
 from certify.machine.arithmetic.values import NONE, Value, poisoned
 from certify.machine.execution.batch import Batch
 from certify.machine.execution.counting import forecast
+from certify.machine.execution.program import Slice, deciding
 from certify.machine.execution.wording import counted, who
 from certify.machine.scenario import Fault
-from certify.spec.ir import (
-    Access,
-    Atomic,
-    Barrier,
-    Block,
-    Collective,
-    Exit,
-    Jump,
-    Loop,
-    Product,
-    Reg,
-    Statement,
-    Store,
-    Trap,
-    reads,
-    walk,
-    writes,
-)
+from certify.spec.ir import Access, Await, Barrier, Collective, Jump, Loop, Product, Statement, WideBarrier, walk
 from certify.spec.records import record
+from certify.spec.span import Span
 from certify.spec.targets import WARP
 
 _EVERY = 8
@@ -45,43 +30,8 @@ _EVERY = 8
 _LONG = 1024
 """The passes after which to try arithmetic in place of waiting for a repetition."""
 _SKIPS = 3
+_Joint = Collective | Product | WideBarrier
 _HINT = "make sure that the counter cannot step over its limit, or wrap around before it gets there"
-
-
-_Slice = tuple[set[Statement], list[Reg]]
-
-
-def deciding(loop: Loop, effects: bool) -> _Slice:
-    """The statements that bear on whether a loop goes round again, and the registers that they use.
-
-    With `effects`, whatever can reach memory or another thread is taken to bear on it.
-    """
-    chosen: set[Statement] = set()
-    regs: dict[Reg, None] = {}
-
-    def visit(body: Iterable[Statement], idle: frozenset[str]) -> bool:
-        """`idle` are the labels of blocks with nothing of interest in them, so far."""
-        found = False
-        for s in body:
-            if isinstance(s, Block | Loop):
-                matters = visit(s.body, idle - {s.label} if s in chosen else idle | {s.label})
-            elif isinstance(s, Jump):
-                matters = s.label not in idle
-            else:
-                matters = isinstance(s, Exit | Trap) or any(reg in regs for reg in writes(s))
-                matters |= effects and isinstance(s, Store | Atomic | Collective | Product)
-            if matters:
-                found = True
-                chosen.add(s)
-                operands = (*reads(s), *([s.guard.reg] if s.guard else []))
-                regs.update((operand, None) for operand in operands if isinstance(operand, Reg))
-        return found
-
-    known = -1
-    while known < len(chosen) + len(regs):
-        known = len(chosen) + len(regs)
-        visit(loop.body, frozenset())
-    return chosen, list(regs)
 
 
 @dataclass(slots=True)
@@ -113,7 +63,7 @@ class Loops:
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
         self.watches: dict[Statement, _Watch] = {}
-        self.slices: dict[tuple[Loop, bool], _Slice] = {}
+        self.slices: dict[tuple[Loop, bool], Slice] = {}
         self.skips: Counter[Loop] = Counter()
         self.spinning: list[_Spin] = []
 
@@ -175,18 +125,20 @@ class Loops:
             self.enter(loop)
         return lanes
 
-    def _slice(self, loop: Loop, effects: bool) -> _Slice:
+    def _slice(self, loop: Loop, effects: bool) -> Slice:
         if (loop, effects) not in self.slices:
             self.slices[loop, effects] = deciding(loop, effects)
         return self.slices[loop, effects]
 
     def _outside(self, statements: Iterable[Statement]) -> list[Statement]:
-        return [s for s in statements if isinstance(s, Collective | Product) or s in self.batch.changeable]
+        return [s for s in statements if isinstance(s, _Joint | Await) or s in self.batch.changeable]
 
     def _together(self, statements: list[Statement], lanes: Array) -> bool:
         """Whether these are all the lanes that any of the statements would have them meet."""
-        if not any(isinstance(s, Collective | Product) for s in statements):
+        if not any(isinstance(s, _Joint) for s in statements):
             return True
+        if any(isinstance(s, WideBarrier) for s in statements):
+            return int(np.count_nonzero(self.batch.live)) == lanes.size
         span = self.batch.width if any(isinstance(s, Barrier) for s in statements) else WARP
         return int(np.count_nonzero(self.batch.live.reshape(-1, span)[distinct(lanes // span)])) == lanes.size
 
@@ -195,7 +147,7 @@ class Loops:
         batch = self.batch
         if not self._together(outside, lanes):
             return False
-        private = all(s.space in ("shared", "local") for s in outside if isinstance(s, Access))
+        private = all(s.space in ("shared", "cluster", "local") for s in outside if isinstance(s, Access))
         return private or (batch.launch.whole and batch.count == batch.launch.count)
 
     def wake(self) -> None:
@@ -209,6 +161,15 @@ class Loops:
                 self.batch.schedule(spin.step, spin.lanes)
         self.spinning = asleep
 
+    def suspect(self) -> None:
+        """Blocks that have not started yet may release the spinning lanes, but nothing says that they will start."""
+        for spin in self.spinning[:1]:
+            thread = self.batch.thread(spin.lanes[0])
+            message = f"{who(thread)} waits in this loop for a block that need not start before this one exits"
+            hint = "make the launch `cooperative`, or wait only for blocks that are known to have started"
+            finding = Finding(message, self._span(spin.step), self.batch.launch.witness([thread]), hint=hint)
+            self.batch.launch.starved = Fault("termination", finding)
+
     def give_up(self) -> None:
         """Nothing else can run, so the spinning lanes will never be released."""
         alone = not some(self.batch.lost)
@@ -221,10 +182,13 @@ class Loops:
         assert isinstance(loop, Loop)
         return loop
 
-    def _report(self, step: int, lanes: Array, period: int, conclusive: bool) -> None:
-        batch, loop = self.batch, self._loop(step)
+    def _span(self, step: int) -> Span:
+        loop = self._loop(step)
         jumps = [s for s in walk(loop.body) if isinstance(s, Jump) and s.label == loop.label]
-        span = loop.span if loop.span.line else jumps[-1].span
+        return loop.span if loop.span.line else jumps[-1].span
+
+    def _report(self, step: int, lanes: Array, period: int, conclusive: bool) -> None:
+        batch, loop, span = self.batch, self._loop(step), self._span(step)
         state = [batch.read(reg, lanes) for reg in self._slice(loop, False)[1]]
 
         def describe(position: int) -> Fault:

@@ -13,9 +13,9 @@ import numpy as np
 
 from certify.diagnostics.verdicts import Finding, Note
 from certify.machine.arithmetic.arrays import Array, distinct, some
-from certify.machine.arithmetic.lanes import constant
 from certify.machine.execution.batch import Batch
 from certify.machine.execution.wording import who
+from certify.machine.ordering.clocks import NOTHING, Clock
 from certify.spec.ir import Barrier
 from certify.spec.records import record
 from certify.spec.targets import BARRIERS, WARP
@@ -43,12 +43,15 @@ class _Arrival:
     count: int
     serial: int
     """How many arrivals the batch has seen, with this one."""
+    stamp: int
 
 
 @dataclass(slots=True)
 class _Phase:
     clock: Array
     arrivals: list[_Arrival] = field(default_factory=list)
+    known: Clock = NOTHING
+    """The same as `clock`, in a batch that has clocks of its own."""
 
 
 class Named:
@@ -126,17 +129,23 @@ class Named:
         self.last[key] = self.open.pop(key).arrivals
         waiting = [arrival.lane // WARP for arrival in phase.arrivals if not arrival.barrier.arrive]
         self.clocks[waiting], parties[waiting] = phase.clock, phase.arrivals[-1].serial
+        if self.batch.releases and waiting:
+            lanes = (np.array(waiting)[:, None] * WARP + np.arange(WARP)).ravel()
+            self.batch.releases.clocks.learn(lanes[self.batch.live[lanes]], phase.known)
 
     def _arrive(self, warp: int) -> _Arrival | None:
         """None after a fault."""
         batch, order = self.batch, self.batch.order
         lanes = warp * WARP + np.flatnonzero(batch.live[warp * WARP : (warp + 1) * WARP])
         self.serial += 1
+        if batch.releases:
+            batch.launch.stamps.tick(int(self.steps[lanes[0]]))
+            batch.releases.clocks.meet(lanes, lanes // WARP)
         own = self._arrival(int(lanes[0]))
         key = warp // self.warps, own.number
         if fault := self._divided(own, lanes) or self._misfit(own, key):
-            doubt = constant(batch.launch.fence if batch.launch.fenced else 0, 64)  # A flag may order the arrivals.
-            batch.blame("barrier", lanes[:1], np.ones(1, bool), lambda _: fault(), doubt)
+            batch.launch.unsettled |= not batch.releases and batch.launch.traits.flags  # One may order the arrivals.
+            batch.blame("barrier", lanes[:1], np.ones(1, bool), lambda _: fault())
             batch.lose(lanes)
             return None
         clock, start = self.clocks[warp].copy(), warp % self.warps * WARP
@@ -146,15 +155,22 @@ class Named:
         clock[batch.width + warp % self.warps] = self.clocks[warp, batch.width + warp % self.warps] = own.serial
         phase = self.open.setdefault(key, _Phase(clock))
         phase.clock = np.maximum(phase.clock, clock)
+        if batch.releases:
+            phase.known = phase.known.joined(batch.releases.clocks.gather(lanes))
         phase.arrivals.append(own)
         return own
 
     def _arrival(self, lane: int) -> _Arrival:
         barrier, count = self.batch.launch.statement(int(self.steps[lane])), int(self.counts[lane])
         assert isinstance(barrier, Barrier)
-        return _Arrival(
-            lane, barrier, int(self.numbers[lane]), self.batch.width if count == _ALL else count, self.serial
-        )
+        count = self.batch.width if count == _ALL else count
+        return _Arrival(lane, barrier, int(self.numbers[lane]), count, self.serial, self.batch.launch.stamps.now)
+
+    def _follows(self, own: _Arrival, other: _Arrival) -> bool:
+        if releases := self.batch.releases:
+            mark = releases.clocks.marks(np.array([other.lane]), other.stamp)
+            return bool(releases.clocks.before(mark, np.array([own.lane]), "past")[0])
+        return bool(self.clocks[own.lane // WARP, self.batch.width + other.lane // WARP % self.warps] >= other.serial)
 
     def _divided(self, own: _Arrival, lanes: Array) -> Callable[[], Finding] | None:
         """A warp arrives as one."""
@@ -170,9 +186,8 @@ class Named:
         return None
 
     def _misfit(self, own: _Arrival, key: tuple[int, int]) -> Callable[[], Finding] | None:
-        known = self.clocks[own.lane // WARP, self.batch.width :]
         for other in self.last.get(key, ()):
-            if known[other.lane // WARP % self.warps] < other.serial:
+            if not self._follows(own, other):
                 early = "may still be on its way to the phase before, in which this arrival would then be counted"
                 return self._finding(own, other, early, _HINTS["lapped"])
         for other in self.open[key].arrivals if key in self.open else ():

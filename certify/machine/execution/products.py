@@ -7,10 +7,12 @@ from functools import cache, partial
 
 import numpy as np
 
+from certify.machine.arithmetic import rounding
 from certify.machine.arithmetic.arrays import Array
+from certify.machine.arithmetic.floats import decode
 from certify.machine.arithmetic.lanes import constant
 from certify.machine.arithmetic.taint import compute
-from certify.machine.arithmetic.values import Value, joined
+from certify.machine.arithmetic.values import NONE, Tag, Value, joined, mark, present
 from certify.machine.execution.batch import Batch
 from certify.spec.fragments import Fragment
 from certify.spec.ir import Operand, Product
@@ -21,6 +23,7 @@ from certify.spec.types import F32, I32, I64, U32, Type, integer
 
 _STEP = Op("fma", F32, flags=frozenset({"approx"}))
 """The order and the rounding of a tensor core's sums are unspecified."""
+_KEPT: tuple[Tag, ...] = ("doubt", "source", "wrapped")
 _TF32 = Op("convert", F32, F32, "rz", frozenset({"tf32"}))
 
 
@@ -43,10 +46,13 @@ def multiply(batch: Batch, step: int, s: Product, lanes: Array) -> None:
     for regs, fragment, (element, lane) in zip((s.a, s.b), s.fragments, _places(s.fragments, cells), strict=False):
         value = elements(regs, fragment.type)
         places = (element * size + lane)[:, :, None] + warps
-        sides.append(map((run(_TF32, [value]) if fragment.type == F32 else value).take, places.reshape(len(lane), -1)))
+        sides.append((run(_TF32, [value]) if fragment.type == F32 else value, places.reshape(len(lane), -1)))
     total = Value(constant(0, 32)) if s.saturates else first
-    for left, right in zip(*sides, strict=True):
-        total = run(_STEP if d.type.is_float else Op("mad", I32), [left, right, total])
+    if d.type.is_float and (whole := _finite_sums(sides, first, step, batch.launch.errors)):
+        total = whole
+    else:
+        for left, right in zip(*(map(value.take, places) for value, places in sides), strict=True):
+            total = run(_STEP if d.type.is_float else Op("mad", I32), [left, right, total])
     if s.saturates:
         exact = run(Op("add", I64), [run(Op("convert", I64, I32), [x]) for x in (first, total)])
         total = run(Op("convert", I32, I64, flags=frozenset({"sat"})), [exact])
@@ -59,6 +65,34 @@ def multiply(batch: Batch, step: int, s: Product, lanes: Array) -> None:
         batch.trail.gather(s.dsts, lanes, [_inputs(s, groups[k % len(rows)], lanes) for k in range(len(s.dsts))])
     for k, dst in enumerate(s.dsts):
         batch.write(dst, lanes, total.take(rows[k % len(rows)]))
+
+
+def _finite_sums(sides: Sequence[tuple[Value, Array]], first: Value, step: int, errors: bool) -> Value | None:
+    """All the steps at once, unless something is undefined or not finite. A side has a row of places for each step."""
+    values = [first, *(value for value, _ in sides)]
+    if any("undefined" in value.tags for value in values):
+        return None
+
+    def rows(side: int, array: Array) -> Array:
+        return array[sides[side][1]] if array.size > 1 else array[None]
+
+    a, b = (rows(k, decode(value.bits, F32)) for k, (value, _) in enumerate(sides))
+    terms = np.broadcast_to(a * b, sides[0][1].shape)
+    sums, total = np.empty(terms.shape, np.float32), first.bits.view(np.float32)
+    for k, term in enumerate(terms):
+        sums[k] = term + total
+        total = sums[k]
+    if not np.isfinite(total).all():
+        return None
+    tags: dict[Tag, Array] = {"inexact": constant(step, 64)}
+    for name in (name for name in _KEPT if any(name in value.tags for value in values)):
+        left, right = (rows(k, value.tags.get(name, NONE)).max(axis=0) for k, (value, _) in enumerate(sides))
+        tags[name] = np.maximum(np.maximum(left, right), first.tags.get(name, NONE))
+    if errors:
+        bounds = [rows(k, value.tags.get("error", NONE)) for k, (value, _) in enumerate(sides)]
+        tags["error"] = first.tags.get("error", NONE) + rounding.chained((a, b), bounds, sums.astype(np.float64))
+        tags["inexact"] = mark(tags["error"], step)
+    return Value(total.view(np.uint32), present(tags))
 
 
 def multiply_adds(s: Product) -> int:

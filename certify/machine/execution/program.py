@@ -9,8 +9,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from certify.spec.ir import Assign, Block, Jump, Loop, Operand, Statement, walk
+from certify.spec import ir
+from certify.spec.ir import Assign, Block, Exit, Jump, Loop, Operand, Reg, Statement, Trap, reads, walk, writes
 from certify.spec.records import record
+
+_Effect = (
+    ir.Store | ir.Atomic | ir.Collective | ir.Product | ir.WideBarrier | ir.Setup | ir.Signal | ir.Await | ir.BulkCopy
+)
 
 
 @dataclass(slots=True)
@@ -42,6 +47,42 @@ def floors(body: Iterable[Statement]) -> set[Statement]:
     while more := {s.args[0] for s in assigns if s.op.name == "mov" and s.dst in numbers} - numbers:
         numbers |= more
     return {s for s in directed if s.dst in numbers}
+
+
+Slice = tuple[set[Statement], list[Reg]]
+
+
+def deciding(loop: Loop, effects: bool) -> Slice:
+    """The statements that bear on whether a loop goes round again, and the registers that they use.
+
+    With `effects`, whatever can reach memory or another thread is taken to bear on it.
+    """
+    chosen: set[Statement] = set()
+    regs: dict[Reg, None] = {}
+
+    def visit(body: Iterable[Statement], idle: frozenset[str]) -> bool:
+        """`idle` are the labels of blocks with nothing of interest in them, so far."""
+        found = False
+        for s in body:
+            if isinstance(s, Block | Loop):
+                matters = visit(s.body, idle - {s.label} if s in chosen else idle | {s.label})
+            elif isinstance(s, Jump):
+                matters = s.label not in idle
+            else:
+                matters = isinstance(s, Exit | Trap) or any(reg in regs for reg in writes(s))
+                matters |= effects and isinstance(s, _Effect)
+            if matters:
+                found = True
+                chosen.add(s)
+                operands = (*reads(s), *([s.guard.reg] if s.guard else []))
+                regs.update((operand, None) for operand in operands if isinstance(operand, Reg))
+        return found
+
+    known = -1
+    while known < len(chosen) + len(regs):
+        known = len(chosen) + len(regs)
+        visit(loop.body, frozenset())
+    return chosen, list(regs)
 
 
 def flatten(body: Iterable[Statement]) -> dict[int, Step]:

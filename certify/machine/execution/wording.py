@@ -20,7 +20,11 @@ def _point(triple: Triple) -> str:
 def who(thread: Thread, beside: Thread | None = None) -> str:
     """Leaves out the block where it is that of a thread already named."""
     name = f"thread {_point(thread.thread)}"
-    return name if beside and beside.block == thread.block else f"{name} of block {_point(thread.block)}"
+    return name if beside and beside.block == thread.block else f"{name} of {block_name(thread)}"
+
+
+def block_name(thread: Thread) -> str:
+    return f"block {_point(thread.block)}"
 
 
 def verb(access: Statement) -> str:
@@ -46,7 +50,7 @@ def show_bits(bits: int, type_: Type) -> str:
 def why_doubtful(cause: Statement) -> str:
     match cause:
         case Fence():
-            return "this fence may prevent it: ordering by fences and flags is not modelled"
+            return "a fence such as this one may prevent it, though the PTX manual does not promise that"
         case ActiveMask():
             return "it rests on which lanes are active here, which the hardware chooses"
         case Unmodelled():

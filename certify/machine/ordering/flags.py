@@ -1,81 +1,72 @@
-"""Tells which unordered accesses are no race, and which a fence and a flag may order, though that is not modelled.
-
-An access can be ordered that way only if its block executes a fence after it, and the other access's block reads a flag
-after it. A fence that has no such partner casts no doubt.
-"""
+"""Tells which unordered accesses are no race, and which may be none."""
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
-from certify.machine.arithmetic.arrays import Array
+from certify.machine.arithmetic.arrays import Array, some
+from certify.machine.execution.addressing import access_size
 from certify.machine.execution.batch import Batch
-from certify.machine.execution.loops import deciding
 from certify.machine.ordering.order import STAMP_BITS, STAMP_MASK
+from certify.machine.ordering.releases import GRID
+from certify.machine.storage.memory import Storage
 from certify.spec import ir
-
-
-def _is_strong(access: ir.Access) -> bool:
-    """Other threads may be meant to see it at once."""
-    return isinstance(access, ir.Atomic) or bool(access.order) or access.volatile
 
 
 class Flags:
     def __init__(self, batch: Batch) -> None:
-        self.batch, self.launch = batch, batch.launch
-        self.looked = np.zeros(batch.count, np.int64)
-        """For each block, the stamp of its last read of what may be a flag."""
-
-    @cached_property
-    def _polls(self) -> set[ir.Statement]:
-        """The statements that decide whether a loop goes round again."""
-        loops = (s for s in ir.walk(self.launch.kernel.body) if isinstance(s, ir.Loop))
-        return {statement for loop in loops for statement in deciding(loop, effects=False)[0]}
-
-    @cached_property
-    def _tested(self) -> set[ir.Operand]:
-        """The registers that bear on a guard."""
-        statements = list(ir.walk(self.launch.kernel.body))
-        tested: set[ir.Operand] = {s.guard.reg for s in statements if s.guard}
-        while more := {o for s in statements if tested.intersection(ir.writes(s)) for o in ir.reads(s)} - tested:
-            tested |= more
-        return tested
-
-    def _signals(self, access: ir.Access) -> bool:
-        """Whether it may raise or read a flag, as a plain volatile access does not."""
-        if isinstance(access, ir.Atomic) or bool(access.order):
-            return True
-        return access.volatile and not self._tested.isdisjoint(ir.writes(access))
-
-    def note(self, access: ir.Access, lanes: Array) -> None:
-        if self.launch.fence and not isinstance(access, ir.Store) and self._signals(access):
-            self.looked[lanes // self.batch.width] = len(self.launch.accesses) - 1
-
-    def fence(self, lanes: Array) -> None:
-        blocks = np.unique((self.batch.first + lanes) // self.batch.width).tolist()
-        self.launch.fenced |= dict.fromkeys(blocks, len(self.launch.accesses) - 1)
+        self.batch, self.launch, self.traits = batch, batch.launch, batch.launch.traits
 
     def _excused(self, load: ir.Access, other: ir.Access) -> bool:
         """A volatile or relaxed load may meet an atomic, and may poll a flag."""
-        loose = isinstance(load, ir.Load) and _is_strong(load)
-        return loose and (isinstance(other, ir.Atomic) or load in self._polls)
+        loose = isinstance(load, ir.Load) and ir.is_strong(load)
+        return loose and (isinstance(other, ir.Atomic) or load in self.traits.polls)
 
-    def judge(self, access: ir.Access, earlier: Array, lanes: Array) -> tuple[Array, Array]:
+    def _span(self, access: ir.Access, other: ir.Access) -> int:
+        """Among so many blocks in a row, the two do not race."""
+        if self._excused(access, other) or self._excused(other, access):
+            return GRID
+        alike = ir.is_strong(access) and ir.is_strong(other) and access_size(access) == access_size(other)
+        return min(self.launch.span(s.scope) for s in (access, other)) if alike and (access.order or other.order) else 0
+
+    def _is_tested(self, access: ir.Load | ir.Store, other: ir.Load | ir.Store) -> bool:
+        """A volatile flag that is looked at only once."""
+        results = (*ir.writes(access), *ir.writes(other))
+        return access.volatile and other.volatile and not self.traits.tested.isdisjoint(results)
+
+    def judge(
+        self, access: ir.Access, storage: Storage, slots: Array, earlier: Array, lanes: Array
+    ) -> tuple[Array, Array]:
         """Of the marks that an access is not ordered after, those that race with it, and the doubt in each."""
-        launch, stamps = self.launch, earlier & STAMP_MASK
-        steps, places = np.unique(stamps, return_inverse=True)
-        excused, signalling = np.zeros((2, steps.size), bool)
-        for k, stamp in enumerate(steps.tolist()):
+        batch, launch = self.batch, self.launch
+        stamps, places = np.unique(earlier & STAMP_MASK, return_inverse=True)
+        spans, (doubtful, strong) = np.zeros(stamps.size, np.int64), np.zeros((2, stamps.size), bool)
+        for k, stamp in enumerate(stamps.tolist()):
             other = launch.statement(launch.accesses[stamp]) if stamp else None
             if isinstance(other, ir.Access):
-                excused[k] = self._excused(access, other) or self._excused(other, access)
-                strong = _is_strong(access) and _is_strong(other)
-                signalling[k] = strong and launch.fence and (self._signals(access) or self._signals(other))
-        doubtful = signalling[places]
-        if launch.fenced:
-            blocks, owners = np.unique((earlier >> STAMP_BITS) // self.batch.width, return_inverse=True)
-            released = np.array([launch.fenced.get(block, 0) for block in blocks.tolist()])[owners] >= stamps
-            doubtful |= released & (self.looked[lanes // self.batch.width] > stamps)
-        return earlier * ~excused[places], doubtful * np.uint64(launch.fence)
+                spans[k], strong[k] = self._span(access, other), ir.is_strong(other)
+                if launch.fence and not isinstance(access, ir.Atomic) and not isinstance(other, ir.Atomic):
+                    doubtful[k] = self._is_tested(access, other)
+        spans, doubtful = spans[places], doubtful[places]
+        theirs, mine = (earlier >> STAMP_BITS) // batch.width, (batch.first + lanes) // batch.width
+        earlier = earlier * ((spans == 0) | (theirs // np.maximum(spans, 1) != mine // np.maximum(spans, 1)))
+        if batch.releases:
+            clocks = batch.releases.clocks
+            earlier = earlier * ~batch.releases.observed(storage, slots, earlier, lanes)
+            doubtful |= clocks.before(earlier, lanes, "maybe") & ~clocks.before(earlier, lanes)
+            if self._is_copy(access):
+                doubtful |= self._is_handed_back(earlier, lanes, stamps, places) & (theirs != mine)
+        elif some(earlier * (strong[places] | self.traits.orders)) and self.traits.flags:
+            launch.unsettled = True
+        return earlier, doubtful * np.uint64(launch.fence or launch.accesses[-1])
+
+    def _is_copy(self, access: ir.Access) -> bool:
+        return isinstance(access, ir.Store) and access.pending == "bulk" and access.space == "cluster"
+
+    def _is_handed_back(self, earlier: Array, lanes: Array, stamps: Array, places: Array) -> Array:
+        """Loads that were executed before. Libraries free a stage for another block with a release of block scope."""
+        assert self.batch.releases
+        launch = self.launch
+        loads = np.array([bool(at) and isinstance(launch.statement(launch.accesses[at]), ir.Load) for at in stamps])
+        result: Array = loads[places] & self.batch.releases.clocks.before(earlier, lanes, "past")
+        return result

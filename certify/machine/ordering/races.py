@@ -8,7 +8,7 @@ ordered after all between. For the other barriers, there is a log of recent acce
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -20,15 +20,18 @@ from certify.machine.arithmetic.values import NONE, POISON
 from certify.machine.execution.addressing import Target, access_size
 from certify.machine.execution.batch import Batch
 from certify.machine.execution.wording import verb, who
+from certify.machine.ordering.clocks import COPIES, PLAIN
 from certify.machine.ordering.copies import Copies
 from certify.machine.ordering.flags import Flags
+from certify.machine.ordering.lifetimes import Lifetimes
 from certify.machine.ordering.order import LANE_BITS, STAMP_BITS, STAMP_MASK
 from certify.machine.storage.memory import Storage
-from certify.spec.ir import Access, Atomic, Barrier, Load, Statement, Store, Tile, WarpBarrier, reads
+from certify.spec.ir import Access, Atomic, Barrier, BulkCopy, Load, Setup, Statement, Store, Tile, WarpBarrier, reads
 from certify.spec.records import record
-from certify.spec.targets import WARP
+from certify.spec.targets import WARP, WARPGROUP
 
 _LOGGED = 128
+_READS = "read", "cached", "factor"
 
 
 @record
@@ -43,7 +46,7 @@ def _kind(access: Access) -> str:
     if isinstance(access, Atomic):
         return f"atomic {access_size(access)} {access.scope}"
     if isinstance(access, Load):
-        return "cached" if access.readonly else "read"
+        return "cached" if access.readonly else "factor" if access.pending == "products" else "read"
     return "copy" if access.pending else "write"
 
 
@@ -59,6 +62,10 @@ class Shadow:
     def __init__(self, batch: Batch) -> None:
         self.batch, self.copies, self.flags = batch, Copies(batch.size), Flags(batch)
         self.logging = any(isinstance(s.statement, Barrier | WarpBarrier) for s in batch.launch.program.values())
+        self.logging |= batch.launch.clocked
+        self.lifetimes = Lifetimes(batch, batch.releases.clocks) if batch.releases else None
+        self.overwriting: Callable[[Access, Target], None] | None = None
+        """Is told of each write to an array that has mbarriers."""
         self.tiled = any(_tile(s.statement) for s in batch.launch.program.values())
         self.recent: dict[Storage, deque[_Entry]] = defaultdict(lambda: deque(maxlen=_LOGGED))
         self.orphans: dict[Storage, list[_Entry]] = defaultdict(list)
@@ -75,7 +82,6 @@ class Shadow:
         if some(used):
             part = replace(target, lanes=target.lanes[used], bytes=target.bytes[used], slots=target.slots[used])
             doubts[used] = spread(self.observe(load, part, marks[used]), part.slots.size).reshape(part.slots.shape)
-        self.flags.note(load, target.lanes)
         return doubts.ravel()
 
     def observe(
@@ -87,30 +93,35 @@ class Shadow:
         """
         storage, kind, count = target.storage, _kind(access), target.slots.shape[1]
         slots, lanes, marks = target.slots.ravel(), target.lanes.repeat(count), marks.repeat(count)
-        changes = np.ones(1, bool)
+        batch, launch, changes = self.batch, self.batch.launch, np.ones(1, bool)
         rivals = []
         if kind == "copy":  # Only plain stores of one value may meet.
             rivals.append((_clash(storage, slots, marks, lanes), False))
         elif stored is not None:
             changes = storage.data[slots] != stored
             rivals.append((_clash(storage, slots, marks, stored), True))
-        elif isinstance(access, Atomic) and access.scope == "block":
-            rivals.append((_clash(storage, slots, marks, lanes // self.batch.width), False))
+        elif isinstance(access, Atomic) and access.scope != "device":
+            rivals.append((_clash(storage, slots, marks, lanes // batch.width // launch.span(access.scope)), False))
+        if self.overwriting and kind not in _READS and "mbarrier" in storage.columns:
+            self.overwriting(access, target)
+        by_proxy = batch.releases is not None and launch.stamps.channels(launch.stamps.now) > COPIES
         for other, earlier in self._earlier(storage, kind, slots, lanes):
             racing = self._conflict(kind, other, earlier, lanes)
+            if by_proxy and other not in (*_READS, "copy") and some(earlier):
+                racing = racing | self._unfenced(target, earlier, lanes)
             if other == "read" and self.batch.trail and some(racing):
                 racing = racing & ~self._feeds(access, earlier * racing, lanes)
             if some(racing):
                 rivals.append(
                     (earlier * (racing & changes if kind == other == "write" else racing), kind == other == "write")
                 )
-        for other in ("copy",) if kind in ("read", "cached") else ("copy", "read"):
+        for other in ("copy",) if kind in _READS else ("copy", "read"):
             if (flying := storage.columns.get(f"flying {other}")) is not None:
                 rivals.append((flying[slots], False))
         result = NONE
         for unordered, by_value in rivals:
             if some(unordered):
-                earlier, fence = self.flags.judge(access, unordered, lanes)
+                earlier, fence = self.flags.judge(access, storage, slots, unordered, lanes)
                 level = fence
                 if by_value and stored is not None:
                     level = np.maximum(np.maximum(level, doubt), storage.column("doubt", np.uint64)[slots])
@@ -121,10 +132,20 @@ class Shadow:
             for end in ("low", "high") if replaced.size else ():
                 storage.column(f"{end} stale")[replaced] = storage.columns[f"{end} write"][replaced]
         self._record(storage, kind, slots, lanes, marks)
-        self.flags.note(access, target.lanes)
-        if _is_pending(access):
+        if _is_pending(access) and not batch.releases:
             self.copies.start(storage, kind, slots, lanes, marks)
+        elif kind == "copy":  # Whoever follows the copy follows all that the copy had to.
+            storage.column("floor", np.int32)[slots] = launch.stamps.now
         return result
+
+    def _unfenced(self, target: Target, writes: Array, lanes: Array) -> Array:
+        launch, releases, stamps = self.batch.launch, self.batch.releases, writes & STAMP_MASK
+        assert releases
+        plain = launch.stamps.channels(stamps) == PLAIN
+        for stamp in distinct(stamps[stamps != 0]).tolist() if "mbarrier" in target.storage.columns else ():
+            if isinstance(launch.wholes.get(launch.statement(launch.accesses[stamp])), Setup):
+                plain &= stamps != stamp
+        return releases.unfenced(target.region.space, writes * plain, lanes)
 
     def wait(self, lanes: Array, pending: int) -> None:
         """The copies that end here count as made again, so that only a later barrier orders them for others."""
@@ -136,17 +157,24 @@ class Shadow:
 
     def _earlier(self, storage: Storage, kind: str, slots: Array, lanes: Array) -> Iterator[tuple[str, Array]]:
         """Marks of accesses to the slots that may conflict with one of this kind."""
-        reading = kind in ("read", "cached")
+        reading, floor = kind in _READS, storage.columns.get("floor")
         for name, column in list(storage.columns.items()):
             end, _, other = name.partition(" ")
-            if end in ("low", "high") and not (reading and other in ("read", "cached", "stale")):
-                yield other, column[slots]
+            if end in ("low", "high") and not (reading and other in (*_READS, "stale")):
+                marks = column[slots]
+                if end == "high" and not some(marks != storage.columns[f"low {other}"][slots]):
+                    continue
+                if floor is not None and other != "cached" and kind != "cached":
+                    marks = marks * (marks & STAMP_MASK >= floor[slots])
+                yield other, marks
         if self.batch.order.partial and not reading and self.batch.launch.wants("race"):
             owner = np.argsort(slots, kind="stable")
             ranked = slots[owner]
             for entry in (*self.orphans[storage], *self.recent[storage]):
                 found = np.minimum(np.searchsorted(ranked, entry.slots), slots.size - 1)
                 hit = ranked[found] == entry.slots
+                if floor is not None:
+                    hit &= entry.marks & STAMP_MASK >= floor[entry.slots]
                 if some(hit):
                     at, marks = owner[found[hit]], entry.marks[hit]
                     racing = self._conflict(kind, entry.kind, marks, lanes[at])
@@ -158,12 +186,11 @@ class Shadow:
         if "cached" in (kind, other):
             cached: Array = earlier != 0
             return cached
-        order = self.batch.order
         if kind.startswith("atomic") and kind.split()[:2] == other.split()[:2]:
             if kind.endswith("device") and other.endswith("device"):
                 return np.zeros(lanes.size, bool)
-            apart: Array = (earlier != 0) & ~order.same_block(earlier, lanes)
-            return apart
+            size = self.batch.width * min(self.batch.launch.span(own.split()[2]) for own in (kind, other))
+            earlier = earlier * ((earlier >> STAMP_BITS) // size != (self.batch.first + lanes) // size)
         return self._unordered(earlier, lanes)
 
     def _feeds(self, write: Access, loads: Array, lanes: Array) -> Array:
@@ -190,6 +217,9 @@ class Shadow:
         low, high = storage.column(f"low {kind}"), storage.column(f"high {kind}")
         least = greatest = marks
         for earlier in (low[slots], high[slots]):
+            if kind == "factor":  # A warpgroup's products end in order.
+                others = (earlier >> STAMP_BITS) - self.batch.first
+                earlier = earlier * (self.batch.parties(others, WARPGROUP) != self.batch.parties(lanes, WARPGROUP))
             if some(earlier):
                 kept = np.where(self._unordered(earlier, lanes), earlier, marks)
                 least, greatest = np.minimum(least, kept), np.maximum(greatest, kept)
@@ -202,7 +232,7 @@ class Shadow:
     def forget(self) -> None:
         """Drops from the log what a block barrier has ordered, and keeps for good what none ever will."""
         batch = self.batch
-        for storage, recent in self.recent.items():
+        for storage, recent in self.recent.items() if not batch.releases else ():
             entries = list(recent)
             recent.clear()
             for entry in entries:
@@ -214,6 +244,38 @@ class Shadow:
                 ):
                     if some(keep):
                         log.append(_Entry(entry.kind, entry.slots[keep], entry.marks[keep]))
+
+    def _explain_clocked(self, access: Access, other: Access, mark: int, lane: int) -> tuple[str, str] | None:
+        batch, launch = self.batch, self.batch.launch
+        if not batch.releases or "cached" in (_kind(access), _kind(other)):
+            return None
+        clocks, marks, lanes, theirs = (
+            batch.releases.clocks,
+            np.array([mark]),
+            np.array([lane]),
+            launch.wholes.get(other),
+        )
+        if clocks.before(marks, lanes)[0]:
+            hint = "put `fence.proxy.async` after the write, and before the barrier that leads to this instruction"
+            return "with no proxy fence between them", hint
+        if isinstance(theirs, BulkCopy):
+            hint = "wait for the phase of its mbarrier" if theirs.barrier else "commit it and wait for its group"
+            return "by a bulk copy that may still be in flight", f"{hint}, or follow a thread that has"
+        if _kind(other) == "factor":
+            return "by a `wgmma` that may still be in flight", "wait for its group before the memory is handed back"
+        if _is_pending(other) or (isinstance(access, Atomic) and isinstance(other, Atomic)):
+            return None
+        if launch.traits.flags and not batch.order.same_block(marks, lanes)[0]:
+            hint = (
+                "one side must release after its access and the other acquire before its own, in scopes that hold both"
+            )
+            return "in no order", hint
+        if launch.traits.mbarriers or (not batch.order.same_block(marks, lanes)[0] and launch.cluster > 1):
+            return (
+                "in no order",
+                "one thread must arrive at a barrier after its access, and the other wait before its own",
+            )
+        return None
 
     def _report(self, access: Access, target: Target, lanes: Array, earlier: Array, doubt: Array) -> None:
         batch, region = self.batch, target.region
@@ -227,7 +289,9 @@ class Shadow:
             near = (batch.first + lane) // WARP == (mark >> STAMP_BITS) // WARP
             own = int(batch.order.marks(lane, len(batch.launch.accesses) - 1))
             batch.launch.raced += [(at, near) for s, at in ((access, own), (other, mark)) if isinstance(s, Load)]
-            why, hint = _explain(access, other, thread.block == rival.block, near, batch.order.heard is not None)
+            why, hint = self._explain_clocked(access, other, mark, lane) or _explain(
+                access, other, thread.block == rival.block, near, batch.order.heard is not None
+            )
             witness = batch.launch.witness([thread, rival], region, byte)
             return Finding(
                 f"{mine} and {theirs}, {why}", access.span, witness, (Note(f"{theirs} here", other.span),), hint

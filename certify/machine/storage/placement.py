@@ -8,19 +8,26 @@ from math import gcd
 
 from certify.machine.storage.memory import Region
 from certify.machine.storage.views import View
+from certify.spec import ir
 from certify.spec.evaluate import evaluate
 from certify.spec.ir import Access, Assign, Kernel, Operand, Param, Space, walk
-from certify.spec.types import U8, Type
+from certify.spec.tensor.warpgroups import ADDRESSES
+from certify.spec.types import U8, U64, Type
 
 WINDOWS: dict[Space, int] = {"global": 0, "shared": 0x7D << 56, "local": 0x7E << 56, "const": 0x7F << 56}
+RANK_SHIFT = 24
+"""In a cluster, a shared address has the rank of its block from this bit up."""
+_RESERVED = 1024
 
 
-def place(kernel: Kernel, sizes: Mapping[str, int]) -> list[Region]:
+def place(kernel: Kernel, sizes: Mapping[str, int], distributed: bool = False) -> list[Region]:
     """Regions lie far apart. A buffer starts just short of a multiple of 2 ** 32, so that a lost carry shows."""
-    accesses = [s for s in walk(kernel.body) if isinstance(s, Access)]
+    statements = list(walk(kernel.body))
+    accesses = {(place.space, type_.size) for s in statements for place, type_ in _accessed(s) if type_}
 
     def unit(space: Space, *limits: int) -> int:
-        return min(*limits, *(s.type.size for s in accesses if s.space in (space, "generic")))
+        spaces = (space, "generic", "cluster") if space == "shared" else (space, "generic")
+        return min(*limits, *(size for own, size in accesses if own in spaces))
 
     regions: list[Region] = []
     buffers = list(kernel.contract.buffers.values())
@@ -44,7 +51,32 @@ def place(kernel: Kernel, sizes: Mapping[str, int]) -> list[Region]:
             unit(array.space, (type_.half or type_).size, gcd(align, past)),
         )
         regions.append(Region(number, array.name, array.space, type_, view, size, base, align, grain, None, array.span))
-    return regions
+    if any(isinstance(s, ir.Issued) for s in statements):
+        return _packed(regions, ADDRESSES)
+    return _packed(regions, 1 << RANK_SHIFT - 2) if distributed else regions
+
+
+def _packed(regions: list[Region], limit: int) -> list[Region]:
+    """With the shared arrays below a limit, if they fit, and as far apart as that allows."""
+    shared = [region for region in regions if region.space == "shared"]
+    gap = max(limit - _RESERVED - sum(own.size + 2 * own.align for own in shared), 0) // max(len(shared), 1)
+    end, bases = _RESERVED, {}
+    for own in shared:
+        bases[own] = end + (own.base - end) % (2 * own.align)
+        end = bases[own] + own.size + gap
+    return [replace(own, base=bases[own]) if own in bases else own for own in regions]
+
+
+def _accessed(s: ir.Statement) -> Iterator[tuple[ir.Place, Type | None]]:
+    """Where a statement goes in memory, and the type of the pieces that it takes apart there, if it has one."""
+    if isinstance(s, Access):
+        yield ir.Place(s.space, s.address), s.type
+    elif isinstance(s, ir.Setup | ir.Signal | ir.Await):
+        yield s.barrier, U64
+    elif isinstance(s, ir.BulkCopy):
+        sides = s.source, s.target
+        type_ = next((side.map.type for side in sides if isinstance(side, ir.Box)), s.type if s.reduce else None)
+        yield from ((ir.Place("global", own.map.address) if isinstance(own, ir.Box) else own, type_) for own in sides)
 
 
 def allocations(regions: Sequence[Region]) -> Iterator[tuple[Region, list[Region]]]:
@@ -69,7 +101,8 @@ def _element_types(kernel: Kernel) -> dict[str, Type]:
         if isinstance(statement, Assign):
             found = [points[arg] for arg in statement.args if points.get(arg)]
             points[statement.dst] = found[0] if found else ""
-        elif isinstance(statement, Access) and (name := points.get(statement.address)):
-            type_ = statement.type.half or statement.type
-            types[name] = min(types.get(name, type_), type_, key=lambda t: (t.size, not t.is_float))
+        for place, whole in _accessed(statement):
+            if whole and (name := points.get(place.address)):
+                type_ = whole.half or whole
+                types[name] = min(types.get(name, type_), type_, key=lambda t: (t.size, not t.is_float))
     return types
