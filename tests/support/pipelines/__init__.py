@@ -1,0 +1,1 @@
+"""Random pipelines, and an oracle that explores their interleavings. Only `trial` imports certify."""
