@@ -53,4 +53,9 @@ def analyse(context: Context) -> Analysis:
         steered |= access.offset.marks | access.point.guard.marks
     for meeting in trace.meetings:
         steered |= meeting.mask.marks if meeting.mask else 0
-    return Analysis(context, trace, resolve_steering(context, trace), steered)
+    memory = resolve_steering(context, trace)
+    if trace.results:
+        from certify.core.flags.entry import enter
+
+        enter(memory)
+    return Analysis(context, trace, memory, steered)

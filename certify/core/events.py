@@ -181,6 +181,8 @@ class Iteration:
 
     point: Point
     repeats: Bool
+    after: Point | None = None
+    """Just after the loop, if there is one way out."""
 
 
 @dataclass(eq=False, slots=True)
@@ -269,6 +271,7 @@ class OpenClaim:
     point: Point
     failure: Bool
     claim: str
+    counter: Atom | None = None
 
 
 class Demand(NamedTuple):

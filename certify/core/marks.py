@@ -12,3 +12,4 @@ VOTED = CELL << 6  # the result of a vote
 CARRIED = CELL << 7  # a register that a loop carries, and that has no closed form
 REDUCED = CELL << 8  # a sum or a maximum over an index
 DOT = CELL << 9  # what a matrix instruction adds to a cell
+RESULT = CELL << 10  # what an atomic operation, or a load that may meet a strong write, found

@@ -20,6 +20,10 @@ def premises(analysis: Analysis, name: str) -> Iterator[str]:
         yield "hazard"  # An instruction means what it does only if its operands have arrived.
     if trace.received:  # An index is one that was stored or sent, and is defined.
         yield from ("bounds", "alignment", "race", "barrier", "init")
+    if analysis.memory.counters:  # A counter holds what the atomic operations on it have left.
+        yield from ("bounds", "alignment", "race", "barrier")
+    if name == "termination" and trace.endless:  # The threads that a loop waits for get to their signals.
+        yield from ("bounds", "alignment", "race", "barrier", "assertion")
     if _is_self_contained(analysis, name):
         return
     if steered & (CELL | READ):

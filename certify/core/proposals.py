@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from certify.core.analysis import Analysis
     from certify.core.execution.proposals import LoopTactics
+    from certify.core.flags.proposals import FlagTactics
     from certify.core.memory.proposals import IndexTactics, TableTactics
     from certify.core.order.proposals import OrderTactics, PipelineTactics
     from certify.core.reals.proposals import SumTactics
@@ -47,6 +48,8 @@ class Tactics(Protocol):
 
     @property
     def pipelines(self) -> PipelineTactics: ...
+    @property
+    def flags(self) -> FlagTactics: ...
     @property
     def tables(self) -> TableTactics: ...
 

@@ -78,10 +78,8 @@ def _unplaced_array(analysis: Analysis, obligation: Obligation) -> str:
 def _unmodelled_order(analysis: Analysis, obligation: Obligation) -> str:
     points = {instance.point for instance in obligation.instances}
     accesses = [access for access, family in analysis.memory.family.items() if family.point in points]
-    if any(isinstance(statement, ir.Fence) for statement in ir.walk(analysis.context.kernel.body)):
-        return "ordering by fences and flags is not modelled"
-    if any(isinstance(x.statement, ir.Load) and x.statement.volatile and x.point.counters for x in accesses):
-        return "polling a flag is not modelled"
+    if any(access.region and analysis.memory.is_flagged(access.region) for access in accesses):
+        return "a flag gives order if it is `zeroed`, only counts up or is a lock, and has a release and an acquire"
     if any(access.tile for access in accesses):
         return "any lane may touch any element of a WMMA tile: put a warp barrier between the accesses"
     return ""

@@ -8,6 +8,7 @@ from certify.tactics import cases, indices, loops, order
 
 if TYPE_CHECKING:
     from certify.core.execution.proposals import LoopTactics
+    from certify.core.flags.proposals import FlagTactics
     from certify.core.memory.proposals import IndexTactics, TableTactics
     from certify.core.order.proposals import OrderTactics, PipelineTactics
     from certify.core.proposals import CaseTactics, Tactics
@@ -31,6 +32,12 @@ class _Standard:
         from certify.tactics import pipelines
 
         return pipelines
+
+    @property
+    def flags(self) -> FlagTactics:
+        from certify.tactics import flags
+
+        return flags
 
     @property
     def sums(self) -> SumTactics:

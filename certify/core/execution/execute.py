@@ -34,7 +34,7 @@ from certify.core.execution.proposals import Live
 from certify.core.execution.state import State, assigned, either_value, merge
 from certify.core.execution.steering import steering
 from certify.core.execution.words import Word, Words, reduced, same_word
-from certify.core.marks import READ, SHUFFLED, UNSET, VOTED
+from certify.core.marks import READ, RESULT, SHUFFLED, UNSET, VOTED
 from certify.core.model.context import Context
 from certify.core.model.regions import Region
 from certify.core.order import lanes
@@ -405,7 +405,7 @@ class Executor:
 
     def _result(self, key: object, most: int, accesses: Sequence[Access]) -> Poly:
         """A value that other threads decide."""
-        term = self.opaque(key, most)
+        term = self.opaque(key, most, RESULT)
         if len(accesses) == 1 and term.atom:
             self.trace.results[term.atom.data] = accesses[0]
         return term

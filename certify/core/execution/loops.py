@@ -192,10 +192,14 @@ class _Induction:
         counts = settle_phases(executor, entry.phases, self.starts, self.back, counter, self.known, self.first_point)
         if not self._ends():
             at = executor.point(entry, entry.guard, visit.loop.span)
-            trace.endless.append(OpenClaim(at, self.again.hypothesis, "this loop ends"))
+            trace.endless.append(OpenClaim(at, self.again.hypothesis, "this loop ends", counter))
         at_last = Substitution({counter: last})
         leaves = TRUE if self.exact else some(state.guard for state in ends)
         executor.known = both(executor.known, implies(entry.guard, at_last(both(self.known, leaves))))
         executor.plainer = {s: term for s, term in executor.plainer.items() if s not in self.plan.plainer}
         ending = Substitution({counter: last} | {v: at_last(count) for v, count in counts.items()})
-        return visit.leave(self.exits, ending, self.guard)
+        left = visit.leave(self.exits, ending, self.guard)
+        if len(ends) == 1 and trace.results:
+            for state in (state for states in left.values() for state in states):
+                trace.heads[counter].after = executor.point(state, state.guard, visit.loop.span)
+        return left

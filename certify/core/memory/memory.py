@@ -12,7 +12,8 @@ from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import TYPE_CHECKING
 
-from certify.core.events import Access, Trace
+from certify.core.events import Access, Exchange, Trace
+from certify.core.marks import RESULT
 from certify.core.memory.families import Family, families, unit_of
 from certify.core.model.context import Context
 from certify.core.model.regions import Allocation, Region
@@ -26,9 +27,13 @@ from certify.smt.rewrite import Term
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF, FAIR, GLANCE
 from certify.smt.terms import COMPOUND, FALSE, OPAQUE, TABULAR, TRUE, ZERO, Atom, Bool, Poly
+from certify.spec import ir
 from certify.spec.records import record
 
 if TYPE_CHECKING:
+    from certify.core.flags.counters import Counter
+    from certify.core.flags.handoffs import Flag
+    from certify.core.flags.locks import Lock
     from certify.core.memory.footprints import Footprints
     from certify.core.memory.tables import Tables
 
@@ -53,6 +58,9 @@ class Memory:
         self.units = {region: unit_of(region, together[region.allocation]) for region in accesses}
         self.families = {r: list(families(r, own, self.units[r], context, self.pick)) for r, own in accesses.items()}
         self.family = {access: f for own in self.families.values() for f in own for access in f.members}
+        self.flags: list[Flag] = []
+        self.locks: list[Lock] = []
+        self.counters: list[Counter] = []
         self._axes: dict[Family, tuple[Poly, ...]] = {}
         self._sources: dict[object, list[Writer] | None] = {}
         self._once: dict[Region, bool] = {}
@@ -111,9 +119,38 @@ class Memory:
         """Whether it is shared memory that other blocks access."""
         return any(family.point.rank for family in self.accesses(region))
 
+    @cached_property
+    def _flagged(self) -> set[str]:
+        trace = self.trace
+        strong = [a for a in trace.accesses if a.region and a.kind != "load" and ir.is_strong(a.statement)]
+        tests = [test for point in trace.points for test in (point.guard, point.known)] if strong else []
+        sent = [value.term for a in trace.accesses for value in a.values if a.region and a.region.space == "shared"]
+        sent += [source.value.term for source in trace.sources.values() if isinstance(source, Exchange)]
+        is_read = any(test.marks & RESULT for test in tests) or any(term.marks & RESULT for term in sent)
+        ordered = {a.region.space for a in strong if a.region and a.kind == "store" and a.statement.order}
+        spaces: set[str] = {*(a.region.space for a in strong if a.region and is_read), *ordered}
+        return spaces | {"global"} if spaces else spaces
+
+    def is_flagged(self, region: Region) -> bool:
+        """Whether flags and locks may order the accesses to it. Those in global memory are used only for that.
+
+        `race` may then know of more order than `Order` does, so nothing is concluded from the lack of it.
+        """
+        return region.space in self._flagged
+
+    def precedes(self, family: Family, a: Instance, b: Instance) -> Bool:
+        """That an execution of a family comes before another execution."""
+        access = family.members[0]
+        flags = self.flags if self.is_flagged(family.region) else ()
+        return some([self.order.precedes(access, a, b), *(flag.orders(access, a, b) for flag in flags)])
+
     def is_open(self, region: Region) -> bool:
         """Whether an access to it may be ordered with that of another block."""
-        across = self.order.wide or self.order.flags or any(ring.rank is not None for ring in self.trace.rings.values())
+        across = (
+            self.order.wide
+            or self.is_flagged(region)
+            or any(ring.rank is not None for ring in self.trace.rings.values())
+        )
         return (bool(across) and region.space == "global") or self.is_spread(region)
 
     def exits(self, own: Instance) -> Iterator[Instance]:
@@ -213,11 +250,7 @@ class Memory:
             if family.region.allocation is not region.allocation or family.kind == "load":
                 continue
             instance = self.execution(family, {**values, **self.sharing(reader, region)})
-            ordered = (
-                self.order.before(reader, instance)
-                if later
-                else self.order.precedes(family.members[0], instance, reader)
-            )
+            ordered = self.order.before(reader, instance) if later else self.precedes(family, instance, reader)
             if (writes := scope(evaluate(ordered))) is not FALSE:
                 hits = both(eq(evaluate(instance.put(family.cell) - cell), 0), self.at_home(region, instance, reader))
                 if (writes := scope(evaluate(both(writes, instance.runs, hits)))) is not FALSE:
@@ -290,6 +323,10 @@ class Memory:
         block = self.sharing(reader, loads.region)
         for family in self.writes(loads.region):
             rival, between = Instance(self.context, family.point, {**self.other(family).values, **block}), TRUE
+            if self.is_flagged(loads.region):
+                if not self._is_harmless(loads, reader, writers, family, rival):
+                    return False
+                continue
             if (earlier := self.order.precedes(family.members[0], rival, reader)) is FALSE:
                 continue
             for writer in reversed(writers):
@@ -301,6 +338,18 @@ class Memory:
                 if not scope.proves(self.unless_apart(goal, loads, reader, family, rival, scope), FAIR):
                     return False
         return True
+
+    def _is_harmless(
+        self, loads: Family, reader: Instance, writers: Sequence[Writer], family: Family, rival: Instance
+    ) -> bool:
+        """Whether a write is after the reader, or is the first of the writers that applies, or is before that."""
+        goal = FALSE
+        for writer in reversed(writers):
+            same = (eq(twin, writer.instance.put(v.poly)) for v, twin in rival.values.items())
+            is_it = every(same) if writer.family is family else FALSE
+            goal = choose(writer.writes, either(is_it, self.precedes(family, rival, writer.instance)), goal)
+        goal, scope = either(goal, self.precedes(loads, reader, rival)), self.scope(reader, rival)
+        return scope.proves(self.unless_apart(goal, loads, reader, family, rival, scope), FAIR)
 
 
 def _is_tangled(a: Family, b: Family) -> bool:

@@ -75,8 +75,11 @@ def resolve_steering(context: Context, trace: Trace) -> Memory:
     phases = {p: {key: resolver.refill()(count) for key, count in p.phases.items()} for p in trace.points}
     offsets = {access: addresses.refill()(access.offset) for access in trace.accesses}
     known = {p: resolver.refill()(p.known) for p in trace.points}
-    if all(p.guard is guard for p, guard in guards.items()) and all(a.offset is o for a, o in offsets.items()):
+    same = all(p.guard is guard for p, guard in guards.items()) and all(a.offset is o for a, o in offsets.items())
+    if same and not (trace.results and any(p.known is not own for p, own in known.items())):
         return flow.memory
+    for head in trace.heads.values() if trace.results else ():
+        head.repeats = resolver.refill()(head.repeats)
     for point, guard in guards.items():
         point.phases, point.known = phases[point], known[point]
         point.guard = point.guard if guard is point.guard else context.threads(guard)

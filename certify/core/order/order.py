@@ -24,7 +24,6 @@ from certify.spec import ir
 
 if TYPE_CHECKING:
     from certify.core.order.chains import Chains
-    from certify.core.order.flags import Flag
 
 Strength = Literal["writes", "reads", "execution"]
 """What an order must carry: what the first wrote, that it has read, or only that the thread has got past it."""
@@ -38,7 +37,6 @@ class Order:
         """Those that all the threads of a block execute alike."""
         self.wide = [sync for sync in (CLUSTER, GRID) if sync in trace.arrivals]
         self.phase = variable("phase", 0)
-        self.flags: list[Flag] = []
         self.relays: list[Relay] = []
         """The edges between barriers, over `phase`. Each was checked with those before it, so they make up paths."""
         for relay in context.tactics.order.relays(self):
@@ -55,7 +53,7 @@ class Order:
     def is_complete(self) -> bool:
         """Whether `before` misses no order. It counts only some warp barriers, and follows only some chains."""
         barriers = ir.Barrier | ir.WarpBarrier
-        if self.trace.signals or self.wide or self.flags:
+        if self.trace.signals or self.wide or self.trace.fences or self.trace.results:
             return False
         return all(meeting.mask is None for meeting in self.trace.meetings if isinstance(meeting.statement, barriers))
 
@@ -80,7 +78,7 @@ class Order:
         """By all that is more than a barrier of one block."""
         ways = [self._by_wide(sync, a, b, strength) for sync in self.wide]
         ways += [self.chains.by_rings(a, b, strength)] if self.trace.rings else []
-        return some([*ways, *(flag.orders(a, b) for flag in self.flags)])
+        return some(ways)
 
     def _by_wide(self, sync: Sync, a: Instance, b: Instance, strength: Strength) -> Bool:
         """A relaxed arrival releases nothing, so each that may be the thread's next counts as one phase more."""

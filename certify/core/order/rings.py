@@ -178,7 +178,7 @@ class _Turns:
         """For a thread that has one of these roles."""
         *others, last = dict.fromkeys(terms.values()) or [ZERO]
         choices = ((some(role.holds for role in terms if terms[role] is term), term) for term in others)
-        return reduce(lambda rest, choice: ite(*choice, rest), choices, last)
+        return reduce(lambda rest, choice: ite(choice[0], choice[1], rest), choices, last)
 
     def _at(self, point: Point, kind: Tally) -> Poly:
         """What is given counts only for a thread with a share."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +54,8 @@ def cast(context: Context, terms: Iterable[Poly | Bool], by_rank: bool = False) 
         block = {} if rank is None else context.block_at(context.sibling(context.block, const(rank)))
         here = TRUE if rank is None else eq(context.rank(context.block), rank)
         try:
-            roles += _of_block(context, map(Substitution(block), terms), threads, here, block, rank) if threads else ()
+            put: Callable[[Any], Poly | Bool] = Substitution(block)
+            roles += _of_block(context, map(put, terms), threads, here, block, rank) if threads else ()
         except TooLargeError:
             return []
     return roles if len(roles) <= _MOST_ROLES else []
@@ -65,7 +67,8 @@ def _of_block(
     own, found = mask([*context.thread, context.elected]), dict[Atom | Poly | Bool, None]()
     leaves = list(dict.fromkeys(leaf for term in terms for leaf in _leaves(term, own, found)))
     place = variable("place", 0, threads - 1)
-    grid, spelt = Grid.of([context.elected, place]), Substitution(context.thread_at(place.poly))
+    grid = Grid.of([context.elected, place])
+    spelt: Callable[[Any], Poly | Bool] = Substitution(context.thread_at(place.poly))
     columns = [np.zeros(WARP * threads, np.int64), *(grid.full(spelt(leaf)).ravel() for leaf in leaves)]
     rows, firsts, labels = np.unique(np.stack(columns, axis=1), axis=0, return_index=True, return_inverse=True)
     if len(rows) > _MOST_ROLES:

@@ -108,11 +108,11 @@ def _agreement(analysis: Analysis, sync: Sync) -> Iterator[Obligation]:
 
 def _whole_warp(analysis: Analysis, meeting: Meeting, statement: ir.Converge) -> Iterator[Obligation]:
     context, point, what, size = analysis.context, meeting.point, statement.what, WARP * statement.warps
-    own = Instance(context, point)
+    own, who = Instance(context, point), "32 lanes of a warp" if size == WARP else f"{size} threads of a warpgroup"
     lane = Instance(context, point, {v: context.twin(v) for v in context.thread_variables})
     scope, claim = (
         analysis.memory.scope(own),
-        f"all {'32 lanes of a warp' if size == WARP else f'{size} threads of a warpgroup'} execute this {what} together",
+        f"all {who} execute this {what} together",
     )
     (x, y, z), (mine, theirs) = context.block_shape, (div(context.linear(one.thread), size) for one in (own, lane))
     yield Obligation(claim, point.span, scope, lt(mine * size + (size - 1), x * y * z), (own,))

@@ -44,7 +44,7 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
         trace.end,
     ]
     keys = [key for key in trace.final if key.kind != "warp" and not key.is_private]
-    terms = [t for point in points for t in (point.guard, *(point.phases[key] for key in keys))]
+    terms: list[Poly | Bool] = [t for point in points for t in (point.guard, *(point.phases[key] for key in keys))]
     terms += [t for use in uses for t in (use.hits, use.turn)]
     terms += [ring.gives(kind) for ring in trace.rings.values() for kind in GIVEN]
     terms += [

@@ -47,11 +47,23 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
         try:
             if region.whole:
                 yield from _field(analysis, formula, region.whole, region)
+            elif updated := _updated(analysis, region):
+                yield from _formula(updated, formula, region, Comparison(updated, formula.real))
             else:
                 yield from _formula(analysis, formula, region, comparison(formula.real))
         except ReductionError:
             claim = f"`{region.name}` is right where a reduction says which cells are meant"
             yield Obligation(claim, formula.span, analysis.context.launches, FALSE)
+
+
+def _updated(analysis: Analysis, region: Region) -> Analysis | None:
+    """The same kernel with atomic additions, where threads take turns to add to a buffer."""
+    if not (region.cells and (analysis.memory.locks or analysis.memory.flags)):
+        return None
+    from certify.core.flags.updates import with_updates
+
+    memory = with_updates(analysis.memory, region)
+    return replace(analysis, memory=memory) if memory else None
 
 
 def _field(analysis: Analysis, formula: Formula, whole: Region, region: Region) -> Iterator[Obligation]:

@@ -12,6 +12,7 @@ from certify.core.obligations import Obligation
 from certify.core.order.instances import Instance, within_scope
 from certify.core.order.pairs import same_phase
 from certify.smt.logic import both, either, eq, every, le, some
+from certify.smt.rewrite import atoms
 from certify.smt.solver import BRIEF, FAIR, GLANCE, UNSAT
 from certify.smt.terms import FALSE, TRUE, Bool, variable
 from certify.spec import ir
@@ -21,6 +22,7 @@ SAME_VALUE = "two stores of the same value to a byte do not race"
 UNSTEADY = "a volatile or relaxed load does not race with an atomic, and may then read any value"
 UNUSED = "a load does not race where its value reaches no store, address, branch or guard"
 DEPENDENT = "a load does not race with a store whose value is computed from what it read"
+STRONG = "a store that is relaxed, a release or a polled flag does not race with such loads, stores and atomics"
 UNFENCED_READ = "a plain read needs no proxy fence before an asynchronous copy overwrites its cell, but only order"
 UNFENCED_COPY = "what `cp.async` has written needs no proxy fence before `wgmma` or a bulk copy uses it"
 
@@ -70,15 +72,12 @@ def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
             alone = either(alone, every(eq(v.poly, twin) for v, twin in other.values.items()))
         mine, theirs = _any_lane(a, first), _any_lane(b, other)
         safe = either(alone, _ends_before(analysis, a, mine, b, theirs), _ends_before(analysis, b, theirs, a, mine))
+    if memory.is_flagged(a.region):
+        safe = either(safe, _by_flags(analysis, a, _any_lane(a, first), b, _any_lane(b, other)))
     if _is_readonly(a) or _is_readonly(b):
         safe = FALSE
-    if (
-        isinstance(a.statement, ir.Atomic)
-        and isinstance(b.statement, ir.Atomic)
-        and a.members[0].width == b.members[0].width
-    ):
-        if _is_proxied(a) == _is_proxied(b):
-            safe = either(safe, within_scope(first, other, a.statement.scope, b.statement.scope))
+    if a.kind == b.kind == "atomic" and a.members[0].width == b.members[0].width and _is_proxied(a) == _is_proxied(b):
+        safe = either(safe, within_scope(first, other, a.statement.scope, b.statement.scope))
     loose = (all(member.statement in order.trace.unsteady for member in f.members) for f in (a, b))
     if "atomic" in (a.kind, b.kind) and any(loose) and not any(map(_is_proxied, (a, b))):
         analysis.assume(UNSTEADY)
@@ -107,6 +106,35 @@ def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
     where = "another execution of it" if a is b else f"the {a.kind} on {a.point.span.line_from(b.point.span)}"
     claim = f"this {b.kind} and {where} are ordered when they meet in `{a.region.name}`"
     return Obligation(claim, b.point.span, scope, goal, (first, other), conventions=conventions)
+
+
+def _by_flags(analysis: Analysis, a: Family, first: Instance, b: Family, other: Instance) -> Bool:
+    """Flags and locks order accesses, and the strong accesses that they are made of do not race with each other."""
+    memory, sides = analysis.memory, ((a, first, b, other), (b, other, a, first))
+    ways = [
+        f.orders(early.members[0], x, y) for early, x, late, y in sides if not _is_proxied(late) for f in memory.flags
+    ]
+    if not any(map(_is_proxied, (a, b))):
+        ways += [lock.excludes([(a.members[0], first)], [(b.members[0], other)]) for lock in memory.locks]
+        if a.members[0].width == b.members[0].width and {a.kind, b.kind} != {"atomic"} and _are_strong(analysis, a, b):
+            analysis.assume(STRONG)
+            ways.append(within_scope(first, other, a.statement.scope, b.statement.scope))
+    return some(ways)
+
+
+def _are_strong(analysis: Analysis, *families: Family) -> bool:
+    """Volatile counts as plain, unless it polls or meets a load that does."""
+    trace, members = analysis.trace, [member for family in families for member in family.members]
+    loads = [member for member in members if member.kind == "load"]
+    if not all(ir.is_strong(own.statement) for own in members) or any(
+        own.statement not in trace.unsteady for own in loads
+    ):
+        return False
+    tested = (atom.data for head in trace.heads.values() for atom in atoms([head.repeats]) if atom.kind == "apply")
+    polls = {trace.results[function] for function in tested if function in trace.results}
+    return all(own.statement.order for own in members) or bool(
+        loads and all(own.statement.order or own in polls for own in loads)
+    )
 
 
 def _is_proxied(family: Family) -> bool:

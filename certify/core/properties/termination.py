@@ -12,11 +12,21 @@ from certify.smt.logic import negate
 _HINT = (
     "a loop is shown to end when a counter steps towards a limit without wrapping, or a register always moves one way"
 )
+_WAITS = (
+    "a loop may wait for a lock, or for signals of blocks that are sure to have started: "
+    "say `cooperative = true` or `in_order = true` if the launch sees to that"
+)
 
 
 def obligations(analysis: Analysis) -> Iterator[Obligation]:
+    if analysis.trace.endless and (analysis.memory.flags or analysis.memory.locks):
+        from certify.core.flags.progress import FAIRNESS, waits_end
+
+        if waits_end(analysis.memory):
+            return analysis.assume(FAIRNESS)
+    hint = _WAITS if analysis.trace.results else _HINT
     for doubt in analysis.trace.endless:
         own = Instance(analysis.context, doubt.point)
         yield Obligation(
-            doubt.claim, doubt.point.span, analysis.memory.scope(own), negate(doubt.failure), (own,), hint=_HINT
+            doubt.claim, doubt.point.span, analysis.memory.scope(own), negate(doubt.failure), (own,), hint=hint
         )

@@ -12,8 +12,8 @@ from certify.core.model.regions import Region
 from certify.core.order.instances import Instance, second
 from certify.smt.scope import Scope
 from certify.smt.terms import FALSE, TABULAR, ZERO, Atom, Poly, const, mask, total
-from certify.tactics.indices.inverse import invert
 from certify.tactics.indices.iterations import first_and_last, nearby
+from certify.tactics.indices.tickets import solve
 
 Values = dict[Atom, Poly]
 
@@ -25,7 +25,7 @@ def toucher(
     partial = Instance(memory.context, family.point, {**general.values, **given})
     open_ = {v: twin.atom for v, twin in general.values.items() if v not in given and twin.atom}
     equations = list(zip(map(partial.put, own or memory.axes(family)), axes, strict=True))
-    found = invert(equations, list(open_.values()), partial.put(family.point.guard), scope)
+    found = solve(memory, equations, list(open_.values()), partial.put(family.point.guard), scope)
     return given | {v: found[twin] for v, twin in open_.items()}
 
 
@@ -39,7 +39,7 @@ def writers(
     for family, counters, common in ((f, t, own) for _, f, t in ranked for own in _issuers(memory, f, reader)):
         anyone = Instance(context, family.point, {**memory.other(family).values, **common, **counters})
         order = memory.order
-        if scope(order.before(reader, anyone) if later else order.precedes(family.members[0], anyone, reader)) is FALSE:
+        if scope(order.before(reader, anyone) if later else memory.precedes(family, anyone, reader)) is FALSE:
             continue
         # Unless a barrier lies between the two, only the reader's own thread is ordered with it.
         timed = Instance(context, family.point, common | counters)
@@ -63,6 +63,7 @@ def _issuers(memory: Memory, family: Family, reader: Instance) -> Iterator[Value
 
         thread = context.thread_at(first_of(context, meeting(context, point.guard)) or ZERO)
     if not memory.is_spread(region):
+        yield from [context.block_at(reader.block) | thread] if memory.is_open(region) else ()
         yield memory.sharing(reader, region) | thread
     elif point.rank is None:
         yield context.block_at(reader.home) | thread

@@ -24,7 +24,7 @@ def meeting(context: Context, guard: Bool) -> Array:
         for c in guard.conjuncts
         if not (c.free & ~own or c.marks & OPAQUE)
     )
-    return np.all([np.ones(grid.shape, bool), *map(grid.full, tests)], axis=0)
+    return np.asarray(np.all([np.ones(grid.shape, bool), *map(grid.full, tests)], axis=0))
 
 
 def first_of(context: Context, members: Array, span: int = 0, askers: Array | None = None) -> Poly | None:
@@ -37,8 +37,8 @@ def first_of(context: Context, members: Array, span: int = 0, askers: Array | No
     rows, needed = (
         np.pad(own, pad).reshape(WARP, -1, span) for own in (members, members | True if askers is None else askers)
     )
-    care = needed.any(axis=2)
-    if not rows.any(axis=2)[care].all() or not care.any():
+    care = np.asarray(needed.any(axis=2))
+    if not np.asarray(rows.any(axis=2))[care].all() or not care.any():
         return None
     places = rows.argmax(axis=2) + span * np.arange(rows.shape[1])
     lane, group = context.index("lane", WARP), context.index("group", rows.shape[1])

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice, product
+from math import gcd
 from typing import NamedTuple
 
 from certify.core.events import Signal, Tally, Trace
@@ -16,6 +16,7 @@ from certify.smt.models import Model
 from certify.smt.rewrite import Substitution
 from certify.smt.solver import BRIEF
 from certify.smt.terms import FALSE, TRUE, Atom, Poly, const
+from certify.spec import ir
 from certify.tactics.pipelines.members import first_of
 
 _FEWEST, _MOST_TRIPS, _MOST_ACTS = 5, 18, 3000
@@ -75,7 +76,7 @@ def _setups(context: Context, trace: Trace) -> Iterator[tuple[tuple[Atom, int, S
 
 
 class _Run:
-    def __init__(self, trace: Trace, role: Role, model: Model, setups: dict[tuple[Atom, int, Signal], object]) -> None:
+    def __init__(self, trace: Trace, role: Role, model: Model, setups: Iterable[tuple[Atom, int, Signal]]) -> None:
         self._trace, self._role, self._model, self._setups = trace, role, model, setups
 
     def acts(self, signals: Sequence[Signal], counters: dict[Atom, Poly]) -> Iterator[_Act]:
@@ -152,24 +153,15 @@ def _goes_round(ring: Sequence[_Barrier], done: Sequence[_Act]) -> bool:
 def _with_shares(plan: RingPlan, acts: dict[Role, list[_Act]], count: int, signals: Sequence[Signal]) -> RingPlan:
     """What a role gives in all, over the number of turns, which the arrivals tell."""
     sizes = [s.amount for s in signals if s in plan.signals and s.kind in ("expected", "bytes")]
-    by_copies, whole, least = any(size.value is None for size in sizes), Counter[tuple[Role, Tally]](), {}
-    arrivals = 0
-    for role, done in acts.items():
-        for act in (act for act in done if act.signal.kind not in ("waits", "setup")):
-            key = role, act.signal.kind
-            amount = 1 if by_copies and act.signal.kind == "bytes" else act.amount
-            whole[key] += amount
-            least.setdefault(key, amount)
-            counts = act.signal.kind == "arrivals" or (act.signal.kind == "copies" and act.signal.statement.count)
-            arrivals += amount * int(role.sizes[0]) if counts else 0
+    by_copies, arrivals = any(size.value is None for size in sizes), 0
+    given: dict[tuple[Role, Tally], list[int]] = {}
+    for role, act in ((role, act) for role, done in acts.items() for act in done):
+        if (kind := act.signal.kind) != "waits" and kind != "setup" and act.amount > 0:
+            given.setdefault((role, kind), []).append(1 if by_copies and kind == "bytes" else act.amount)
+            counts = kind in ("arrivals", "copies") and getattr(act.signal.statement, "count", None)
+            arrivals += act.amount * int(role.sizes[0]) if counts else 0
     turns = max(arrivals / max(count, 1), 1)
-    shares = {
-        key: least[key] * max(round(whole[key] / least[key] / turns), 1)
-        if len({a.amount for a in acts[key[0]] if a.signal.kind == key[1]}) == 1
-        else max(round(whole[key] / turns), 1)
-        for key in whole
-        if least[key] > 0
-    }
+    shares = {key: gcd(*own) * max(round(sum(own) / gcd(*own) / turns), 1) for key, own in given.items()}
     if by_copies:
         shares |= {(role, "expected"): shares.get((role, "bytes"), 0) for role in acts}
     return plan._replace(shares=shares, by_copies=by_copies)
@@ -179,7 +171,7 @@ def _with_waits(plan: RingPlan, acts: dict[Role, list[_Act]]) -> RingPlan:
     early, fresh, again = set(), set[Signal](), set[Signal]()
     for role, done in acts.items():
         last: dict[_Barrier, int] = {}
-        for act in (act for act in done if act.signal.kind == "waits" and act.signal.statement.phase.bits < 64):
+        for act in (act for act in done if isinstance(s := act.signal.statement, ir.Await) and s.phase.bits < 64):
             early |= {role} if not last and act.amount else set()
             (again if last.get(act.barrier) == act.amount else fresh).add(act.signal)
             last[act.barrier] = act.amount

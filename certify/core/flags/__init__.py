@@ -1,0 +1,1 @@
+"""What atomics and flags say: tickets that differ, and the order that counters, flags and locks give."""
