@@ -73,7 +73,7 @@ def test_dynamic_shared_memory_starts_after_the_static_on_its_own_alignment(stat
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_kernel_meets_its_formulas_on_the_simulator(name):
-    assert run(kernels()[name], {}, {}, "cpu").findings == ()
+    assert run(kernels()[name], {"depth": 192} if name == "specialised_product" else {}, {}, "cpu").findings == ()
 
 
 @pytest.mark.gpu
