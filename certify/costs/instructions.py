@@ -17,6 +17,8 @@ from certify.spec.types import PRED, U32
 Kinds = dict[ir.Statement, str]
 """What the accesses that stand for other instructions stand for."""
 _ROWS, _ROW_BYTES = 8, 16
+_NO_REQUESTS = ir.Issue | ir.BulkCopy | ir.Setup | ir.Signal | ir.Await | ir.GroupFence | ir.Registers
+"""Bulk copies have an engine of their own, which no warp's pattern of addresses bears on."""
 
 
 def as_issued(kernel: ir.Kernel) -> tuple[ir.Kernel, Kinds]:
@@ -66,8 +68,8 @@ def _statements(steps: Steps, s: ir.Statement, kinds: Kinds) -> Iterator[ir.Stat
             store = ir.Store(words, U32, "shared", s.target, s.target_offset, s.cache, span=s.span)
             kinds |= {load: "copy from", store: "copy to"}
             yield from (load, store)
-        case ir.Product():
-            yield ir.Unmodelled("a matrix product", s.dsts, pure=True, guard=s.guard, span=s.span)
+        case ir.Product() | ir.GroupProduct():
+            yield ir.Unmodelled("a matrix product", ir.writes(s), pure=True, guard=s.guard, span=s.span)
         case ir.Atomic() if s.type.half or s.needs != 1:
             # One request for the whole, where a proof takes each element by itself.
             if s.needs:
@@ -76,7 +78,9 @@ def _statements(steps: Steps, s: ir.Statement, kinds: Kinds) -> Iterator[ir.Stat
                 kinds[whole] = "atomic"
                 yield whole
             yield ir.Unmodelled("an atomic operation", ir.writes(s), pure=True, guard=s.guard, span=s.span)
-        case ir.Issue():
+        case ir.Await() | ir.Signal() if ir.writes(s):
+            yield ir.Unmodelled("the state of an mbarrier", ir.writes(s), pure=True, guard=s.guard, span=s.span)
+        case _ if isinstance(s, _NO_REQUESTS):
             pass
         case _:
             yield s

@@ -89,7 +89,8 @@ def _synchronise(batch: Batch, shadow: Shadow, access: Access, target: Target, c
         shadow.lifetimes.visit(target, bulk)
     if is_strong(access) and not bulk and launch.traits.flags:
         launch.lucky, launch.steps = True, launch.steps - target.lanes.size // 8
-        releases.exchange(access, launch.span(access.scope), target.storage, target.slots, target.lanes)
+        blind = launch.traits.used.isdisjoint(writes(access))
+        releases.exchange(access, launch.span(access.scope), target.storage, target.slots, target.lanes, blind)
     elif isinstance(access, Store):
         releases.overwrite(target.storage, target.slots)
 

@@ -39,7 +39,8 @@ class Gates:
 
     def retry(self) -> None:
         for step in list(self.held):
-            self.hold(*self.held.pop(step))
+            if step in self.held:
+                self.hold(*self.held.pop(step))
 
     def together(self, lanes: Array, span: int) -> Array:
         """Whether all of each lane's warp or warpgroup that have not exited are among these."""

@@ -172,9 +172,9 @@ class Loops:
 
     def give_up(self) -> None:
         """Nothing else can run, so the spinning lanes will never be released."""
-        alone = not some(self.batch.lost)
+        alone = not some(self.batch.lost) and all(spin.conclusive for spin in self.spinning)
         for spin in self.spinning:
-            self._report(spin.step, spin.lanes, spin.period, spin.conclusive and alone)
+            self._report(spin.step, spin.lanes, spin.period, alone)
         self.spinning.clear()
 
     def _loop(self, step: int) -> Loop:

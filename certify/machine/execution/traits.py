@@ -35,13 +35,17 @@ class Traits:
         return {s.scope for s in self._strong} | {s.scope for s in scoped if s.scope}
 
     @cached_property
+    def used(self) -> set[ir.Operand]:
+        return {operand for s in self._statements for operand in ir.reads(s)}
+
+    @cached_property
     def flags(self) -> bool:
         """Strong accesses may order others. If nobody looks at what they read, some schedule lacks that order."""
         results: set[ir.Operand] = {reg for s in self._strong for reg in ir.writes(s)}
         if not results or all(isinstance(s, ir.Load) for s in self._strong):
             return False
         relaxed = self.orders and any(isinstance(s, ir.WideBarrier) and s.relaxed for s in self._statements)
-        return relaxed or any(not results.isdisjoint(ir.reads(s)) for s in self._statements)
+        return relaxed or not results.isdisjoint(self.used)
 
     @cached_property
     def polls(self) -> set[ir.Statement]:

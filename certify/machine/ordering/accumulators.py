@@ -38,8 +38,10 @@ class Accumulators:
         statements = [step.statement for step in batch.launch.program.values()]
         products = [s.product for s in statements if isinstance(s, ir.Issued)]
         self._rows = _connected({reg for s in products for reg in (*s.sums, *_factors(s))}, statements)
-        self._written, self._summed, self._held = np.zeros((3, len(self._rows), batch.size), np.int32)
-        """What made the value; the product that did, if one did; and the last product that took the register itself."""
+        self._written, self._summed = np.zeros((2, len(self._rows), batch.size), np.int32)
+        """What made the value, and the product that did if one did."""
+        self._held, self._lent = np.zeros((2, len(self._rows), batch.size), np.int32)
+        """The last product that took the register itself, and the last that took it as a factor."""
         self._fenced = np.zeros(batch.size, np.int32)
 
     def _of(self, operands: Iterable[ir.Operand]) -> list[ir.Operand]:
@@ -78,6 +80,7 @@ class Accumulators:
         factors, stamp = _factors(s), self.clocks.stamps.tick(step)
         self._in_flight(s, lanes, "uses", factors, self._flying(self._summed, factors, lanes))
         self._in_flight(s, lanes, "uses", s.sums, self._unlike(s, self._flying(self._summed, s.sums, lanes)))
+        self._in_flight(s, lanes, "overwrites", s.sums, self._flying(self._lent, s.sums, lanes))
         sums, taken = self._cells(s.sums, lanes), self._cells([*s.sums, *factors], lanes)
         fresh = self._written[taken] * (self._written[taken] > self._fenced[lanes])
         fresh[: len(s.sums)] = self._unlike(s, fresh[: len(s.sums)])
@@ -90,7 +93,7 @@ class Accumulators:
         self.batch.blame("race", lanes, self._fenced[lanes] == 0, unfenced)
         story = "gives {} to this `wgmma` with no `wgmma.fence` since it was written"
         self._report(s, lanes, story, [*s.sums, *factors], fresh, "it is written here", _FENCE)
-        self._written[sums] = self._summed[sums] = self._held[taken] = stamp
+        self._written[sums] = self._summed[sums] = self._held[taken] = self._lent[self._cells(factors, lanes)] = stamp
 
     def _unlike(self, s: ir.GroupProduct, stamps: Array) -> Array:
         """Without those of products of the same shape, which follow each other by themselves."""
@@ -109,14 +112,18 @@ class Accumulators:
         self, s: ir.Statement, lanes: Array, story: str, regs: Sequence[ir.Operand], stamps: Array, note: str, hint: str
     ) -> None:
         def describe(position: int) -> Finding:
-            launch, thread, row = self.batch.launch, self.batch.thread(lanes[position]), stamps[:, position].argmax()
+            launch, thread, row = (
+                self.batch.launch,
+                self.batch.thread(lanes[position]),
+                int(stamps[:, position].argmax()),
+            )
             other, reg = launch.statement(launch.accesses[stamps[row, position]]), regs[row]
             assert isinstance(reg, ir.Reg)
             message = f"{who(thread)} {story.format(reg.name)}"
             return Finding(message, s.span, launch.witness([thread]), (Note(note, other.span),), hint)
 
         if some(stamps):
-            self.batch.blame("race", lanes, stamps.any(axis=0), describe)
+            self.batch.blame("race", lanes, stamps.max(axis=0) != 0, describe)
 
 
 def _connected(regs: Iterable[ir.Operand], statements: Iterable[ir.Statement]) -> dict[ir.Operand, int]:

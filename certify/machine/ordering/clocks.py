@@ -23,7 +23,7 @@ from certify.spec.targets import WARP
 
 PLAIN, COPIES, PRODUCTS, BULK_READS, BULK_WRITES, SETUPS, _FIRST_FREE = range(7)
 """The channels. Each mbarrier has one more, and so has each cell that is used as a flag."""
-CHANNEL_SHIFT = 40
+CHANNEL_SHIFT, _MOST_OWN = 40, 8
 View = dict[int, Array]
 """By a channel above the number of a block, the last stamp of each of its threads that is known to be over."""
 Layer = Literal["sure", "maybe", "past"]
@@ -166,7 +166,7 @@ class Clocks(Order):
             unknown = marks[~self.knows(getattr(clock, layer), marks)]
             others = unknown[unknown >> STAMP_BITS != unknown[0] >> STAMP_BITS] if unknown.size else unknown
             # A lane is excused only its own, so the first thread's marks and one more tell all.
-            for mark in (*others[:1], *np.setdiff1d(unknown, others)) if unknown.size else ():
+            for mark in (*others[:1], *np.setdiff1d(unknown, others)[-_MOST_OWN:]):
                 found[at[~self.before(np.full(at.size, mark), lanes[at], layer)]] = mark
         return found
 

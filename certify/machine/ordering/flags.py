@@ -29,10 +29,13 @@ class Flags:
         alike = ir.is_strong(access) and ir.is_strong(other) and access_size(access) == access_size(other)
         return min(self.launch.span(s.scope) for s in (access, other)) if alike and (access.order or other.order) else 0
 
-    def _is_tested(self, access: ir.Load | ir.Store, other: ir.Load | ir.Store) -> bool:
-        """A volatile flag that is looked at only once."""
-        results = (*ir.writes(access), *ir.writes(other))
-        return access.volatile and other.volatile and not self.traits.tested.isdisjoint(results)
+    def _may_be_flag(self, access: ir.Access, other: ir.Access) -> bool:
+        """Volatile accesses to what is tested once beside a fence, or to what some loop may poll."""
+        if not all(not isinstance(s, ir.Atomic) and s.volatile for s in (access, other)):
+            return False
+        if results := (*ir.writes(access), *ir.writes(other)):
+            return bool(self.launch.fence) and not self.traits.tested.isdisjoint(results)
+        return any(isinstance(s, ir.Load) and s.volatile for s in self.traits.polls)
 
     def judge(
         self, access: ir.Access, storage: Storage, slots: Array, earlier: Array, lanes: Array
@@ -45,8 +48,7 @@ class Flags:
             other = launch.statement(launch.accesses[stamp]) if stamp else None
             if isinstance(other, ir.Access):
                 spans[k], strong[k] = self._span(access, other), ir.is_strong(other)
-                if launch.fence and not isinstance(access, ir.Atomic) and not isinstance(other, ir.Atomic):
-                    doubtful[k] = self._is_tested(access, other)
+                doubtful[k] = self._may_be_flag(access, other)
         spans, doubtful = spans[places], doubtful[places]
         theirs, mine = (earlier >> STAMP_BITS) // batch.width, (batch.first + lanes) // batch.width
         earlier = earlier * ((spans == 0) | (theirs // np.maximum(spans, 1) != mine // np.maximum(spans, 1)))

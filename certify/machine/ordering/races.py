@@ -13,20 +13,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from certify.diagnostics.verdicts import Finding, Note
+from certify.diagnostics.verdicts import Finding
 from certify.machine.arithmetic.arrays import Array, distinct, some, spread
 from certify.machine.arithmetic.lanes import constant
 from certify.machine.arithmetic.values import NONE, POISON
-from certify.machine.execution.addressing import Target, access_size
+from certify.machine.execution.addressing import Target
 from certify.machine.execution.batch import Batch
-from certify.machine.execution.wording import verb, who
 from certify.machine.ordering.clocks import COPIES, PLAIN
+from certify.machine.ordering.conflicts import is_pending, kind_of, story, tile_of
 from certify.machine.ordering.copies import Copies
 from certify.machine.ordering.flags import Flags
 from certify.machine.ordering.lifetimes import Lifetimes
 from certify.machine.ordering.order import LANE_BITS, STAMP_BITS, STAMP_MASK
 from certify.machine.storage.memory import Storage
-from certify.spec.ir import Access, Atomic, Barrier, BulkCopy, Load, Setup, Statement, Store, Tile, WarpBarrier, reads
+from certify.spec.ir import Access, Atomic, Barrier, Load, Setup, WarpBarrier, reads
 from certify.spec.records import record
 from certify.spec.targets import WARP, WARPGROUP
 
@@ -41,23 +41,6 @@ class _Entry:
     marks: Array
 
 
-def _kind(access: Access) -> str:
-    """One more kind, `stale`, is for stores whose value has since been replaced."""
-    if isinstance(access, Atomic):
-        return f"atomic {access_size(access)} {access.scope}"
-    if isinstance(access, Load):
-        return "cached" if access.readonly else "factor" if access.pending == "products" else "read"
-    return "copy" if access.pending else "write"
-
-
-def _tile(statement: Statement) -> Tile | None:
-    return statement.tile if isinstance(statement, Load | Store) else None
-
-
-def _is_pending(access: Access) -> bool:
-    return not isinstance(access, Atomic) and bool(access.pending)
-
-
 class Shadow:
     def __init__(self, batch: Batch) -> None:
         self.batch, self.copies, self.flags = batch, Copies(batch.size), Flags(batch)
@@ -66,7 +49,7 @@ class Shadow:
         self.lifetimes = Lifetimes(batch, batch.releases.clocks) if batch.releases else None
         self.overwriting: Callable[[Access, Target], None] | None = None
         """Is told of each write to an array that has mbarriers."""
-        self.tiled = any(_tile(s.statement) for s in batch.launch.program.values())
+        self.tiled = any(tile_of(s.statement) for s in batch.launch.program.values())
         self.recent: dict[Storage, deque[_Entry]] = defaultdict(lambda: deque(maxlen=_LOGGED))
         self.orphans: dict[Storage, list[_Entry]] = defaultdict(list)
         """Accesses by threads that exited before a barrier could order them."""
@@ -80,7 +63,8 @@ class Shadow:
         used = np.zeros(marks.size, bool) if idle is None else ~np.isin(marks >> STAMP_BITS, idle)
         doubts = np.zeros(target.slots.shape, np.uint64)
         if some(used):
-            part = replace(target, lanes=target.lanes[used], bytes=target.bytes[used], slots=target.slots[used])
+            part = replace(target, lanes=target.lanes[used], homes=target.homes[used])
+            part = replace(part, bytes=target.bytes[used], slots=target.slots[used])
             doubts[used] = spread(self.observe(load, part, marks[used]), part.slots.size).reshape(part.slots.shape)
         return doubts.ravel()
 
@@ -91,7 +75,7 @@ class Shadow:
 
         A store passes the units that it is about to write, and the doubt in them.
         """
-        storage, kind, count = target.storage, _kind(access), target.slots.shape[1]
+        storage, kind, count = target.storage, kind_of(access), target.slots.shape[1]
         slots, lanes, marks = target.slots.ravel(), target.lanes.repeat(count), marks.repeat(count)
         batch, launch, changes = self.batch, self.batch.launch, np.ones(1, bool)
         rivals = []
@@ -132,7 +116,7 @@ class Shadow:
             for end in ("low", "high") if replaced.size else ():
                 storage.column(f"{end} stale")[replaced] = storage.columns[f"{end} write"][replaced]
         self._record(storage, kind, slots, lanes, marks)
-        if _is_pending(access) and not batch.releases:
+        if is_pending(access) and not batch.releases:
             self.copies.start(storage, kind, slots, lanes, marks)
         elif kind == "copy":  # Whoever follows the copy follows all that the copy had to.
             storage.column("floor", np.int32)[slots] = launch.stamps.now
@@ -197,9 +181,9 @@ class Shadow:
         """Whether what each lane writes was computed from the load with that mark."""
         batch, stamps, loaders = self.batch, loads & STAMP_MASK, (loads >> STAMP_BITS) - self.batch.first
         near, fed = (loads != 0) & (loaders // WARP == lanes // WARP), np.zeros(lanes.size, bool)
-        if batch.trail and some(near) and not _tile(write):
+        if batch.trail and some(near) and not tile_of(write):
             for stamp, needed in batch.trail.feeding(reads(write)[1:], lanes, int(stamps[near].min())).items():
-                if not _tile(batch.launch.statement(batch.launch.accesses[stamp])):
+                if not tile_of(batch.launch.statement(batch.launch.accesses[stamp])):
                     own = near & (stamps == stamp)
                     fed[own] = needed[loaders[own]] & LANE_BITS[lanes[own] % WARP] != 0
         return fed
@@ -209,14 +193,16 @@ class Shadow:
         if not self.tiled:
             return self.batch.order.unordered(earlier, lanes)
         launch, stamps = self.batch.launch, earlier & STAMP_MASK
-        own, made = _tile(launch.statement(launch.accesses[-1])), distinct(stamps[stamps != 0]).tolist()
-        unlike = [stamp for stamp in made if _tile(launch.statement(launch.accesses[stamp])) != own]
+        own, made = tile_of(launch.statement(launch.accesses[-1])), distinct(stamps[stamps != 0]).tolist()
+        unlike = [stamp for stamp in made if tile_of(launch.statement(launch.accesses[stamp])) != own]
         return self.batch.order.unordered(earlier, lanes, np.isin(stamps, unlike) if unlike else False)
 
     def _record(self, storage: Storage, kind: str, slots: Array, lanes: Array, marks: Array) -> None:
         low, high = storage.column(f"low {kind}"), storage.column(f"high {kind}")
         least = greatest = marks
         for earlier in (low[slots], high[slots]):
+            if "floor" in storage.columns and kind != "cached":
+                earlier = earlier * (earlier & STAMP_MASK >= storage.columns["floor"][slots])
             if kind == "factor":  # A warpgroup's products end in order.
                 others = (earlier >> STAMP_BITS) - self.batch.first
                 earlier = earlier * (self.batch.parties(others, WARPGROUP) != self.batch.parties(lanes, WARPGROUP))
@@ -245,57 +231,16 @@ class Shadow:
                     if some(keep):
                         log.append(_Entry(entry.kind, entry.slots[keep], entry.marks[keep]))
 
-    def _explain_clocked(self, access: Access, other: Access, mark: int, lane: int) -> tuple[str, str] | None:
-        batch, launch = self.batch, self.batch.launch
-        if not batch.releases or "cached" in (_kind(access), _kind(other)):
-            return None
-        clocks, marks, lanes, theirs = (
-            batch.releases.clocks,
-            np.array([mark]),
-            np.array([lane]),
-            launch.wholes.get(other),
-        )
-        if clocks.before(marks, lanes)[0]:
-            hint = "put `fence.proxy.async` after the write, and before the barrier that leads to this instruction"
-            return "with no proxy fence between them", hint
-        if isinstance(theirs, BulkCopy):
-            hint = "wait for the phase of its mbarrier" if theirs.barrier else "commit it and wait for its group"
-            return "by a bulk copy that may still be in flight", f"{hint}, or follow a thread that has"
-        if _kind(other) == "factor":
-            return "by a `wgmma` that may still be in flight", "wait for its group before the memory is handed back"
-        if _is_pending(other) or (isinstance(access, Atomic) and isinstance(other, Atomic)):
-            return None
-        if launch.traits.flags and not batch.order.same_block(marks, lanes)[0]:
-            hint = (
-                "one side must release after its access and the other acquire before its own, in scopes that hold both"
-            )
-            return "in no order", hint
-        if launch.traits.mbarriers or (not batch.order.same_block(marks, lanes)[0] and launch.cluster > 1):
-            return (
-                "in no order",
-                "one thread must arrive at a barrier after its access, and the other wait before its own",
-            )
-        return None
-
     def _report(self, access: Access, target: Target, lanes: Array, earlier: Array, doubt: Array) -> None:
         batch, region = self.batch, target.region
 
         def describe(position: int) -> Finding:
             row, column = divmod(position, target.slots.shape[1])
-            byte, lane, mark = int(target.bytes[row]) + column * region.unit, lanes[position], int(earlier[position])
-            thread, (rival, other) = batch.thread(lane), batch.launch.access(mark)
-            assert isinstance(other, Access)
-            mine, theirs = f"{who(thread)} {verb(access)} {region.cell(byte)}", f"{who(rival, thread)} {verb(other)} it"
+            lane, mark = lanes[position], int(earlier[position])
             near = (batch.first + lane) // WARP == (mark >> STAMP_BITS) // WARP
-            own = int(batch.order.marks(lane, len(batch.launch.accesses) - 1))
-            batch.launch.raced += [(at, near) for s, at in ((access, own), (other, mark)) if isinstance(s, Load)]
-            why, hint = self._explain_clocked(access, other, mark, lane) or _explain(
-                access, other, thread.block == rival.block, near, batch.order.heard is not None
-            )
-            witness = batch.launch.witness([thread, rival], region, byte)
-            return Finding(
-                f"{mine} and {theirs}, {why}", access.span, witness, (Note(f"{theirs} here", other.span),), hint
-            )
+            pair = (access, int(batch.order.marks(lane, batch.launch.stamps.now))), (batch.launch.access(mark)[1], mark)
+            batch.launch.raced += [(at, near) for s, at in pair if isinstance(s, Load) and not s.pending]
+            return story(batch, access, target, row, int(target.bytes[row]) + column * region.unit, mark)
 
         rivals = (earlier >> STAMP_BITS) - batch.first
         theirs = np.where(rivals >= 0, batch.suspect[np.maximum(rivals, 0) // batch.width], 0)
@@ -311,30 +256,3 @@ def _clash(storage: Storage, slots: Array, marks: Array, keys: Array) -> Array:
     first = scratch[slots]
     result: Array = marks[first] * (keys[first] != keys)
     return result
-
-
-def _explain(access: Access, other: Access, same_block: bool, same_warp: bool, counted: bool) -> tuple[str, str]:
-    kinds = {_kind(access), _kind(other)}
-    if "cached" in kinds:
-        return "but the read is non-coherent", "use an ordinary load for memory that the kernel writes"
-    if isinstance(access, Atomic) and isinstance(other, Atomic):
-        if access_size(access) != access_size(other):
-            return "with atomics of different widths", "use one width for each cell"
-        return "but an atomic's scope is only its own block", "use atomics of device scope"
-    if same_block and kinds == {"copy"}:
-        return "both by asynchronous copies, in no order", "copy to each cell once, or wait for the first copy"
-    if same_block and _is_pending(other):
-        hint = "the copy's thread must commit it and wait for its group; other threads need a barrier after that wait"
-        return "with an asynchronous copy that may still be in flight", hint
-    why = "with different values and in no order" if kinds == {"write"} else "in no order"
-    if not same_block:
-        return why, "nothing orders two blocks: give each its own cells, or use atomics"
-    if kinds == {"write"} and access is other:
-        return why, "give each thread its own cell, or use atomics"
-    if same_warp and (_tile(access) or _tile(other)):
-        return f"{why}, since any lane may hold that cell of a WMMA tile", "put a warp barrier between the accesses"
-    if same_warp:
-        return why, "the lanes of a warp are not in lock step: put a barrier that both execute between the accesses"
-    if counted:
-        return why, "one thread must arrive at a barrier after its access, and the other wait there before its own"
-    return why, "put a block barrier that both threads execute between the accesses"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ Domain = tuple[int, int]
 """So many blocks in a row, and which such run of the launch. A release meets an acquire in one that both cover."""
 EVERYWHERE: Domain = 0, 0
 GRID = 1 << CHANNEL_SHIFT
+_RECENT = 256
 
 
 @dataclass(slots=True)
@@ -99,7 +101,9 @@ class Releases:
         for domain in (EVERYWHERE, *self._domains(block, reach)):
             if (clock := post.released.get(domain)) and span and domain[0] <= span:
                 news = news.joined(clock)
-            elif clock and self.fenced:
+            elif clock and domain == EVERYWHERE:
+                news = news.joined(clock.weakened())  # A relaxed wait may do for what a copy has written.
+            if clock and self.fenced and not (span and domain[0] <= span):
                 threads = lanes % clocks.width
                 recent = (old for old in sightings[-4:] if old.clock is clock and old.domain == domain)
                 if not any(np.array_equal(old.moment.threads, threads) for old in recent):
@@ -137,8 +141,11 @@ class Releases:
                     news = news.joined(theirs if sc and fence.sc else theirs.weakened())
         return news
 
-    def exchange(self, access: ir.Access, span: int, storage: Storage, slots: Array, lanes: Array) -> None:
-        """A strong access, with a row of slots for each lane. The lanes of an atomic take their turns in order."""
+    def exchange(self, access: ir.Access, span: int, storage: Storage, slots: Array, lanes: Array, blind: bool) -> None:
+        """A strong access, with a row of slots for each lane. The lanes of an atomic take their turns in order.
+
+        One that is `blind` does nothing with what it reads, so it observes only what it could not have come before.
+        """
         clocks, cells, column = self.clocks, self.history.cells, storage.column("cell")
         acquires, releases = (span * (access.order in (own, "acq_rel")) for own in ("acquire", "release"))
         is_load = isinstance(access, ir.Load)
@@ -154,11 +161,17 @@ class Releases:
             if isinstance(access, ir.Store):
                 cell.post = Post()
             elif cell.turns:
+                turn = self._forced(cell, own[:1]) if blind else len(cell.turns)
                 self.acquire(cell.post, own, acquires, span)
-                clocks.learn(own, Clock({cell.key: np.array([len(cell.turns)])}, {}, {}))
+                clocks.learn(own, Clock({cell.key: np.array([turn])}, {}, {}))
             if not is_load:
                 cell.turns[int(clocks.marks(own, clocks.stamps.now)[0])] = len(cell.turns) + 1
                 self.release(cell.post, own, releases, span)
+
+    def _forced(self, cell: _Cell, lane: Array) -> int:
+        marks = np.array(list(islice(reversed(cell.turns), _RECENT)))
+        known = marks[self.clocks.before(marks, lane.repeat(marks.size), "past")]
+        return cell.turns[int(known[0])] if known.size else 0
 
     def overwrite(self, storage: Storage, slots: Array) -> None:
         """After a weak write, a read of these slots reads no release."""
@@ -168,9 +181,11 @@ class Releases:
     def observed(self, storage: Storage, slots: Array, marks: Array, lanes: Array) -> Array:
         """Which marks are of strong writes that were read by their lane, or before it."""
         found = np.zeros(marks.size, bool)
-        suspects = np.flatnonzero(marks * (storage.columns["cell"][slots] != 0)) if "cell" in storage.columns else None
-        for clock, at in self.clocks.shared(lanes[suspects]) if suspects is not None else ():
-            for k in suspects[at].tolist() if suspects is not None else ():
+        if "cell" not in storage.columns:
+            return found
+        suspects = np.flatnonzero(marks * (storage.columns["cell"][slots] != 0))
+        for clock, at in self.clocks.shared(lanes[suspects]):
+            for k in suspects[at].tolist():
                 cell = self.history.cells[storage.columns["cell"][slots[k]] - 1]
                 found[k] = 0 < cell.turns.get(int(marks[k]), 0) <= clock.sure.get(cell.key, [0])[0]
         return found
@@ -191,7 +206,8 @@ class Releases:
                         break
                     left[at] = ~self._between(fence, clock, marks[at], clocks.first + lanes[at])
                     at = at[left[at]]
-        return left
+        result: Array = left
+        return result
 
     def _between(self, fence: Moment, clock: Clock, marks: Array, threads: Array) -> Array:
         fencers, writers = fence.block * fence.width + fence.threads, marks >> STAMP_BITS
