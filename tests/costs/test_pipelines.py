@@ -1,7 +1,8 @@
 """Cost notes of kernels with bulk copies and mbarriers."""
 
-from certify.costs.estimate import estimate
 from support.orders import SYNC, expect, fetch, init, keep, kernel, wait, when
+
+from certify.costs.estimate import estimate
 
 
 def test_only_the_accesses_of_warps_have_costs():

@@ -177,9 +177,10 @@ class Transfer:
         cell = [start + own.poly for start, own in zip(corner, index, strict=True)]
         strides = (const(size), *map(self._number, box.map.strides))
         address = self._executor.value(self._state, box.map.address).term + total(map(Poly.__mul__, cell, strides))
-        return _Side(
-            Word(address, 64), "global", self._scope(every(map(below, cell, map(self._number, box.map.extents))))
-        )
+        extents = list(map(self._number, box.map.extents))
+        if box is s.target:  # An H100 writes all of the last piece of a row.
+            extents[0] = self._scope(extents[0] + mod(-extents[0], GRAIN // size))
+        return _Side(Word(address, 64), "global", self._scope(every(map(below, cell, extents))))
 
     def _receivers(self, s: ir.BulkCopy) -> Iterator[tuple[Poly | None, Bool]]:
         if s.ranks is None:

@@ -7,23 +7,36 @@ cluster and of a grid count here as the block's own, for the hindmost block wait
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from certify.core.analysis import Analysis
-from certify.core.events import Meeting, Point, Sync
+from certify.core.events import Meeting, Point, Sync, Tally, Trace
 from certify.core.obligations import Obligation
 from certify.core.order.instances import Instance
 from certify.core.order.order import earlier
-from certify.core.order.rings import GIVEN
+from certify.core.order.rings import Ring
 from certify.core.order.roles import Role, cast
 from certify.smt.logic import both, either, eq, every, flag, le, lt, negate, some
-from certify.smt.terms import FALSE, Bool, total, variable
+from certify.smt.rewrite import Substitution
+from certify.smt.terms import FALSE, Atom, Bool, Poly, total, variable
 from certify.spec.targets import WARP
 
+_WHOLE = ("block", "named", "cluster", "grid")
 _CLAIM = "no thread waits at a barrier for ever"
+
+
+class _Part(NamedTuple):
+    """The threads that wait alike."""
+
+    role: Role
+    warps: int
+    """Of which it has the first lane."""
+    shares: tuple[tuple[Ring, Role, Tally], ...]
+    """Those that some of its threads have."""
 
 
 class _Stop(NamedTuple):
@@ -34,129 +47,126 @@ class _Stop(NamedTuple):
 
 
 def obligations(analysis: Analysis) -> Iterator[Obligation]:
-    context, trace = analysis.context, analysis.trace
-    waits = [wait.point for wait in trace.waits if wait.sync.kind != "warp" and not wait.sync.is_private]
+    context, trace, meetings = analysis.context, analysis.trace, _meetings(analysis)
+    syncs = [sync for sync in trace.final if sync.counts == "arrivals" and sync.kind in _WHOLE]
     uses = [use for ring in trace.rings.values() for use in ring.uses if use.signal.kind == "waits"]
     points = [
-        *waits,
+        *(wait.point for wait in trace.waits if wait.sync in syncs),
         *(use.signal.point for use in uses),
-        *(meeting.point for meeting in _meetings(analysis)),
         trace.end,
     ]
-    keys = [key for key in trace.final if key.kind != "warp" and not key.is_private]
-    terms: list[Poly | Bool] = [t for point in points for t in (point.guard, *(point.phases[key] for key in keys))]
-    terms += [t for use in uses for t in (use.hits, use.turn)]
-    terms += [ring.gives(kind) for ring in trace.rings.values() for kind in GIVEN]
-    terms += [
-        operand for sync in keys if sync.kind == "named" for a in trace.arrivals.get(sync, ()) for operand in a.operands
-    ]
+    terms: list[Poly | Bool] = [point.guard for point in (*points, *(meeting.point for meeting in meetings))]
+    terms += [point.phases[sync] for point in points for sync in syncs]
+    terms += [term for use in uses for term in (use.hits, use.turn)]
+    terms += [term for sync in syncs for arrival in trace.arrivals.get(sync, ()) for term in arrival.operands]
     roles = cast(context, terms, by_rank=any(ring.rank is not None for ring in trace.rings.values()))
     anyone = Instance(context, points[0])
     if not roles:
         hint = "give the block's extents as numbers, or as choices with `in`"
         yield Obligation("the threads of a block have few roles", anyone.point.span, context.threads, FALSE, hint=hint)
-    casts = {
-        tuple((role, int(role.members[lane, ::WARP].sum())) for role in roles if role.sizes[lane]): lane
-        for lane in range(WARP)
-    }
-    for present in casts if roles else ():
-        state = _State(analysis, dict(present), keys)
-        for own in state.stuck[0]:
-            scope = context.threads.assuming(own, *map(some, state.stuck[1:]))
+    for parts in dict.fromkeys(tuple(_parts(trace, roles, lane)) for lane in range(WARP if roles else 0)):
+        state = _State(analysis, parts, syncs, meetings)
+        first, *others = sorted(state.stuck, key=len, reverse=True)
+        for own in first:
+            scope = context.threads.assuming(own, *map(some, others))
             yield Obligation(_CLAIM, anyone.point.span, scope, every(state.exited.values()), (anyone,))
 
 
+def _parts(trace: Trace, roles: Sequence[Role], lane: int) -> Iterator[_Part]:
+    """If this lane is the one that is elected."""
+    shares = [(ring, *key) for ring in trace.rings.values() for key in ring.shares if key[1] != "expected"]
+    for role in (role for role in roles if role.sizes[lane]):
+        own = role.members[lane]
+        given = (share for share in shares if share[1].rank == role.rank and (share[1].members[lane] & own).any())
+        yield _Part(role, int(own[::WARP].sum()), tuple(given))
+
+
 def _meetings(analysis: Analysis) -> list[Meeting]:
-    """Of those in a row between which nothing is signalled, a thread that gets to the first can get to them all."""
-    found: dict[object, Meeting] = {}
-    for meeting in analysis.trace.meetings if analysis.trace.rings or analysis.memory.order.wide else ():
-        if meeting.mask:
-            point = meeting.point
-            before = sum(signal.point.position.const < point.position.const for signal in analysis.trace.signals)
-            phases = (count for key, count in point.phases.items() if key.kind != "warp" and not key.is_private)
-            found.setdefault(
-                (point.guard, point.loops, before, getattr(meeting.statement, "warps", 1), *phases), meeting
-            )
+    """Of those in a row with no wait or signal between, threads that all get to the first get to them all."""
+    trace, found = analysis.trace, dict[object, Meeting]()
+    signals = sorted(signal.point.position.const for signal in trace.signals)
+    for meeting in (own for own in trace.meetings if own.mask and (trace.rings or analysis.memory.order.wide)):
+        point = meeting.point
+        phases = (count for key, count in point.phases.items() if key.kind in _WHOLE)
+        place = point.guard, point.loops, bisect(signals, point.position.const), *phases
+        found.setdefault((_warps(meeting), *place), meeting)
     return list(found.values())
 
 
+def _warps(meeting: Meeting) -> int:
+    return meeting.statement.warps if isinstance(meeting.statement, ir.Converge) else 1
+
+
 class _State:
-    def __init__(self, analysis: Analysis, warps: dict[Role, int], keys: Sequence[Sync]) -> None:
-        """`warps` says of how many each role has the first lane."""
-        self._analysis, self._context, self._trace, self._warps = analysis, analysis.context, analysis.trace, warps
-        given = [key for key in keys if key.counts != "waits"]
-        self._made = {role: {key: variable("arrivals").poly for key in given} for role in warps}
-        self.exited = {role: le(1, variable("exited", 0, 1).poly) for role in warps}
-        self._stops: dict[Role, list[_Stop]] = {role: [] for role in warps}
-        held = {role: list(self._waits(role)) for role in warps}
-        meetings = {
-            role: [(m, self._stop(role, m.point)) for m in _meetings(analysis) if self._others(role, m)]
-            for role in warps
-        }
+    def __init__(
+        self, analysis: Analysis, parts: Sequence[_Part], syncs: Sequence[Sync], meetings: Sequence[Meeting]
+    ) -> None:
+        self._context, self._trace, self._parts = analysis.context, analysis.trace, parts
+        self._made = {part: {sync: variable("arrivals").poly for sync in syncs} for part in parts}
+        self._given = {part: {share: variable("turns").poly for share in part.shares} for part in parts}
+        self._place = {part: variable("place", 0).poly for part in parts}
+        self._stops: dict[_Part, list[_Stop]] = {part: [] for part in parts}
+        self.exited = {part: eq(self._place[part], 0) for part in parts}
+        held = {part: [*self._at_barriers(part), *self._at_rings(part)] for part in parts}
+        met = {part: [(m, self._stop(part, m.point)) for m in meetings if self._others(part, m)] for part in parts}
         self.stuck = []
-        for role in warps:
-            late = [both(stop.is_there, self._is_behind(role, meeting, stop.at)) for meeting, stop in meetings[role]]
-            gone = both(self.exited[role], self._has_made(role, Instance(self._context, self._trace.end, role.values)))
-            self.stuck.append([own for own in (gone, *held[role], *late) if own is not FALSE])
+        for part in parts:
+            late = (both(stop.is_there, self._is_behind(part, meeting, stop.at)) for meeting, stop in met[part])
+            gone = both(self.exited[part], self._has_made(part, self._trace.end, {}))
+            self.stuck.append([own for own in (gone, *held[part], *late) if own is not FALSE])
 
-    def _has_made(self, role: Role, at: Instance, arriving: Sync | None = None) -> Bool:
-        return every(eq(made, at.phase(key) + int(key == arriving)) for key, made in self._made[role].items())
-
-    def _stop(self, role: Role, point: Point, arriving: Sync | None = None) -> _Stop:
-        counters = {t: variable("iteration", t.lo, t.hi).poly for t in point.counters}
-        at = Instance(self._context, point, role.values | counters)
-        self._stops[role].append(
-            stop := _Stop(at, both(at.facts, self._has_made(role, at, arriving), negate(self.exited[role])))
+    def _has_made(self, part: _Part, point: Point, counters: dict[Atom, Poly], arriving: Sync | None = None) -> Bool:
+        at, put = Instance(self._context, point, part.role.values | counters), Substitution(counters)
+        made = (eq(count, at.phase(sync) + int(sync == arriving)) for sync, count in self._made[part].items())
+        given = (
+            eq(turns, put(ring.turn(role, kind, point))) for (ring, role, kind), turns in self._given[part].items()
         )
-        return stop
+        return both(*made, *given)
 
-    def _waits(self, role: Role) -> Iterator[Bool]:
+    def _stop(self, part: _Part, point: Point, arriving: Sync | None = None) -> _Stop:
+        counters = {t: variable("iteration", t.lo, t.hi).poly for t in point.counters}
+        at, stops = Instance(self._context, point, part.role.values | counters), self._stops[part]
+        if at.runs is FALSE:
+            return _Stop(at, FALSE)
+        stops.append(
+            _Stop(
+                at,
+                both(eq(self._place[part], len(stops) + 1), at.facts, self._has_made(part, point, counters, arriving)),
+            )
+        )
+        return stops[-1]
+
+    def _at_barriers(self, part: _Part) -> Iterator[Bool]:
         trace, made = self._trace, self._made
         counts = {a.point: a.operands[1] for sync, own in trace.arrivals.items() if sync.kind == "named" for a in own}
-        near = [other for other in made if other.rank == role.rank]
-        for wait in (wait for wait in trace.waits if wait.sync in made[role]):
-            sync = wait.sync
-            at, is_there = self._stop(role, wait.point, sync if wait.ahead else None)
-            come = {
-                other: le(made[role][sync], made[other][sync])
-                for other in (made if sync.kind in ("cluster", "grid") else near)
-            }
+        near = [other for other in self._parts if other.role.rank == part.role.rank]
+        for wait in (wait for wait in trace.waits if wait.sync in made[part]):
+            sync, others = wait.sync, self._parts if wait.sync.kind in ("cluster", "grid") else near
+            at, is_there = self._stop(part, wait.point, sync if wait.ahead else None)
+            come = {other: le(made[part][sync], made[other][sync]) for other in others}
             if sync.kind == "named":
-                over = le(
-                    at.put(counts[wait.point]), total(flag(come[other]) * WARP * self._warps[other] for other in near)
-                )
+                over = le(at.put(counts[wait.point]), total(flag(come[other]) * WARP * other.warps for other in near))
             else:
                 over = every(either(has, self.exited[other]) for other, has in come.items())
             yield both(is_there, negate(over))
-        for ring in trace.rings.values():
+
+    def _at_rings(self, part: _Part) -> Iterator[Bool]:
+        for ring in self._trace.rings.values():
+            given = [turns for own in self._given.values() for share, turns in own.items() if share[0] is ring]
             for use in (use for use in ring.uses if use.signal.kind == "waits"):
-                at, is_there = self._stop(role, use.signal.point)
-                turn, kinds = at.put(use.turn), [kind for kind in GIVEN if kind != "expected" and ring.givers(kind)]
-                come_ = (
-                    either(negate(other.put(ring.gives(kind))), lt(turn, made[other][ring.key(kind)]))
-                    for other in made
-                    for kind in kinds
-                )
-                over = either(lt(turn, 0), every(come_) if ring.shares else FALSE)
+                at, is_there = self._stop(part, use.signal.point)
+                turn = at.put(use.turn)
+                over = either(lt(turn, 0), every(lt(turn, turns) for turns in given) if given else FALSE)
                 yield both(is_there, at.put(use.hits), negate(over))
 
-    def _others(self, role: Role, meeting: Meeting) -> list[Role]:
-        """The roles that have threads in the warps, or the warpgroups, in which this one comes to a meeting."""
-        if role.put(meeting.point.guard) is FALSE:
-            return []
-        groups = np.arange(role.members.shape[1]) // (WARP * getattr(meeting.statement, "warps", 1))
-        mine = groups[role.members.any(axis=0)]
-        near = (other for other in self._warps if other is not role and other.rank == role.rank)
-        return [
-            o
-            for o in near
-            if o.put(meeting.point.guard) is not FALSE and np.isin(groups[o.members.any(axis=0)], mine).any()
-        ]
+    def _others(self, part: _Part, meeting: Meeting) -> list[_Part]:
+        """Those that have threads in the warps, or the warpgroups, in which this one comes to a meeting."""
+        groups, guard = np.arange(part.role.members.shape[1]) // (WARP * _warps(meeting)), meeting.point.guard
+        near = [own for own in self._parts if own.role.rank == part.role.rank and own.role.put(guard) is not FALSE]
+        mine = groups[part.role.members.any(axis=0)] if part in near else []
+        return [own for own in near if own != part and np.isin(groups[own.role.members.any(axis=0)], mine).any()]
 
-    def _is_behind(self, role: Role, meeting: Meeting, at: Instance) -> Bool:
+    def _is_behind(self, part: _Part, meeting: Meeting, at: Instance) -> Bool:
         """That a thread which is to come to the meeting is held before it."""
-        return some(
-            both(stop.is_there, earlier(stop.at, at))
-            for other in self._others(role, meeting)
-            for stop in self._stops[other]
-        )
+        stops = (stop for other in self._others(part, meeting) for stop in self._stops[other])
+        return some(both(stop.is_there, earlier(stop.at, at)) for stop in stops)

@@ -13,7 +13,7 @@ from certify.smt.digits import div, mod
 from certify.smt.logic import eq, ite, le, minimum
 from certify.smt.rewrite import Substitution, atoms
 from certify.smt.solver import GLANCE
-from certify.smt.terms import ONE, OPAQUE, ZERO, Atom, Poly, const, mask, total
+from certify.smt.terms import ONE, OPAQUE, ZERO, Atom, Bool, Poly, const, mask, total
 from certify.tactics.indices.tickets import solve
 
 

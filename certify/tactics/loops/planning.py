@@ -103,7 +103,7 @@ def _plainer(visit: Visit, seen: Look) -> Iterator[tuple[ir.Statement, Poly]]:
     updates = [s for s in ir.walk(visit.loop.body) if isinstance(s, ir.Assign)]
     for r in seen.recurrences:
         form = seen.closed.get(r.now)
-        if form and not form.marks & OPAQUE and any(a.kind == "ite" for m in r.following.terms for a in m):
+        if form and not form.marks & OPAQUE and any(a.kind in ("ite", "xor") for m in r.following.terms for a in m):
             regs = {r.reg, *(s.args[0] for s in updates if s.dst == r.reg and s.op.name == "mov")}
             yield from ((s, following(form)) for s in updates if s.dst in regs)
 

@@ -15,7 +15,8 @@ from certify.smt.scope import Scope
 from certify.smt.terms import Atom, Bool, Poly, mask
 from certify.spec import ir
 from certify.spec.records import record
-from certify.tactics.loops.recurrences import GUESSED, Recurrence, closed_forms
+from certify.tactics.loops.recurrences import GUESSED, closed_forms
+from certify.tactics.loops.stages import Recurrence, through_inner_loops
 
 
 @record
@@ -73,6 +74,8 @@ def _iterate(visit: Visit, values: dict[ir.Reg, Value]) -> tuple[State | None, J
 
 def look(visit: Visit) -> Look | None:
     """None for a loop that never repeats."""
+    real, nested = visit.fork(), any(isinstance(s, ir.Loop) for s in ir.walk(visit.loop.body))
+    nested = nested and any(isinstance(s, ir.Await) for s in ir.walk(visit.loop.body))
     prober = _Prober(visit.executor.context, visit.executor.broadcasts)
     vars(prober).update(vars(visit.executor))
     visit.executor = prober
@@ -86,6 +89,9 @@ def look(visit: Visit) -> Look | None:
         ]
         unsolved = [r for r in recurrences if r.now not in closed]
         found = closed_forms(unsolved, visit.counter, prober.scope(visit.entry.guard))
+        lost = [r.reg for r in unsolved if r.following.marks & GUESSED and r.reg in prober.steering]
+        if nested and lost:
+            found, nested = found | {visit.now[reg]: form for reg, form in through_inner_loops(real, lost)}, False
         closed |= found
         put = Substitution(dict(closed))
         rest = [Recurrence(r.reg, r.now, r.first, put(r.following)) for r in unsolved if r.now not in closed]

@@ -8,26 +8,15 @@ from functools import reduce
 from certify.core.execution.words import reduced
 from certify.smt.digits import mod
 from certify.smt.logic import eq, ite, negate
-from certify.smt.rewrite import Substitution, table
+from certify.smt.rewrite import Substitution, atoms, table
 from certify.smt.scope import Scope
 from certify.smt.sums import expand
 from certify.smt.terms import FIRST_FREE_MARK, OPAQUE, ZERO, Atom, Poly, mask
-from certify.spec.ir import Reg
-from certify.spec.records import record
+from certify.tactics.loops.stages import Recurrence, parity, stage
 
 GUESSED = FIRST_FREE_MARK << 32
 """Marks what the first look at a loop could not follow."""
 _LONGEST_PERIOD = 16
-
-
-@record
-class Recurrence:
-    """A register holds `first` on entry. If it holds `now` at the head of the loop, it next holds `following`."""
-
-    reg: Reg
-    now: Atom
-    first: Poly
-    following: Poly
 
 
 def closed_forms(recurrences: Sequence[Recurrence], counter: Atom, scope: Scope) -> dict[Atom, Poly]:
@@ -43,7 +32,9 @@ def closed_forms(recurrences: Sequence[Recurrence], counter: Atom, scope: Scope)
         unsolved = mask(r.now for r in rest)
         followed = [r for r in rest if not r.following.marks & GUESSED]
         found = {r.now: form for r in followed if (form := _single(r, counter, unsolved))}
-        if not (found := found or _periodic(followed, counter, unsolved, scope)):
+        rings = ((r.now, stage(r, counter, scope) or parity(r, counter, unsolved, scope)) for r in followed)
+        found = found or _periodic(followed, counter, unsolved, scope) or {now: form for now, form in rings if form}
+        if not found:
             return closed
         bits = {r.now: r.reg.bits for r in rest}
         closed |= {now: _plain(form, bits[now]) for now, form in found.items()}
@@ -103,7 +94,10 @@ def _periodic(recurrences: Sequence[Recurrence], counter: Atom, unsolved: int, s
     """Registers that come back to their first or second values, as the stages of a ring of buffers do."""
     steady = [r for r in recurrences if not r.following.free & counter.free and not r.following.marks & OPAQUE]
     for start in steady:
-        if group := self_contained(steady, start, unsolved):
+        group = self_contained(steady, start, unsolved)
+        if group and not any(
+            len(self_contained(steady, r, unsolved) or group) < len(group) and _is_bit(start) for r in group
+        ):
             history = [{r.now: r.first for r in group}]
             while len(history) <= _LONGEST_PERIOD and all(len(v.terms) < 32 for v in history[-1].values()):
                 values = advance(group, history[-1], scope)
@@ -114,6 +108,13 @@ def _periodic(recurrences: Sequence[Recurrence], counter: Atom, unsolved: int, s
                         return {r.now: ite(eq(t, 0), r.first, ring[r]) if lead else ring[r] for r in group}
                 history.append(values)
     return {}
+
+
+def _is_bit(r: Recurrence) -> bool:
+    """A parity is best found once its stage has been."""
+    return 0 <= r.first.lo <= r.first.hi <= 1 and any(
+        atom.kind == "xor" or r.reg.bits == 1 for atom in atoms([r.following])
+    )
 
 
 def _in_turn(t: Poly, values: Sequence[Poly]) -> Poly:
