@@ -188,7 +188,8 @@ def _update(batch: Batch, shadow: Shadow, step: int, atomic: Atomic, target: Tar
     batch.launch.updated.add(target.region)
     _, cell = np.unique(target.slots[:, 0], return_inverse=True)
     operands = [spread(arg.bits, rows) for arg in args]
-    old, new = serialise(atomic, target.region.space == "global", cell, spread(before.bits, rows), operands)
+    flushes = target.region.space == "global" and atomic not in batch.launch.wholes  # A bulk sum keeps subnormals.
+    old, new = serialise(atomic, flushes, cell, spread(before.bits, rows), operands)
     batch.launch.changes += some(new != before.bits)
 
     def pooled(sources: list[Value]) -> Value:

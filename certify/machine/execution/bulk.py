@@ -115,10 +115,13 @@ class _Copy:
             self._refuse("bounds", f"stores a box at the coordinate {min(corner)}", "only a load may start below 0")
         offsets, inside = np.zeros(1, np.int64), np.ones(1, bool)
         strides = [self.type.size, *map(self._number, map_.strides)]
-        for first, length, extent, stride in zip(corner, map_.box, map_.extents, strides, strict=True):
+        extents = list(map(self._number, map_.extents))
+        if box is self.s.target:  # A store is clipped in whole pieces.
+            extents[0] += -extents[0] % (GRAIN // self.type.size)
+        for first, length, extent, stride in zip(corner, map_.box, extents, strides, strict=True):
             index = first + np.arange(length)[:, None]
             offsets = (index * as_signed(constant(stride, 64)) + offsets).ravel()
-            inside = ((index >= 0) & (index < self._number(extent)) & inside).ravel()
+            inside = ((index >= 0) & (index < extent) & inside).ravel()
         addresses = Value(start.bits + offsets.view(np.uint64), start.tags)
         return _Side(ir.Place("global", map_.address), addresses, np.flatnonzero(inside))
 
