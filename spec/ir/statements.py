@@ -73,6 +73,8 @@ class Load(_Statement):
     needs: int = 1
     """The alignment that the instruction which it is part of asks of its own address. A `Require` checks that."""
     volatile: bool = False
+    factor: Literal["", "a", "b"] = ""
+    """Which one of a `GroupProduct` it loads."""
 
 
 @record(eq=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Literal
 
 from certify.spec import ir
 from certify.spec.fragments import Fragment, multipliable
@@ -41,9 +42,9 @@ def multiply(steps: Steps, s: ir.GroupProduct) -> None:
     row, fragments = steps.number("shr", LANE, 2), _fragments(s)
     left = s.a.values
     if len(left) == 1:
-        matrix, first = _Matrix(steps, s.a), steps.number("mul", steps.number("and", _warp(steps), 3), 2)
+        matrix, first = _Matrix(steps, s.a, "a"), steps.number("mul", steps.number("and", _warp(steps), 3), 2)
         left = tuple(matrix.word(steps.number("add", first, down), row, half) for half in (0, 1) for down in (0, 1))
-    left, matrix, each = tuple(_signed(steps, s, own) for own in left), _Matrix(steps, s.b), fragments[2].registers
+    left, matrix, each = tuple(_signed(steps, s, own) for own in left), _Matrix(steps, s.b, "b"), fragments[2].registers
     for band in range(s.columns // 8):
         sums, right = s.sums[band * each : (band + 1) * each], [matrix.word(band, row, half) for half in (0, 1)]
         kept = tuple(steps.apply(Op("select", U32), reg, ir.Const(0, 32), s.keep) for reg in sums)
@@ -66,7 +67,8 @@ def _signed(steps: Steps, s: ir.GroupProduct, word: ir.Operand) -> ir.Operand:
 class _Matrix:
     """A factor in shared memory, as bands of 8 lines. A line is a row of the left factor, or a column of the right."""
 
-    def __init__(self, steps: Steps, factor: ir.Factor) -> None:
+    def __init__(self, steps: Steps, factor: ir.Factor, side: Literal["a", "b"]) -> None:
+        self._side = side
         self._steps, self._transposed, number = steps, factor.transposed, steps.number
         low, high = (steps.half(factor.values[0], which) for which in (0, 1))
         start, leading, stride = (
@@ -92,7 +94,9 @@ class _Matrix:
         for outer, inner in self._across(band, line, half) if self._transposed else self._along(band, line, half):
             parts.append(steps.fresh(type_.bits))
             address = self._swizzled(steps.number("add", steps.number("add", self._start, inner), outer))
-            steps.code.append(ir.Load((parts[-1],), type_, "shared", address, pending="products", span=steps.span))
+            steps.code.append(
+                ir.Load((parts[-1],), type_, "shared", address, pending="products", factor=self._side, span=steps.span)
+            )
         return steps.apply(Op("pack", U32), *parts) if self._transposed else parts[0]
 
     def _along(self, band: ir.Operand | int, line: ir.Operand, half: int) -> Iterator[tuple[ir.Reg, ir.Reg]]:

@@ -17,7 +17,7 @@ from certify.smt.scope import Scope
 from certify.smt.terms import Atom, Poly, const, mask
 from certify.spec import ir
 
-_MANNER = ("readonly", "scope", "pending", "order", "idle")
+_MANNER = ("readonly", "scope", "pending", "order", "idle", "factor")
 
 
 @dataclass(eq=False)

@@ -23,6 +23,7 @@ from certify.core.order.roles import Role, cast
 from certify.smt.logic import both, either, eq, every, flag, le, lt, negate, some
 from certify.smt.rewrite import Substitution
 from certify.smt.terms import FALSE, Atom, Bool, Poly, total, variable
+from certify.spec import ir
 from certify.spec.targets import WARP
 
 _WHOLE = ("block", "named", "cluster", "grid")

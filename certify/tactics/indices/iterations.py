@@ -22,7 +22,13 @@ def nearby(family: Family, reader: Instance, later: bool) -> Iterator[tuple[tupl
     same = list(zip(counters[:shared], reader.counters, strict=False))
     yield (shared, 0, 0, position), dict(same)
     for recency, values in () if later else handed_over(family.point, reader, dict(same)):
-        yield (shared, 1, recency, position), values
+        # After the loops, what stands later in the text is likely to have been done later.
+        yield (
+            (shared, 1, recency, position)
+            if reader.loops[shared:] or not family.point.elements
+            else (shared, 0, 0, position, recency),
+            values,
+        )
     for depth in range(shared):
         counter, now = same[depth]
         longest = max(_LONGEST_LAG, _stages(family.cell, counter)) if counter.free & family.cell.free else 1

@@ -10,7 +10,9 @@ from certify.core.memory.families import Family
 from certify.core.memory.memory import Memory
 from certify.core.model.regions import Region
 from certify.core.order.instances import Instance, second
+from certify.smt.logic import both, negate
 from certify.smt.scope import Scope
+from certify.smt.solver import GLANCE
 from certify.smt.terms import FALSE, TABULAR, ZERO, Atom, Poly, const, mask, total
 from certify.tactics.indices.iterations import first_and_last, nearby
 from certify.tactics.indices.tickets import solve
@@ -38,8 +40,8 @@ def writers(
     ranked = sorted(plans, key=lambda plan: plan[0], reverse=True)
     for family, counters, common in ((f, t, own) for _, f, t in ranked for own in _issuers(memory, f, reader)):
         anyone = Instance(context, family.point, {**memory.other(family).values, **common, **counters})
-        order = memory.order
-        if scope(order.before(reader, anyone) if later else memory.precedes(family, anyone, reader)) is FALSE:
+        ordered = scope(memory.order.before(reader, anyone) if later else memory.precedes(family, anyone, reader))
+        if ordered is FALSE or (memory.trace.rings and scope.proves(negate(both(ordered, anyone.runs)), GLANCE)):
             continue
         # Unless a barrier lies between the two, only the reader's own thread is ordered with it.
         timed = Instance(context, family.point, common | counters)
