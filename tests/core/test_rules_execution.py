@@ -19,9 +19,9 @@ from certify.smt import logic, terms
 from certify.smt.scope import Scope
 from certify.smt.solver import Solver
 from certify.spec.ir import Reg
+from certify.tactics.loops.carried import Recurrence
 from certify.tactics.loops.limits import find_limits
 from certify.tactics.loops.recurrences import closed_forms, prefetched
-from certify.tactics.loops.stages import Recurrence
 
 BITS = 4
 OPERANDS = [("y", "s"), ("x", "-3"), ("-3", "x"), ("y + 1", "z"), ("y", "z * 3 + 16"), ("mod(x, 8) * 2 + 9", "20 * b")]

@@ -11,6 +11,7 @@ from certify.core.events import BULK, LANDING, Access, Demand, Point, Signal, Ta
 from certify.core.execution.state import State
 from certify.core.execution.words import Word
 from certify.core.model.regions import Region
+from certify.smt.choices import decided
 from certify.smt.digits import field, mod
 from certify.smt.logic import below, both, eq, every, ite, le, lt, negate, within, without
 from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly, const, total, variable
@@ -50,10 +51,11 @@ class Transfer:
         return []
 
     def _number(self, operand: ir.Operand, signed: bool = False) -> Poly:
-        return self._scope(Word(self._executor.value(self._state, operand).term, operand.bits).read(signed))
+        return decided(self._scope, Word(self._executor.value(self._state, operand).term, operand.bits).read(signed))
 
     def _address(self, place: ir.Place) -> Word:
-        return Word(self._executor.value(self._state, place.address).term + place.offset, place.address.bits)
+        term = self._executor.value(self._state, place.address).term
+        return Word(decided(self._scope, term) + place.offset, place.address.bits)
 
     def _at(self, *conditions: Bool) -> Point:
         return self._executor.point(self._state, both(self._point.guard, *conditions), self._point.span)

@@ -18,7 +18,8 @@ from certify.core.model.context import Context
 from certify.core.order.instances import Instance
 from certify.core.order.proposals import RingPlan
 from certify.core.order.roles import Role, cast
-from certify.core.order.tallies import Count, Step, decided
+from certify.core.order.tallies import Count, Step
+from certify.smt.choices import decided
 from certify.smt.digits import div, mod
 from certify.smt.logic import both, eq, flag, implies, ite, le, lt, some
 from certify.smt.scope import Scope

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from certify.core.events import Point, Trace
 from certify.core.execution.phases import executed_before
 from certify.core.model.context import Context
-from certify.smt.logic import both, ite, le, negate
-from certify.smt.rewrite import Substitution, Swap, atoms
+from certify.smt.choices import decided
+from certify.smt.logic import both, ite
+from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
-from certify.smt.solver import GLANCE
 from certify.smt.terms import FALSE, ZERO, Atom, Bool, Poly, total
 
 _Loops = tuple[Atom, ...]
@@ -72,16 +72,3 @@ class Count:
                 step = executed_before(self._context, scope, scope(step), counter)
             self._earlier[counter] = step
         return self._earlier[counter]
-
-
-def decided(scope: Scope, term: Poly) -> Poly:
-    """The same in the scope, without the choices that it settles."""
-    term = scope(term)
-    for atom in [atom for atom in atoms([term]) if atom.kind in ("ite", "min")]:
-        test = atom.data if atom.kind == "ite" else le(*atom.args)
-        for side, holds in zip(
-            atom.args, (test, negate(test) if atom.kind == "ite" else le(*atom.args[::-1])), strict=True
-        ):
-            if scope.proves(holds, GLANCE):
-                return decided(scope, Swap({atom: side})(term))
-    return term

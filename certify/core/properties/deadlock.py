@@ -164,7 +164,7 @@ class _State:
         """Those that have threads in the warps, or the warpgroups, in which this one comes to a meeting."""
         groups, guard = np.arange(part.role.members.shape[1]) // (WARP * _warps(meeting)), meeting.point.guard
         near = [own for own in self._parts if own.role.rank == part.role.rank and own.role.put(guard) is not FALSE]
-        mine = groups[part.role.members.any(axis=0)] if part in near else []
+        mine = groups[part.role.members.any(axis=0) & (part in near)]
         return [own for own in near if own != part and np.isin(groups[own.role.members.any(axis=0)], mine).any()]
 
     def _is_behind(self, part: _Part, meeting: Meeting, at: Instance) -> Bool:

@@ -10,17 +10,19 @@ from certify.core.analysis import Analysis
 from certify.core.marks import CARRIED, FLOAT, REDUCED
 from certify.core.memory.resolve import Resolver
 from certify.core.model.binders import reductions_in
+from certify.core.model.context import Context
 from certify.core.model.regions import Region
 from certify.core.reals.constants import confirmed, decimals
 from certify.core.reals.equality import Cells, Equality
 from certify.core.reals.reading import Real, as_test, is_operation, results, step
 from certify.core.reals.reals import Reals
-from certify.smt.logic import eq, every, implies
-from certify.smt.rewrite import atoms
+from certify.smt.logic import eq, every, implies, le
+from certify.smt.rewrite import Substitution, atoms
 from certify.smt.scope import Scope
 from certify.smt.sums import expand, wrap
-from certify.smt.terms import FALSE, TRUE, ZERO, Bool, Poly
-from certify.spec.types import Type, integer
+from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly
+from certify.spec.ops import Op
+from certify.spec.types import F32, Type, integer
 
 if TYPE_CHECKING:
     from certify.core.reals.normal_form import Normaliser
@@ -46,6 +48,8 @@ class Comparison:
 
     def agreement(self, scope: Scope, element: Type, computed: Poly, expected: Poly) -> Bool:
         """A condition under which the two are the same element. Integers are compared in the element's width."""
+        if self.real and element.is_float and (zeros := _zeros(self._context, scope)):
+            computed, expected = Substitution(zeros)(computed), Substitution(zeros)(expected)
         readings = self._readings(element, computed, expected)
         return _first(reading._agreement(scope, element, computed, expected) for reading in readings)
 
@@ -122,3 +126,19 @@ def _may_round(*terms: Poly) -> bool:
     """Whether floats are used otherwise than by comparing two, so that being equal over the reals is not enough."""
     found = filter(is_operation, atoms(terms))
     return any(not as_test(atom) or bool(atom.data.meaning.flags) or atom.args[0] is atom.args[1] for atom in found)
+
+
+def _zeros(context: Context, scope: Scope) -> dict[Atom, Poly]:
+    """The float arguments that a test has found to be zero, as that of `beta` does. Over the reals, so is -0."""
+    found, floats = {}, context.floats
+    for name, type_ in context.contract.floats.items():
+        own = context.names[name]
+        spellings = [
+            (type_, own),
+            *([(F32, floats.apply(Op("convert", F32, type_), [own]))] if type_.bits == 16 else []),
+        ]
+        for wide, term in spellings:
+            tests = (floats.apply(Op("cmp", wide, mode="le"), pair) for pair in ((term, ZERO), (ZERO, term)))
+            if own.atom and all(le(1, test) in scope.known for test in tests):
+                found[own.atom] = ZERO
+    return found

@@ -16,7 +16,7 @@ from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF
 from certify.smt.sums import wrap
-from certify.smt.terms import Atom, Function, Poly, const, remembered, variable
+from certify.smt.terms import FALSE, Atom, Function, Poly, const, remembered, variable
 from certify.spec.types import U32
 
 Split = Callable[[Substitution | None, Scope], list[Piece]]
@@ -29,6 +29,8 @@ class Induction:
         self.heads: list[Poly] = []
         """The registers whose steps are being taken apart, and which stay whole in them."""
         self._steps: dict[Hashable, list[Piece] | None] = {}
+        self._restarts: set[Hashable] = set()
+        """Those of the steps that in the first iteration drop what the register held."""
         self._earlier: dict[Atom, Atom] = {}
 
     def pieces(
@@ -37,7 +39,7 @@ class Induction:
         """None if an iteration does more than add. `weight` tells apart the ways to split one register."""
         if (key := (source, monoid, weight)) not in self._steps:
             self._steps[key] = None
-            self._steps[key] = self._step(source, monoid, split)
+            self._steps[key] = self._step(source, monoid, split, key)
         if (steps := self._steps[key]) is None:
             return None
         values, counter = arguments(source, atom), source.point.counters[-1]
@@ -47,9 +49,13 @@ class Induction:
         added = [
             piece.put(values | {counter: earlier.poly}, lt(earlier.poly, values[counter]), earlier) for piece in steps
         ]
-        return split(Substitution(values), scope) + added
+        if key not in self._restarts:
+            return split(Substitution(values), scope) + added
+        never = scope(eq(values[counter], 0))
+        first = [] if never is FALSE else split(Substitution(values), scope)
+        return [piece.put({}, never) for piece in first] + added
 
-    def _step(self, source: Accumulation, monoid: Monoid, split: Split) -> list[Piece] | None:
+    def _step(self, source: Accumulation, monoid: Monoid, split: Split, key: Hashable) -> list[Piece] | None:
         """What an iteration that is followed by another adds, if that is all that it does to the register."""
         inputs = source.head.free | self._context.fixed
         if (source.first.free | source.following.free) & ~inputs:
@@ -66,7 +72,9 @@ class Induction:
         kept = [piece for piece in pieces if unconverted(monoid.real(piece.term)) == head and not piece.bound]
         count = sum((flag(piece.guard) for piece in kept), const(0))
         if not scope.proves(eq(count, 1) if monoid.kind == "sum" else le(1, count), BRIEF):
-            return None
+            if not scope.proves(eq(count, flag(le(1, source.point.counters[-1].poly))), BRIEF):
+                return None
+            self._restarts.add(key)
         added = [replace(x, known=both(facts, x.known)) for x in (x.apart(inputs) for x in pieces if x not in kept)]
         own = inputs | self._context.binders.free
         return None if any(x.free & ~own for x in added) else added

@@ -8,6 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from certify.diagnostics.errors import InputError
+from certify.front.contracts.maps import is_map, width
 from certify.front.source import find_type, suggest
 from certify.front.toolchain.names import Name, demangle
 from certify.spec.contract import Buffer, Contract, Pointer, Scalar
@@ -136,18 +137,6 @@ Layout = tuple[tuple[tuple[Field, int], ...], ...]
 """For each argument that the contract covers, its parameters with their offsets."""
 
 
-def width(field: Field) -> int:
-    return field.type.size if isinstance(field, Scalar) else MAP_BYTES if is_map(field) else 8
-
-
-def alignment(field: Field) -> int:
-    return min(width(field), 64)
-
-
-def is_map(field: Field) -> bool:
-    return isinstance(field, Buffer) and bool(field.box)
-
-
 def _fits(field: Field, param: Parameter) -> bool:
     if not isinstance(field, Scalar):
         return param.size == 8 and param.pointer is not False and not is_map(field)
@@ -162,12 +151,12 @@ def _choices(fields: Sequence[Field], param: Parameter) -> list[tuple[tuple[Fiel
     choices, placed, end = [], [], 0
     for field in fields:
         # CUDA 13 aligns a map to 128 bytes, which shows in the struct that holds it.
-        offset = end + -end % (MAP_BYTES if is_map(field) and (param.align or 0) >= MAP_BYTES else alignment(field))
+        offset = end + -end % min(width(field), max(param.align or 0, MAP_BYTES // 2))
         end = offset + width(field)
         if end > param.size:
             break
         placed.append((field, offset))
-        if end + -end % (param.align or max(alignment(member) for member, _ in placed)) == param.size:
+        if end + -end % (param.align or max(width(member) for member, _ in placed)) == param.size:
             choices.append(tuple(placed))
     return choices
 

@@ -3,9 +3,19 @@
 from __future__ import annotations
 
 from certify.diagnostics.errors import InputError
-from certify.spec.contract import Buffer
+from certify.spec.contract import Buffer, Parameter, Scalar
 from certify.spec.expr import Number
+from certify.spec.targets import MAP_BYTES
 from certify.spec.tensor.boxes import GRAIN, why_no_box
+
+
+def is_map(field: Parameter) -> bool:
+    return isinstance(field, Buffer) and bool(field.box)
+
+
+def width(field: Parameter) -> int:
+    """The bytes that it takes as an argument."""
+    return field.type.size if isinstance(field, Scalar) else MAP_BYTES if is_map(field) else 8
 
 
 def check_map(buffer: Buffer) -> None:

@@ -11,10 +11,10 @@ from functools import reduce
 from pathlib import Path
 
 from certify.diagnostics.errors import InputError
-from certify.front.contracts.binding import alignment, width
 from certify.front.contracts.document import TomlValue, read_document
 from certify.front.contracts.elaborate import Term, check_contract
 from certify.front.contracts.expression import Text
+from certify.front.contracts.maps import width
 from certify.front.source import Source, read_source, suggest
 from certify.front.targets import checked_target
 from certify.front.toolchain.build import Build, checked_define, checked_flag
@@ -160,8 +160,8 @@ def _check_nesting(fields: list[tuple[tuple[str, ...], TomlValue]], params: list
     """A struct within a struct is padded to its widest field. Flattening must not lose that."""
     for inner in dict.fromkeys(path[:depth] for path, _ in fields for depth in range(2, len(path))):
         members = [p for (path, _), p in zip(fields, params, strict=True) if path[: len(inner)] == inner]
-        widths = [alignment(member) for member in members]
-        end = reduce(lambda offset, member: offset + -offset % alignment(member) + width(member), members, 0)
+        widths = [width(member) for member in members]
+        end = reduce(lambda offset, size: offset + -offset % size + size, widths, 0)
         if widths[0] < max(widths) or end % widths[0]:
             hint = "list its fields in the outer struct, with a field for each gap"
             raise InputError(f"the inner struct `{'.'.join(inner)}` needs padding", members[0].span, hint)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from certify.front.contracts.binding import Layout, width
+from certify.front.contracts.binding import Layout
+from certify.front.contracts.maps import width
 from certify.front.cubin.elf import WORD, Entry
 from certify.front.cubin.values import SsaValue, Values
 from certify.spec.contract import Contract

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from certify.front.contracts.binding import Layout, Parameter, Signature, number_type, pointer_parameter, width
+from certify.front.contracts.binding import Layout, Parameter, Signature, number_type, pointer_parameter
+from certify.front.contracts.maps import width
 from certify.front.ptx.builder import Slot
 from certify.front.ptx.syntax import Function, Variable
 from certify.front.source import Source, find_type

@@ -10,7 +10,7 @@ from certify.smt.scope import Scope
 from certify.smt.solver import FAIR, GLANCE
 from certify.smt.terms import ZERO, Atom, Bool, Poly
 from certify.spec.records import record
-from certify.tactics.loops.recurrences import GUESSED
+from certify.tactics.loops.carried import GUESSED
 
 
 @record
@@ -49,18 +49,19 @@ def find_limits(scope: Scope, counter: Atom, repeats: Bool) -> Limits:
         limits = [limit for limit in trips.reached if limit not in failed]
 
 
-class _Unwrapping(Rewriter):
-    """Lets a remainder run on from its value in the first iteration."""
+class Unwrapping(Rewriter):
+    """Lets a remainder run on from its value in the first iteration, unless its modulus is below `least`."""
 
-    def __init__(self, counter: Atom) -> None:
+    def __init__(self, counter: Atom, least: int = 0) -> None:
         super().__init__()
+        self._least = least
         self._counter, self._start = counter, Substitution({counter: ZERO})
 
     def touches(self, term: Atom | Poly | Bool) -> bool:
         return bool(term.free & self._counter.free)
 
     def atom(self, atom: Atom) -> Poly:
-        if atom.kind != "mod" or atom.args[1].value is None:
+        if atom.kind != "mod" or atom.args[1].value is None or atom.args[1].const < self._least:
             return super().atom(atom)
         numerator = self(atom.args[0])
         start = self._start(numerator)
@@ -76,7 +77,7 @@ def _limits(scope: Scope, counter: Atom, part: Bool) -> list[Bool]:
         part = scope(part)
     if part.kind not in ("ge", "ne"):
         return []
-    p = scope(_Unwrapping(counter)(part.poly))
+    p = scope(Unwrapping(counter)(part.poly))
     moving = [(m, c) for m, c in p.terms.items() if any(atom.free & counter.free for atom in m)]
     if part.kind == "ge" and len(moving) == 1 and abs(moving[0][1]) == 1 and len(moving[0][0]) == 1:
         ((atom,), sign) = moving[0]

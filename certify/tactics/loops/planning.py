@@ -17,9 +17,10 @@ from certify.smt.sums import wrap
 from certify.smt.terms import FALSE, OPAQUE, TRUE, ZERO, Atom, Bool, Function, Poly, apply, const, mask, variables
 from certify.spec import ir
 from certify.tactics.loops import invariants
+from certify.tactics.loops.carried import GUESSED
 from certify.tactics.loops.limits import Limits, find_limits
 from certify.tactics.loops.probing import Look, look
-from certify.tactics.loops.recurrences import GUESSED, advance, prefetched, self_contained
+from certify.tactics.loops.recurrences import advance, prefetched, self_contained
 
 _MOST_UNROLLED, _MOST_STATEMENTS = 66, 8000
 _FEW_TRIPS, _FEW_STATEMENTS = 8, 400

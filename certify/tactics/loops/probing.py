@@ -15,8 +15,9 @@ from certify.smt.scope import Scope
 from certify.smt.terms import Atom, Bool, Poly, mask
 from certify.spec import ir
 from certify.spec.records import record
-from certify.tactics.loops.recurrences import GUESSED, closed_forms
-from certify.tactics.loops.stages import Recurrence, through_inner_loops
+from certify.tactics.loops.carried import GUESSED, Recurrence
+from certify.tactics.loops.recurrences import closed_forms
+from certify.tactics.loops.stages import through_inner_loops
 
 
 @record

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 
 from certify.core.execution.words import reduced
-from certify.smt.digits import mod
-from certify.smt.logic import eq, ite, negate
-from certify.smt.rewrite import Substitution, atoms, table
+from certify.smt.digits import WIDE, mod
+from certify.smt.logic import eq, flag, ite, negate
+from certify.smt.rewrite import Substitution, Swap, atoms, table
 from certify.smt.scope import Scope
 from certify.smt.sums import expand
-from certify.smt.terms import FIRST_FREE_MARK, OPAQUE, ZERO, Atom, Poly, mask
-from certify.tactics.loops.stages import Recurrence, parity, stage
+from certify.smt.terms import FALSE, OPAQUE, TRUE, ZERO, Atom, Poly, mask
+from certify.tactics.loops.carried import GUESSED, Recurrence
+from certify.tactics.loops.limits import Unwrapping
+from certify.tactics.loops.stages import parity, stage
+from certify.tactics.order.counting import counts
 
-GUESSED = FIRST_FREE_MARK << 32
-"""Marks what the first look at a loop could not follow."""
 _LONGEST_PERIOD = 16
 
 
@@ -34,10 +36,32 @@ def closed_forms(recurrences: Sequence[Recurrence], counter: Atom, scope: Scope)
         found = {r.now: form for r in followed if (form := _single(r, counter, unsolved))}
         rings = ((r.now, stage(r, counter, scope) or parity(r, counter, unsolved, scope)) for r in followed)
         found = found or _periodic(followed, counter, unsolved, scope) or {now: form for now, form in rings if form}
-        if not found:
+        if not (found := found or _held_back(followed, counter, unsolved, scope)):
             return closed
         bits = {r.now: r.reg.bits for r in rest}
         closed |= {now: _plain(form, bits[now]) for now, form in found.items()}
+
+
+def _held_back(recurrences: Sequence[Recurrence], counter: Atom, unsolved: int, scope: Scope) -> dict[Atom, Poly]:
+    """Registers that move only in the iterations that meet some test are where so many iterations would take them."""
+    steady = [r for r in recurrences if not r.following.marks & OPAQUE]
+    choices = (a for a in atoms([r.following for r in steady]) if a.kind == "ite" and not a.data.free & unsolved)
+    for test in dict.fromkeys(own for atom in choices for own in (atom.data, negate(atom.data))):
+        moving, resting = (Swap({test: side, negate(test): negate(side)}) for side in (TRUE, FALSE))
+        group = [replace(r, following=moving(r.following)) for r in steady if resting(r.following) is r.now.poly]
+        group = [
+            r
+            for r in group
+            if r.following is not r.now.poly and not r.following.free & unsolved & ~mask(own.now for own in group)
+        ]
+        forms = closed_forms(group, counter, scope) if group else {}
+        for count in (
+            counts(scope(flag(Unwrapping(counter, WIDE)(test))), counter, scope.assuming(thorough=False))
+            if forms
+            else ()
+        ):
+            return {now: Substitution({counter: count})(form) for now, form in forms.items()}
+    return {}
 
 
 def _plain(term: Poly, bits: int) -> Poly:

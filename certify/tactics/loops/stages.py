@@ -8,26 +8,16 @@ from itertools import product
 from certify.core.events import Value
 from certify.core.execution.visits import Visit
 from certify.core.execution.words import reduced, same_word
-from certify.core.order.tallies import decided
+from certify.smt.choices import decided
 from certify.smt.digits import div, mod
 from certify.smt.logic import eq, ite, le
 from certify.smt.rewrite import Substitution, Swap, atoms
 from certify.smt.scope import Scope
 from certify.smt.terms import OPAQUE, ZERO, Atom, Poly, const, mask, total
 from certify.spec import ir
-from certify.spec.records import record
+from certify.tactics.loops.carried import Recurrence
 
 _MOST_STAGES = 16
-
-
-@record
-class Recurrence:
-    """A register holds `first` on entry. If it holds `now` at the head of the loop, it next holds `following`."""
-
-    reg: ir.Reg
-    now: Atom
-    first: Poly
-    following: Poly
 
 
 def stage(r: Recurrence, counter: Atom, scope: Scope) -> Poly | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from certify.core.events import Point
 from certify.core.order.instances import Instance
-from certify.core.order.tallies import decided
+from certify.smt.choices import decided
 from certify.smt.digits import div
 from certify.smt.logic import eq, ite, negate
 from certify.smt.rewrite import Substitution
