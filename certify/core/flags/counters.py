@@ -169,7 +169,8 @@ class Counter:
     def holder(self, signal: Access, key: Sequence[Poly], count: Poly) -> dict[Atom, Poly]:
         """The execution that finds this count, if that is one of this signal."""
         own = (*self.context.thread_variables, *self.context.block_variables, *signal.point.counters)
-        return {v: apply(self._holders[signal, v], *key, count) for v in own if (signal, v) in self._holders}
+        held = {v: apply(self._holders[signal, v], *key, count) for v in own if (signal, v) in self._holders}
+        return held | dict(self._at_key(key).values) if self._holders else {}
 
     def tell(self) -> None:
         """Gives the solver what follows of the tickets, and of the loads that come after all the signals.

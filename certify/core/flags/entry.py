@@ -35,7 +35,7 @@ def _enter(memory: Memory, region: Region) -> None:
     counter = Counter(memory, region, [own for own in signals if own not in resets])
     if not counter.is_counter():
         return
-    flags = [flag] if (flag := Flag(counter)).is_flag() else []
+    flags = [flag] if memory.is_flagged(region) and (flag := Flag(counter)).is_flag() else []
     memory.flags += flags
     if (flags or not counter.is_stored) and all(map(counter.is_left_alone, counter.signals)):
         memory.counters.append(counter)

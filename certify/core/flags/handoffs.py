@@ -17,8 +17,9 @@ from certify.core.model.regions import Region
 from certify.core.order.instances import Instance, within_scope
 from certify.core.order.order import earlier, shared_loops
 from certify.smt.digits import div
-from certify.smt.logic import both, either, eq, flag, implies, le, ne, some
+from certify.smt.logic import both, either, eq, every, flag, implies, le, ne, some
 from certify.smt.solver import FAIR
+from certify.smt.sums import wrap
 from certify.smt.terms import FALSE, ONE, TRUE, ZERO, Bool, Function, Poly, apply
 from certify.spec import ir
 
@@ -118,6 +119,10 @@ def found(
     )
 
 
+def _value(signal: Access) -> Poly:
+    return signal.values[0].term if signal.values else signal.operands[0]
+
+
 class Flag:
     def __init__(self, counter: Counter) -> None:
         self.counter, self.memory = counter, counter.memory
@@ -153,11 +158,18 @@ class Flag:
         count = counter.count(value, cell)
         return flag(ne(count, 0)) if counter.is_stored and counter.numbering.total is ONE else count
 
+    def may_hold(self, value: Poly, cell: Poly) -> Bool:
+        """Where there is one store, the cell holds its start or what that stores."""
+        counter, claims = self.counter, []
+        for signal in counter.signals if counter.is_stored and counter.numbering.total is ONE else ():
+            own, is_it = counter.taker(signal, cell, ZERO)
+            same = eq(wrap(value - own.put(_value(signal)), counter.bits, False), 0)
+            claims.append(implies(is_it, either(same, eq(counter.count(value, cell), 0))))
+        return every(claims)
+
     def stored(self, signal: Access) -> Poly:
         own = Instance(self.memory.context, signal.point)
-        return self.count(
-            signal.values[0].term if signal.values else signal.operands[0], self.counter.cell(signal, own)
-        )
+        return self.count(_value(signal), self.counter.cell(signal, own))
 
     def _stores_next(self, signal: Access) -> bool:
         """The last may put the start back."""
@@ -210,7 +222,8 @@ class Flag:
             is_it = access is signal and a.point.position is signal.point.position
             for own in [a] if is_it else around(memory, signal.point, a, True):
                 sent = list(releases(memory, access, a, signal, own))
-                for seen, at, has in self._sightings(counter.cell(signal, own), own.put(self.level(signal)), b):
+                level = own.put(self.level(signal))
+                for seen, at, has in self._sightings(counter.cell(signal, own), level, b) if sent or is_it else ():
                     taken = list(acquires(memory, seen, at, b))
                     handed = (
                         memory.order.before(at, b) if is_it else paired(sent, taken, a, b, is_direct=self._is_direct)

@@ -58,8 +58,8 @@ def _polls(memory: Memory, counter: Atom) -> Iterator[Poll]:
         for function, seen in flag.reads.items():
             for at in around(memory, seen.point, own, True) if seen.point.loops == head.point.loops else ():
                 cell, total = flag.counter.cell(seen, at), flag.counter.numbering.total
-                count = flag.count(apply(function, *at.thread, *at.block, *at.counters), cell)
-                inner = scope.assuming(le(count, total))
+                count = flag.count(value := apply(function, *at.thread, *at.block, *at.counters), cell)
+                inner = scope.assuming(le(count, total), flag.may_hold(value, cell))
                 for target in context.tactics.flags.targets(flag, head, count):
                     if (
                         (target.free | cell.free) & ~steady

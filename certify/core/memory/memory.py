@@ -121,14 +121,18 @@ class Memory:
 
     @cached_property
     def _flagged(self) -> set[str]:
-        trace = self.trace
-        strong = [a for a in trace.accesses if a.region and a.kind != "load" and ir.is_strong(a.statement)]
-        tests = [test for point in trace.points for test in (point.guard, point.known)] if strong else []
-        sent = [value.term for a in trace.accesses for value in a.values if a.region and a.region.space == "shared"]
-        sent += [source.value.term for source in trace.sources.values() if isinstance(source, Exchange)]
-        is_read = any(test.marks & RESULT for test in tests) or any(term.marks & RESULT for term in sent)
-        ordered = {a.region.space for a in strong if a.region and a.kind == "store" and a.statement.order}
-        spaces: set[str] = {*(a.region.space for a in strong if a.region and is_read), *ordered}
+        trace, writes = self.trace, [(a, a.region) for a in self.trace.accesses if a.region and a.kind != "load"]
+        strong = [(access, region) for access, region in writes if ir.is_strong(access.statement)]
+        spaces: set[str] = {
+            region.space for access, region in strong if access.kind == "store" and access.statement.order
+        }
+        stored = {region for access, region in writes if access.kind == "store" and region.space == "global"}
+        orders = trace.fences or any(access.statement.order not in ("", "relaxed") for access in trace.accesses)
+        if signalled := {r.space for access, r in strong if orders or access.kind == "store" or r in stored}:
+            terms: list[Poly | Bool] = [test for point in trace.points for test in (point.guard, point.known)]
+            terms += [value.term for access, region in writes if region.space == "shared" for value in access.values]
+            terms += [source.value.term for source in trace.sources.values() if isinstance(source, Exchange)]
+            spaces |= signalled if any(term.marks & RESULT for term in terms) else set()
         return spaces | {"global"} if spaces else spaces
 
     def is_flagged(self, region: Region) -> bool:

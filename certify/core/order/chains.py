@@ -18,7 +18,7 @@ from certify.core.order.proposals import Link
 from certify.core.order.rings import Ring
 from certify.smt.logic import both, either, eq, le, lt, negate, some
 from certify.smt.scope import Scope
-from certify.smt.solver import BRIEF
+from certify.smt.solver import BRIEF, GLANCE
 from certify.smt.terms import FALSE, TRUE, Atom, Bool, Poly, const, mask, variable
 from certify.spec import ir
 from certify.spec.targets import FULL_MASK
@@ -30,7 +30,7 @@ class Chains:
     def __init__(self, order: Order) -> None:
         self._order, self._context, self._trace = order, order.context, order.trace
         self._tactics = order.context.tactics.pipelines
-        self._known: dict[object, Poly | None] = {}
+        self._known: dict[object, list[Poly]] = {}
         self._deputised: dict[object, Poly | None] = {}
         self._depth = 0
 
@@ -71,8 +71,10 @@ class Chains:
         return a.same_cluster(b) if is_wide else a.same_block(b)
 
     def after(self, ring: Ring, turn: Poly, b: Instance, strength: Strength) -> Bool:
-        heard = self._heard(ring, b.point, strength)
-        return either(lt(turn, b.phase(ring.sync.waited)), FALSE if heard is None else lt(turn, b.put(heard)))
+        return some(
+            lt(turn, b.put(count))
+            for count in (b.point.phases[ring.sync.waited], *self._heard(ring, b.point, strength))
+        )
 
     def _alike(self, point: Point) -> tuple[object, Point]:
         """A point that stands for all with these phases, in the same loops and under the same tests of the thread."""
@@ -89,16 +91,18 @@ class Chains:
         context = self._context
         return not term.free & ~(context.fixed | mask([*context.thread, *context.block, *point.loops]))
 
-    def _heard(self, ring: Ring, point: Point, strength: Strength) -> Poly | None:
-        """How many turns are complete when a thread is at a point, by what it was told."""
+    def _heard(self, ring: Ring, point: Point, strength: Strength) -> list[Poly]:
+        """So many turns are complete when a thread is at a point, by what it was told."""
         key, point = self._alike(point)
         if (key := (key, ring, strength)) not in self._known:
-            own, found = Instance(self._context, point), None
+            own, found = Instance(self._context, point), list[Poly]()
             scope = self._context.threads.assuming(own.facts)
             for count in self._tactics.turns_known(self._order, point, ring.sync):
-                if self._is_steady(count, point) and self.follows(own, scope, ring, count, strength):
-                    found = count
-                    break
+                is_new = not any(
+                    scope.proves(le(count, known), GLANCE) for known in (*found, own.phase(ring.sync.waited))
+                )
+                if self._is_steady(count, point) and is_new and self.follows(own, scope, ring, count, strength):
+                    found.append(count)
             self._known[key] = found
         return self._known[key]
 

@@ -6,11 +6,11 @@ what `barrier` shows.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING, Literal
 
-from certify.core.events import CLUSTER, GRID, LANDING, PRODUCTS, Access, Point, Sync, Trace, Wait
+from certify.core.events import CLUSTER, GRID, LANDING, PRODUCTS, Access, Point, Sync, Trace
 from certify.core.model.context import Context
 from certify.core.order import lanes
 from certify.core.order.instances import Instance
@@ -19,7 +19,7 @@ from certify.smt.digits import div
 from certify.smt.logic import both, either, eq, flag, le, lt, some, within
 from certify.smt.rewrite import Substitution
 from certify.smt.solver import FAIR, GLANCE
-from certify.smt.terms import FALSE, TRUE, Bool, Poly, const, mask, variable
+from certify.smt.terms import FALSE, TRUE, ZERO, Bool, Poly, const, mask, variable
 from certify.spec import ir
 
 if TYPE_CHECKING:
@@ -108,40 +108,31 @@ class Order:
         return either(by_rings, self.waited_before(sync, a, b, strength, access.kind == "load"))
 
     def waited_before(self, sync: Sync, a: Instance, b: Instance, strength: Strength, reads: bool = False) -> Bool:
-        """That the group which `a` is in has been waited for before `b`. A tactic says at which wait.
+        """That the group which `a` is in has been waited for before `b`, or with `reads` at least its loads have.
 
-        That is one of its own thread, or for a product of any thread of the warpgroup.
+        That is by its own thread, or for a product by any thread of the warpgroup. A tactic says at which wait.
         """
         context, ways = self.context, []
-        group = eq(*(div(context.warp(own.thread), 4) for own in (a, b)))
-        for waiter, near in ((a, TRUE), (b, both(a.same_block(b), group)))[: 1 + (sync == PRODUCTS)]:
-            for wait, own in self.executions(sync, waiter, b, a):
-                if reads or not wait.reads:
-                    covers = lt(a.phase(sync), own.phase(sync) + wait.ahead)
-                    if (found := both(near, own.runs, covers)) is not FALSE:
-                        ways.append(both(found, self.before(own, b, strength)))
+        waits = [wait for wait in self.trace.waits if wait.sync == sync and (reads or not wait.reads)]
+        group = both(a.same_block(b), eq(*(div(context.warp(own.thread), 4) for own in (a, b))))
+        for (waiter, near), wait in product([(a, TRUE), (b, group)][: 1 + (sync == PRODUCTS)], waits):
+            thread = {v: waiter.put(v.poly) for v in (*context.thread_variables, *context.block_variables)}
+            for guess in context.tactics.order.completions(self.trace, wait, a, b):
+                own = Instance(context, wait.point, thread | {t: guess.get(t, t.poly) for t in wait.point.counters})
+                if (covers := both(near, own.runs, lt(a.phase(sync), own.phase(sync) + wait.ahead))) is not FALSE:
+                    ways.append(both(covers, self.before(own, b, strength)))
         return some(ways)
 
-    def executions(
-        self, sync: Sync, waiter: Instance, later: Instance, start: Instance
-    ) -> Iterator[tuple[Wait, Instance]]:
-        """Some waits of one thread, which may lie between the start and what comes later."""
-        context = self.context
-        thread = {v: waiter.put(v.poly) for v in (*context.thread_variables, *context.block_variables)}
-        for wait in (wait for wait in self.trace.waits if wait.sync == sync):
-            for guess in context.tactics.order.completions(self.trace, wait, start, later):
-                yield (
-                    wait,
-                    Instance(context, wait.point, thread | {t: guess.get(t, t.poly) for t in wait.point.counters}),
-                )
-
     def fenced_before(self, space: Sync, a: Instance, b: Instance) -> Bool:
-        """That a proxy fence of either thread lies between a plain write and an asynchronous access."""
-        if space not in self.trace.final:
-            return FALSE
-        fences = (own for _, own in self.executions(space, b, b, b))
-        theirs = (both(own.runs, earlier(own, b), self.before(a, own)) for own in fences)
-        return some([self.waited_before(space, a, b, "writes"), *theirs])
+        """That a proxy fence lies between a plain write and an asynchronous access. A tactic says whose."""
+        context, ways = self.context, []
+        for point in dict.fromkeys(wait.point for wait in self.trace.waits if wait.sync == space):
+            for guess in context.tactics.order.fences(self.trace, point, a, b):
+                own = (*context.thread_variables, *context.block_variables, *point.counters)
+                fence = Instance(context, point, {v: guess.get(v, ZERO) for v in own})
+                if fence.runs is not FALSE and (first := self.before(a, fence)) is not FALSE:
+                    ways.append(both(fence.runs, first, self.before(fence, b)))
+        return some(ways)
 
     def by_barrier(self, a: Instance, b: Instance) -> Bool:
         """For threads of one block. The first must itself arrive: to exit orders nothing."""

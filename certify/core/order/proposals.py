@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from certify.core.events import Point, Signal, Sync, Tally, Trace, Wait
-from certify.smt.terms import Atom, Poly
+from certify.smt.terms import Atom, Bool, Poly
 
 if TYPE_CHECKING:
     from certify.core.model.context import Context
@@ -35,10 +36,8 @@ class RingPlan(NamedTuple):
     shares: Mapping[tuple[Role, Tally], int]
     early: Container[Role] = ()
     """The roles whose first wait at each barrier passes at once."""
-    repeated: Container[Signal] = ()
-    """The waits for a turn that has been waited for."""
-    steady: Container[Signal] = ()
-    """The waits that are so in all but the first iteration of their loop."""
+    stale: Mapping[Signal, tuple[Bool, Poly | None]] = MappingProxyType({})
+    """When a wait is not for the next turn, and for which earlier one it then is. None is the last."""
     by_copies: bool = False
     """The shares count copies and not bytes."""
 
@@ -79,6 +78,9 @@ class OrderTactics(Protocol):
 
     def completions(self, trace: Trace, wait: Wait, start: Instance, later: Instance) -> Iterable[Mapping[Atom, Poly]]:
         """The iterations in which a wait may end an asynchronous access before `later`."""
+
+    def fences(self, trace: Trace, point: Point, start: Instance, later: Instance) -> Iterable[Mapping[Atom, Poly]]:
+        """The executions of a proxy fence that may lie between two others."""
 
     def unsteady(self, context: Context, trace: Trace) -> Iterable[Statement]:
         """The volatile and relaxed loads that may meet an atomic."""

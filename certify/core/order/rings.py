@@ -21,10 +21,10 @@ from certify.core.order.roles import Role, cast
 from certify.core.order.tallies import Count, Step
 from certify.smt.choices import decided
 from certify.smt.digits import div, mod
-from certify.smt.logic import both, eq, flag, implies, ite, le, lt, some
+from certify.smt.logic import both, eq, flag, implies, ite, le, lt, negate, some
 from certify.smt.scope import Scope
 from certify.smt.solver import GLANCE
-from certify.smt.terms import FALSE, ONE, TRUE, ZERO, Bool, Poly, const, total
+from certify.smt.terms import FALSE, ONE, TRUE, ZERO, Bool, Poly, const, mask, total
 from certify.spec import ir
 
 GIVEN: tuple[Tally, ...] = ("arrivals", "expected", "bytes", "copies")
@@ -131,17 +131,20 @@ def _ring(context: Context, plan: RingPlan, roles: Sequence[Role], sync: Sync, t
 class _Turns:
     def __init__(self, context: Context, trace: Trace, ring: Ring, roles: Sequence[Role]) -> None:
         self._context, self._trace, self._ring, self._roles = context, trace, ring, roles
+        self._stale: dict[Signal, tuple[Bool, Poly | None]] = {}
 
     def count(self, plan: RingPlan, signals: Sequence[Signal]) -> None:
         ring, trace = self._ring, self._trace
         hits = {signal: own for signal in signals if (own := self._hits(signal)) is not FALSE}
         amounts = self._by_copies(hits) if plan.by_copies else {signal: signal.amount for signal in hits}
-        amounts |= {s: ZERO if s in plan.repeated else ONE for s in hits if s.kind == "waits"}
-        amounts |= {
-            s: flag(eq(s.point.loops[-1].poly, 0))
-            for s in hits
-            if s in plan.steady and s.kind == "waits" and s.point.loops
-        }
+        stale = {s: plan.stale.get(s, (FALSE, None)) for s in hits if s.kind == "waits"}
+        own = self._context.fixed | mask(self._context.block)
+        if any(
+            mask(filter(None, [flag(when), turn])) & ~(own | mask(s.point.loops)) for s, (when, turn) in stale.items()
+        ):
+            return
+        amounts |= {signal: flag(negate(when)) for signal, (when, _) in stale.items()}
+        self._stale = stale
         manners = {not s.statement.count for s in hits if s.kind == "copies" and isinstance(s.statement, ir.Signal)}
         hits, ring.holds_open = hits if len(manners) < 2 else {}, True in manners
         for role in self._roles:
@@ -158,11 +161,11 @@ class _Turns:
             point.phases = point.phases | {
                 ring.key(kind): self._at(point, kind) for kind in kinds if kind != "expected"
             }
-        for signal, own in hits.items():
-            ring.uses.append(use := self._use(signal, own, amounts[signal]))
+        for signal, when in hits.items():
+            ring.uses.append(use := self._use(signal, when, amounts[signal]))
             for access in signal.accesses:
                 access.point.phases = access.point.phases | {ring.key("bytes"): use.turn}
-                access.landings += ((ring.sync, own),)
+                access.landings += ((ring.sync, when),)
 
     def _hits(self, signal: Signal) -> Bool:
         ring, context = self._ring, self._context
@@ -197,7 +200,10 @@ class _Turns:
                 continue
             before, own = decided(scope, ring.counts[role, kind].before(point)), role.put(amount)
             if kind == "waits":
-                turns[role] = before + own - 1 - ring.leads[role]
+                (when, old), count = self._stale[signal], before - ring.leads[role]
+                turns[role] = decided(scope, ite(role.put(when), role.put(old) if old else count - 1, count))
+                recent = both(le(count - ring.stages, turns[role]), lt(turns[role], count + own))
+                self._demand(signal, role, hits, scope(recent), "this waits for the next phase, or for the last")
                 continue
             share = ring.shares[role, kind]
             turns[role], given = scope(div(before, share)), scope(mod(before, share)) + own

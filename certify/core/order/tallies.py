@@ -24,6 +24,7 @@ class Count:
     def __init__(self, context: Context, trace: Trace, put: Substitution, steps: Sequence[Step]) -> None:
         self._context, self._trace, self._put = context, trace, put
         self._steps = [(point, own, put(amount)) for point, holds, amount in steps if (own := put(holds)) is not FALSE]
+        self._tests = {c for _, holds, _ in self._steps for c in holds.conjuncts}
         self._items: dict[_Loops, list[tuple[int, Poly]]] = {}
         self._earlier: dict[Atom, Poly] = {}
 
@@ -37,7 +38,8 @@ class Count:
             position = (self._trace.heads[loops[depth]].point if loops[depth:] else point).position.const
             parts += [amount for at, amount in self._in(loops[:depth]) if at < position]
             parts += [self._in_earlier(loops[:depth])] if depth else []
-        return total(parts)
+        tests = (c for c in self._put(point.guard).conjuncts if c in self._tests) if loops else ()
+        return self._context.threads.assuming(*tests, thorough=False)(total(parts))
 
     def _scope(self, loops: _Loops, *more: Bool) -> Scope:
         """Of an iteration that is reached."""

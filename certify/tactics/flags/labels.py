@@ -14,6 +14,7 @@ from certify.smt.logic import eq, ite, le, minimum
 from certify.smt.rewrite import Substitution, atoms
 from certify.smt.solver import GLANCE
 from certify.smt.terms import ONE, OPAQUE, ZERO, Atom, Bool, Poly, const, mask, total
+from certify.spec.targets import WARP
 from certify.tactics.indices.tickets import solve
 
 
@@ -84,13 +85,10 @@ def _by_position(counter: Counter) -> Numbering:
         )
         label, size, most = ZERO, ONE, counter.amount(signal).hi
         for v, extent in extents.items():
-            for step in (extent, const(32), ONE) if v in other.values else ():
-                if step is ONE or scope.proves(eq(mod(v.poly, step), mod(other.values[v], step)), GLANCE):
-                    label, size = (
-                        label + div(v.poly, step) * size * int(step is not extent),
-                        size * div(extent + step - 1, step),
-                    )
-                    break
+            if v not in other.values or scope.proves(eq(v.poly, other.values[v]), GLANCE):
+                continue
+            step = WARP if scope.proves(eq(mod(v.poly, WARP), mod(other.values[v], WARP)), GLANCE) else 1
+            label, size = label + div(v.poly, step) * size, size * div(extent + step - 1, step)
         loops = [
             t for t in signal.point.loops[len(counter.loops) :] if not scope.proves(eq(t.poly, other.values[t]), GLANCE)
         ]

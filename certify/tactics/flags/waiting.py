@@ -14,7 +14,7 @@ from certify.core.order.order import shared_loops
 from certify.smt.rewrite import Substitution, atoms
 from certify.smt.terms import ONE, ZERO, Atom, Poly, mask, variables
 from certify.tactics.indices.inverse import invert
-from certify.tactics.pipelines.members import first_of, meeting
+from certify.tactics.pipelines.members import first_to_meet, meeting
 
 
 def around(
@@ -22,7 +22,7 @@ def around(
 ) -> Iterator[dict[Atom, Poly]]:
     context = memory.context
     members = meeting(context, point.guard)
-    first = context.thread_at(first_of(context, members) or ZERO)
+    first = first_to_meet(context, point.guard)
     own = {v: other.put(v.poly) for v in context.thread_variables}
     threads = [first] if members.sum(axis=1).max() == 1 else [own, first]
     shared = shared_loops(point.loops, other.point.loops)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from itertools import product
 
+from certify.core.marks import RESULT
 from certify.core.memory.families import Family
 from certify.core.order.instances import Instance
 from certify.core.order.order import shared_loops
@@ -42,7 +43,11 @@ def first_and_last(
     family: Family, values: dict[Atom, Poly], given: dict[Atom, Poly], last: Mapping[Atom, Poly]
 ) -> Iterator[dict[Atom, Poly]]:
     """Where the cell does not tell the iteration, the last ones and the first are tried."""
-    loose = [t for t in family.point.loops if t not in given and not any(t in m for m in family.cell.terms)]
+    loose = [
+        t
+        for t in family.point.loops
+        if t not in given and not values[t].marks & RESULT and not any(t in m for m in family.cell.terms)
+    ]
     for lags in product((0, 1, 2, None), repeat=len(loose[:2])):
         chosen = dict(values)
         for counter, lag in zip(loose, lags, strict=False):

@@ -11,9 +11,11 @@ from certify.core.memory.memory import Memory
 from certify.core.model.regions import Region
 from certify.core.order.instances import Instance, second
 from certify.smt.logic import both, negate
+from certify.smt.ranges import Ranges
 from certify.smt.scope import Scope
 from certify.smt.solver import GLANCE
-from certify.smt.terms import FALSE, TABULAR, ZERO, Atom, Poly, const, mask, total
+from certify.smt.terms import FALSE, TABULAR, ZERO, Atom, Poly, const, mask, total, variable
+from certify.spec.targets import WARP
 from certify.tactics.indices.iterations import first_and_last, nearby
 from certify.tactics.indices.tickets import solve
 
@@ -24,11 +26,16 @@ def toucher(
     memory: Memory, family: Family, axes: Sequence[Poly], scope: Scope, given: Values, own: Sequence[Poly] = ()
 ) -> Values:
     general = second(memory.context, family.point, family.digits)
-    partial = Instance(memory.context, family.point, {**general.values, **given})
     open_ = {v: twin.atom for v, twin in general.values.items() if v not in given and twin.atom}
+    # The threads of a role are counted from its first.
+    ranges, starts = Ranges(c.poly for c in family.point.guard.conjuncts if c.kind == "ge"), dict.fromkeys(open_, 0)
+    for v in (v for v in memory.context.thread_variables if v in open_):
+        if 0 < (ends := ranges.bounds(v))[0] < ends[1] and ends[0] % WARP == 0:
+            open_[v], starts[v] = variable(f"{v.data}'", 0, ends[1] - ends[0]), int(ends[0])
+    partial = Instance(memory.context, family.point, {v: twin.poly + starts[v] for v, twin in open_.items()} | given)
     equations = list(zip(map(partial.put, own or memory.axes(family)), axes, strict=True))
     found = solve(memory, equations, list(open_.values()), partial.put(family.point.guard), scope)
-    return given | {v: found[twin] for v, twin in open_.items()}
+    return given | {v: found[twin] + starts[v] for v, twin in open_.items()}
 
 
 def writers(
@@ -61,9 +68,9 @@ def _issuers(memory: Memory, family: Family, reader: Instance) -> Iterator[Value
     context, region, point = memory.context, family.region, family.point
     thread = {}
     if point.elements and not family.cell.free & mask(context.thread):
-        from certify.tactics.pipelines.members import first_of, meeting
+        from certify.tactics.pipelines.members import first_to_meet
 
-        thread = context.thread_at(first_of(context, meeting(context, point.guard)) or ZERO)
+        thread = first_to_meet(context, point.guard)
     if not memory.is_spread(region):
         yield from [context.block_at(reader.block) | thread] if memory.is_open(region) else ()
         yield memory.sharing(reader, region) | thread

@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import reduce
 from itertools import product
 
-from certify.core.events import Sync, Trace, Wait
+from certify.core.events import Point, Sync, Trace, Wait
 from certify.core.order.instances import Instance
 from certify.core.order.order import Order, shared_loops
 from certify.core.order.proposals import Relay
@@ -16,7 +16,7 @@ from certify.smt.logic import eq, ite, le, maximum
 from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF, UNSAT
-from certify.smt.terms import FALSE, ZERO, Atom, Poly, const
+from certify.smt.terms import FALSE, ZERO, Atom, Poly, const, mask
 
 _LAGS = (1, 2)
 _LATE_PHASE, _MOST_STAGES, _MOST_DESCENTS = 96, 8, 6
@@ -26,8 +26,6 @@ def completions(trace: Trace, wait: Wait, start: Instance, later: Instance) -> I
     """The wait's last executions before `later`, and where that is in another role's loop, its first that will do."""
     context, point = start.context, wait.point
     thread = {v: start.put(v.poly) for v in (*context.thread_variables, *context.block_variables)}
-    if wait.sync.kind in ("shared", "global") and point.loops == start.point.loops[: len(point.loops)]:
-        yield dict(zip(point.loops, start.counters, strict=False))
     if (trace.rings or any(sync.kind == "named" for sync in trace.arrivals)) and point.counters:
         *outer, counter = point.counters
         values = {t: start.put(t.poly) for t in outer}
@@ -45,6 +43,30 @@ def completions(trace: Trace, wait: Wait, start: Instance, later: Instance) -> I
             for counter, lag in zip(inner, lags, strict=True):
                 values[counter] = Substitution(values)(trace.last[counter]) - lag
             yield values
+
+
+def fences(trace: Trace, point: Point, start: Instance, later: Instance) -> Iterator[dict[Atom, Poly]]:
+    """The next after the write or the last before the other access, by their own threads or by one that it is left to."""
+    from certify.tactics.pipelines.members import first_to_meet
+
+    context = start.context
+    for near, step in ((start, 1), (later, -1)):
+        own = {v: near.put(v.poly) for v in (*context.thread_variables, *context.block_variables)}
+        shared = shared_loops(point.loops, near.point.loops)
+        same, is_past = (
+            dict(zip(point.loops[:shared], near.counters, strict=False)),
+            (point.position.lo > near.point.position.hi) != (step > 0),
+        )
+        moved = [same | {t: same[t] + step for t in point.loops[shared - 1 : shared]}] if shared and is_past else []
+        threads = [own, own | first_to_meet(context, point.guard)] if point.guard.free & mask(context.thread) else [own]
+        for thread, counters in product(threads, moved or [same]):
+            values = thread | counters
+            for counter in point.loops[shared:]:
+                values[counter] = ZERO if step > 0 else Substitution(values)(trace.last[counter])
+            yield values
+            yield from (
+                [values | {t: values[t] - 1 for t in point.loops[-1:]}] if step < 0 and point.loops[shared:] else ()
+            )
 
 
 def relays(order: Order) -> Iterator[Relay]:

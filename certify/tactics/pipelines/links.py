@@ -16,6 +16,8 @@ from certify.smt.terms import FALSE, ZERO, Poly, const
 from certify.spec.targets import WARP, WARPGROUP
 from certify.tactics.pipelines.members import first_of, meeting
 
+_MOST_LAG = 2
+
 
 def _waiters(ring: Ring) -> list[Role]:
     return [role for role, kind in ring.counts if kind == "waits"]
@@ -87,7 +89,7 @@ def turns_after(order: Order, point: Point, sync: Sync, is_pending: bool) -> Ite
             context.thread_at(place)
             | ({} if rank is None else context.block_at(context.sibling(context.block, const(rank))))
         )(point.phases[sync])
-        yield from ((Link(sync, place, rank), turn + lag) for lag in range(1 + 2 * is_pending))
+        yield from ((Link(sync, place, rank), turn + lag) for lag in range(_MOST_LAG + 1))
 
 
 def _is_in_step(order: Order, role: Role, point: Point) -> bool:

@@ -11,10 +11,11 @@ from certify.core.model.context import Context
 from certify.smt.digits import div
 from certify.smt.rewrite import Substitution
 from certify.smt.tables import Array, Grid
-from certify.smt.terms import OPAQUE, Bool, Poly, mask, variable
+from certify.smt.terms import OPAQUE, ZERO, Atom, Bool, Poly, mask, remembered, variable
 from certify.spec.targets import WARP
 
 
+@remembered
 def meeting(context: Context, guard: Bool) -> Array:
     """The threads that may meet a guard, by the lane that is elected and by their places."""
     place = variable("place", 0, max(prod(int(extent.hi) for extent in context.block_shape), 2) - 1)
@@ -25,6 +26,11 @@ def meeting(context: Context, guard: Bool) -> Array:
         if not (c.free & ~own or c.marks & OPAQUE)
     )
     return np.asarray(np.all([np.ones(grid.shape, bool), *map(grid.full, tests)], axis=0))
+
+
+@remembered
+def first_to_meet(context: Context, guard: Bool) -> dict[Atom, Poly]:
+    return context.thread_at(first_of(context, meeting(context, guard)) or ZERO)
 
 
 def first_of(context: Context, members: Array, span: int = 0, askers: Array | None = None) -> Poly | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, islice, product
 from math import gcd
 from typing import NamedTuple
@@ -11,11 +11,11 @@ from certify.core.events import Signal, Tally, Trace
 from certify.core.model.context import Context
 from certify.core.order.proposals import RingPlan
 from certify.core.order.roles import Role, cast
-from certify.smt.logic import both, le, within
+from certify.smt.logic import both, le, lt, within
 from certify.smt.models import Model
-from certify.smt.rewrite import Substitution
+from certify.smt.rewrite import Substitution, atoms
 from certify.smt.solver import BRIEF
-from certify.smt.terms import FALSE, TRUE, Atom, Poly, const
+from certify.smt.terms import FALSE, TRUE, Atom, Bool, Poly, const, mask
 from certify.spec import ir
 from certify.tactics.pipelines.members import first_of
 
@@ -28,8 +28,7 @@ class _Act(NamedTuple):
     signal: Signal
     barrier: _Barrier
     amount: int
-    is_first: bool
-    """In the first iteration of its innermost loop."""
+    value: Callable[[Poly], int]
 
 
 def rings(context: Context, trace: Trace, roles: Sequence[Role]) -> Iterator[RingPlan]:
@@ -41,7 +40,7 @@ def rings(context: Context, trace: Trace, roles: Sequence[Role]) -> Iterator[Rin
         for ring in _grouped(barriers, acts):
             own = {role: [act for act in done if act.barrier in ring] for role, done in acts.items()}
             plan = RingPlan([(b[3], setups[b[0], b[1], b[3]]) for b in ring], rank, _sites(ring, signals, setups), {})
-            yield _with_waits(_with_shares(plan, own, model[ring[0][3].amount], signals), own)
+            yield _with_waits(context, _with_shares(plan, own, model[ring[0][3].amount], signals), own)
 
 
 def _launch(context: Context, trace: Trace) -> Model:
@@ -86,7 +85,7 @@ class _Run:
             loops = signal.point.loops
             if len(loops) == depth:
                 if self._model(put(signal.point.guard)) is TRUE:
-                    yield from self._act(signal, put, not loops or counters[loops[-1]].const == 0)
+                    yield from self._act(signal, put)
             elif (counter := loops[depth]) not in done:
                 done.add(counter)
                 inner = [own for own in signals if counter in own.point.loops]
@@ -99,12 +98,17 @@ class _Run:
                         break
                     yield from self.acts(inner, values)
 
-    def _act(self, signal: Signal, put: Substitution, is_first: bool) -> Iterator[_Act]:
+    def _act(self, signal: Signal, put: Substitution) -> Iterator[_Act]:
         assert signal.region
         offset, rank = self._model[put(signal.offset)], self._role.rank
         if setup := _latest(signal, offset, self._setups):
             rank = self._model[put(signal.point.rank)] if signal.point.rank else rank
-            yield _Act(signal, (signal.region.anchor, offset, rank, setup), self._model[put(signal.amount)], is_first)
+            yield _Act(
+                signal,
+                (signal.region.anchor, offset, rank, setup),
+                self._model[put(signal.amount)],
+                lambda term: self._model[put(term)],
+            )
 
 
 def _latest(signal: Signal, offset: int, setups: Iterable[tuple[Atom, int, Signal]]) -> Signal | None:
@@ -167,12 +171,28 @@ def _with_shares(plan: RingPlan, acts: dict[Role, list[_Act]], count: int, signa
     return plan._replace(shares=shares, by_copies=by_copies)
 
 
-def _with_waits(plan: RingPlan, acts: dict[Role, list[_Act]]) -> RingPlan:
-    early, fresh, again = set(), set[Signal](), set[Signal]()
+def _with_waits(context: Context, plan: RingPlan, acts: dict[Role, list[_Act]]) -> RingPlan:
+    early, turns, again = set(), dict[Signal, tuple[_Act, int]](), set[Signal]()
     for role, done in acts.items():
-        last: dict[_Barrier, int] = {}
+        last, count = dict[_Barrier, int](), 0
         for act in (act for act in done if isinstance(s := act.signal.statement, ir.Await) and s.phase.bits < 64):
             early |= {role} if not last and act.amount else set()
-            (again if last.get(act.barrier) == act.amount else fresh).add(act.signal)
+            if last.get(act.barrier) == act.amount:
+                again.add(act.signal)
+            else:
+                turns[act.signal], count = (act, count), count + 1
             last[act.barrier] = act.amount
-    return plan._replace(early=early, repeated=again - fresh, steady=again & fresh)
+    stale: dict[Signal, tuple[Bool, Poly | None]] = {}
+    for signal in again:  # It waits again for one phase, unless perhaps in the first iteration.
+        stale[signal] = le(1, signal.point.loops[-1].poly) if signal in turns and signal.point.loops else TRUE, None
+    for signal, (act, count) in turns.items() if not early else ():
+        # One that drains the ring may be for a turn before the first, at sizes that never fill it.
+        stages = len(plan.setups)
+        numbers = (
+            a.args[0] for a in atoms([signal.amount]) if a.kind == ("div" if stages > 1 else "mod") and a.args[1].value
+        )
+        if signal not in stale and (number := next(numbers, None)) and not number.free & mask(context.thread):
+            turn = number + (count - act.value(number))
+            if not context.threads.assuming(signal.point.guard, signal.point.known).proves(le(0, turn), BRIEF):
+                stale[signal] = lt(turn, 0), turn
+    return plan._replace(early=early, stale=stale)
