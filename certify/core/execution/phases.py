@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from certify.core.events import BLOCK, BULK, Arrive, Demand, Phases, Point, Sync, Wait
 from certify.core.execution.state import State
 from certify.core.model.context import Context
-from certify.smt.logic import both, eq, flag, implies, le, lt, maximum
+from certify.smt.logic import both, eq, flag, implies, ite, le, lt, maximum
 from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
 from certify.smt.solver import FAIR
@@ -122,7 +122,8 @@ def executed_before(context: Context, scope: Scope, step: Poly, counter: Atom) -
     A closed form is right by induction. Without one, only how the count grows is known.
     """
     if not step.free & counter.free:
-        return step * counter.poly
+        choice = step.atom if step.atom and step.atom.kind == "ite" else None
+        return ite(choice.data, *(side * counter.poly for side in choice.args)) if choice else step * counter.poly
     first, following = Substitution({counter: ZERO}), Substitution({counter: counter.poly + 1})
     for form in context.tactics.order.counts(step, counter, scope):
         starts = not form.free & ~step.free and context.threads.proves(eq(first(form), 0), FAIR)

@@ -93,11 +93,11 @@ class Chains:
 
     def _heard(self, ring: Ring, point: Point, strength: Strength) -> list[Poly]:
         """So many turns are complete when a thread is at a point, by what it was told."""
-        key, point = self._alike(point)
+        key, general = self._alike(point)
         if (key := (key, ring, strength)) not in self._known:
-            own, found = Instance(self._context, point), list[Poly]()
+            own, found = Instance(self._context, general), list[Poly]()
             scope = self._context.threads.assuming(own.facts)
-            for count in self._tactics.turns_known(self._order, point, ring.sync):
+            for count in self._tactics.turns_known(self._order, replace(general, position=point.position), ring.sync):
                 is_new = not any(
                     scope.proves(le(count, known), GLANCE) for known in (*found, own.phase(ring.sync.waited))
                 )

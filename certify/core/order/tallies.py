@@ -35,7 +35,7 @@ class Count:
         """For a thread that gets there."""
         loops, parts = point.loops, []
         for depth in range(len(loops) + 1):
-            position = (self._trace.heads[loops[depth]].point if loops[depth:] else point).position.const
+            position = (self._trace.heads[loops[depth]].point if loops[depth:] else point).position.lo
             parts += [amount for at, amount in self._in(loops[:depth]) if at < position]
             parts += [self._in_earlier(loops[:depth])] if depth else []
         tests = (c for c in self._put(point.guard).conjuncts if c in self._tests) if loops else ()

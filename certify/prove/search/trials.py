@@ -64,11 +64,14 @@ def tiny_trials(*contexts: Context) -> Iterator[list[Scenario]]:
     """A block or two of kernels that are known to be safe, on the same inputs. The most telling launch comes first.
 
     Its buffers start with awkward values and end with random ones, and in the second it is the other way round. A very
-    long kernel gets only the smallest sizes.
+    long kernel gets only the smallest sizes, and so does one whose blocks may wait for each other.
     """
     first = contexts[0]
     sizes = replace(first.sizes, allowed=first.launches.hypothesis)
-    leasts = _TINY_SIZES[1:] if not sizes.variables or max(map(length, contexts)) > _LONG else _TINY_SIZES
+    fences = any(
+        isinstance(s, ir.Fence) or getattr(s, "order", "") not in ("", "relaxed") for s in ir.walk(first.kernel.body)
+    )
+    leasts = _TINY_SIZES[1:] if fences or not sizes.variables or max(map(length, contexts)) > _LONG else _TINY_SIZES
     for seed, least in enumerate(leasts):
         if (model := example(first.solver, sizes, least)) is None:
             continue

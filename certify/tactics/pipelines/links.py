@@ -71,7 +71,8 @@ def turns_known(order: Order, point: Point, sync: Sync) -> Iterator[Poly]:
     if all(role in _waiters(ring) for role in present):
         return
     seen = [ring.turn(role, "waits", point) for role in _waiters(ring) if _is_in_step(order, role, point)]
-    heard = [point.phases[via.waited] for via in order.trace.rings if via != sync]
+    vias = [(point.phases[via.waited], other.stages) for via, other in order.trace.rings.items() if via != sync]
+    heard = [count - lag for count, stages in vias for lag in (0, 1, stages, stages + 1)]
     guesses = [*(count - lag for count in seen for lag in (0, 1)), *heard]
     yield from dict.fromkeys(count for count in guesses if count.hi > 0)
 
@@ -89,7 +90,10 @@ def turns_after(order: Order, point: Point, sync: Sync, is_pending: bool) -> Ite
             context.thread_at(place)
             | ({} if rank is None else context.block_at(context.sibling(context.block, const(rank))))
         )(point.phases[sync])
-        yield from ((Link(sync, place, rank), turn + lag) for lag in range(_MOST_LAG + 1))
+        later = (Substitution({t: t.poly + lag for t in point.loops[-1:]}) for lag in range(1, _MOST_LAG + 1))
+        yield from (
+            (Link(sync, place, rank), own) for own in dict.fromkeys([turn, *(put(turn) for put in later), turn + 1])
+        )
 
 
 def _is_in_step(order: Order, role: Role, point: Point) -> bool:
