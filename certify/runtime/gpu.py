@@ -23,7 +23,7 @@ from certify.runtime.overlap import displacements, on_device
 from certify.spec.contract import Buffer, Contract
 from certify.spec.ir import Argument, Kernel, Native, Registers, walk
 from certify.spec.records import record
-from certify.spec.targets import target
+from certify.spec.targets import MAP_BYTES, target
 
 DRIVER_ERRORS = (driver.CUDADriverError, runtime.CUDARuntimeError)
 _ALLOCATOR_ALIGNMENT = 256
@@ -75,7 +75,16 @@ def packed(contract: Contract, arguments: Sequence[Argument], values: Mapping[st
         if buffer.box and (address := values.get(buffer.name)):
             axes = map_axes(buffer, values)
             maps[buffer.name] = tensor_map(address, buffer.type, *axes, buffer.box[::-1], buffer.swizzle)
-    return tuple(map(by_value, pack(contract, arguments, {**values, **maps})))
+    own = map(by_value, pack(contract, arguments, {**values, **maps}))
+    # An argument that points to a map gets a copy of it in global memory.
+    pointed = (
+        maps.get(argument.fields[0][0]) if argument.fields and argument.size < MAP_BYTES else None
+        for argument in arguments
+    )
+    return tuple(
+        value if map_ is None else cupy.asarray(np.frombuffer(map_.to_bytes(MAP_BYTES, "little"), np.uint8))
+        for value, map_ in zip(own, pointed, strict=True)
+    )
 
 
 def _function(kernel: Kernel, module: Any, entry: str) -> Any:

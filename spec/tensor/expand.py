@@ -21,6 +21,7 @@ from certify.spec.types import PRED, U8, U16, U32
 _PRODUCTS = "a tensor core adds up the exact products, in some order and with some rounding"
 _ROWS = "where one matrix store names a row twice, that of its last matrix stays, and within a matrix the first"
 _GROUPS = "a `wgmma` is one operation of its warpgroup, which is over for all once one of its threads has waited for it"
+_SWIZZLES = "the swizzle of a matrix descriptor follows the bits of each address, as that of a tensor map does"
 _FEEDER = "operation on a WMMA fragment"
 
 
@@ -35,7 +36,11 @@ def expand(kernel: ir.Kernel) -> ir.Kernel:
         [s for s in found if isinstance(s, ir.GroupProduct)],
     )
     types = [*(s.fragments[0].type for s in products), *(s.type for s in groups)]
-    assumptions = [*kernel.assumptions, *[_PRODUCTS] * any(own.is_float for own in types), *[_GROUPS] * bool(groups)]
+    assumptions = [
+        *kernel.assumptions,
+        *[_PRODUCTS] * any(own.is_float for own in types),
+        *[_GROUPS, _SWIZZLES] * bool(groups),
+    ]
     assumptions += [_ROWS] * any(isinstance(s, ir.MatrixStore) for s in found)
     assumptions += [
         f"the shared array `{array.name}` starts on {TILE_ALIGN} bytes, if it holds WMMA tiles"

@@ -9,11 +9,11 @@ from certify.spec import ir
 from certify.spec.fragments import Fragment, multipliable
 from certify.spec.ops import Op
 from certify.spec.tensor.steps import LANE, Steps
-from certify.spec.types import PRED, U16, U32, Type
+from certify.spec.types import U16, U32, Type
 
 ADDRESSES = 1 << 18
 """A descriptor has room for the addresses below this."""
-_UNDOCUMENTED = "a matrix descriptor with a base offset, or that starts inside the pattern of its swizzle"
+_UNDOCUMENTED = "a matrix descriptor with a base offset"
 
 
 def depth(factor: Type) -> int:
@@ -79,11 +79,8 @@ class _Matrix:
         self._width = self._unless_plain(number("shr", 256, mode), ir.Const(16, 32))
         self._start = number("add", start, ir.Window("cluster", 32))
         self._leading, self._stride, self._mask = leading, stride, number("sub", self._width, 16)
-        inside = number("and", number("shr", start, 3), self._mask)
-        odd = (number("cmp", own, 0, mode="ne") for own in (inside, number("and", high, 7 << 17)))
-        steps.code.append(
-            ir.Unmodelled(_UNDOCUMENTED, guard=ir.Guard(steps.apply(Op("or", PRED), *odd)), span=steps.span)
-        )
+        offset = ir.Guard(number("cmp", number("and", high, 7 << 17), 0, mode="ne"))
+        steps.code.append(ir.Unmodelled(_UNDOCUMENTED, guard=offset, span=steps.span))
 
     def _unless_plain(self, swizzled: ir.Operand, plain: ir.Operand) -> ir.Reg:
         return self._steps.apply(Op("select", U32), plain, swizzled, self._plain)

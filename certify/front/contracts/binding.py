@@ -8,7 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from certify.diagnostics.errors import InputError
-from certify.front.contracts.maps import is_map, width
+from certify.front.contracts.maps import width
 from certify.front.source import find_type, suggest
 from certify.front.toolchain.names import Name, demangle
 from certify.spec.contract import Buffer, Contract, Pointer, Scalar
@@ -139,7 +139,7 @@ Layout = tuple[tuple[tuple[Field, int], ...], ...]
 
 def _fits(field: Field, param: Parameter) -> bool:
     if not isinstance(field, Scalar):
-        return param.size == 8 and param.pointer is not False and not is_map(field)
+        return param.size == 8 and param.pointer is not False
     same_kind = param.type in (None, field.type) or bool(param.type and param.type.is_integer and field.type.is_integer)
     return not param.pointer and param.size == field.type.size and same_kind
 

@@ -149,6 +149,8 @@ class Builder:
         self.unrounded: set[Statement] = set()
         self.placeholders: set[Statement] = set()
         """Values of no known meaning that stand for no instruction, and can go if nothing depends on them."""
+        self.maps: dict[Reg, str] = {}
+        """The registers that an argument which points to a tensor map was read into, each with its buffer."""
         self.workspace: list[Reg] = []
         self.serial = 0
 

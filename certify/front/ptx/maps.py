@@ -68,6 +68,7 @@ class _Maps:
             for at, piece in slot.pieces.items()
             if slot.copy and isinstance(piece, ir.Param) and piece.bits > 64
         }
+        self._given |= {(reg, 0): map_of(b.storage.contract.buffers[name]) for reg, name in b.maps.items()}
 
     def lower(self, s: ir.Statement | Label) -> None:
         b = self._b

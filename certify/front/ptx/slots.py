@@ -10,7 +10,7 @@ from dataclasses import replace
 from certify.front.ptx.builder import Builder, NotModelled, Slot, decode
 from certify.front.ptx.literals import integer_value
 from certify.front.ptx.syntax import Braces, Function, Instruction, Term
-from certify.spec.ir import Const, Operand, Store
+from certify.spec.ir import Const, Operand, Param, Store
 from certify.spec.types import integer
 
 
@@ -23,6 +23,9 @@ def read_slot(b: Builder, slot: Slot, offset: int, size: int) -> Operand:
     if offset < 0 or offset + size > variable.size or offset % size:
         raise NotModelled(f"a read of {size} bytes at {offset} in the {variable.size}-byte `{variable.name}`")
     pieces = _overlapping(slot, offset, size)
+    if (map_ := pieces.get(0)) and isinstance(map_, Param) and map_.bits > 64 and variable.size == size == 8:
+        b.maps[pointer := b.placeholder("the address of a tensor map", 64)] = map_.name
+        return pointer
     if any(piece.bits > 64 for piece in pieces.values()):
         raise NotModelled("a read of the bytes of a tensor map")
     if not pieces:

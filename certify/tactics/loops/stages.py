@@ -10,7 +10,7 @@ from certify.core.execution.visits import Visit
 from certify.core.execution.words import reduced, same_word
 from certify.smt.choices import decided
 from certify.smt.digits import div, mod
-from certify.smt.logic import eq, ite, le
+from certify.smt.logic import eq, ite, le, within
 from certify.smt.rewrite import Substitution, Swap, atoms
 from certify.smt.scope import Scope
 from certify.smt.terms import OPAQUE, ZERO, Atom, Poly, const, mask, total
@@ -21,14 +21,16 @@ _MOST_STAGES = 16
 
 
 def stage(r: Recurrence, counter: Atom, scope: Scope) -> Poly | None:
-    """For one that starts anywhere in its ring."""
+    """For one that starts anywhere in its ring. One that wraps before it is used runs from 1, and may start at 0."""
     if r.following.free != r.now.free or r.first.value is not None:
         return None
-    for k in range(_MOST_STAGES):
-        following = reduced(Substitution({r.now: const(k)})(r.following), r.reg.bits).value
-        if following != k + 1:
-            fits = following == 0 and k > 0 and scope.holds(le(0, r.first)) and scope.holds(le(r.first, k))
-            return mod(r.first + counter.poly, k + 1) if fits else None
+    for k in range(_MOST_STAGES + 1):
+        least = reduced(Substitution({r.now: const(k)})(r.following), r.reg.bits).value
+        if least != k + 1:
+            if least is None or not (least in (0, 1) and least < k and scope.holds(within(r.first, 0, k))):
+                return None
+            later = mod(r.first - least + counter.poly, k + 1 - least) + least
+            return ite(eq(counter.poly, 0), r.first, later) if least else later
     return None
 
 
@@ -77,6 +79,11 @@ def through_inner_loops(visit: Visit, regs: Sequence[ir.Reg]) -> Iterator[tuple[
         )
         guesses = [mod(first + step * t, n) for step, n in product(steps, rings)]
         guesses += [mod(first + div(step * t, n), 2) for step, n in product(steps, [*rings, 1])]
+        late = [
+            (mod(first + step * t - 1, n) + 1, mod(first + div(step * t - 1, n), 2))
+            for step, n in product(steps, rings)
+        ]
+        guesses += [ite(eq(t, 0), first, own) for pair in late for own in pair]
         once = Substitution({visit.counter: const(1)})
         found = next((own for own in guesses if same_word(scope, once(own), following, reg.bits)), None)
         yield reg, found or first + decided(scope, following - first) * t
