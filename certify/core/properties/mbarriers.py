@@ -9,6 +9,7 @@ the order that follows, since it holds up to the first signal that breaks them.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from certify.core.order.order import earlier
 from certify.core.order.rings import Ring, Use
 from certify.smt.digits import div, mod
 from certify.smt.logic import both, either, eq, every, implies, le, lt, negate, some
-from certify.smt.rewrite import table
+from certify.smt.rewrite import atoms, table
 from certify.smt.scope import Scope
 from certify.smt.terms import FALSE, TRUE, Bool, Poly
 from certify.spec import ir
@@ -128,10 +129,13 @@ def _wait(analysis: Analysis, ring: Ring, use: Use, own: Instance, scope: Scope)
 
 
 def _is_token(analysis: Analysis, ring: Ring, token: Poly, turn: Poly) -> Bool:
-    arrival = analysis.trace.tokens.get(token.atom.data) if token.atom and token.atom.kind == "apply" else None
-    uses = (use for use in ring.uses if token.atom and use.signal is arrival)
-    given = ((instance_of(analysis.context, use.signal.point, token.atom.args), use) for use in uses if token.atom)
-    return some(both(own.runs, own.put(use.hits), eq(own.put(use.turn), turn)) for own, use in given)
+    """That it is what one of the thread's arrivals in that turn gave back."""
+    ways = []
+    for atom, use in product((atom for atom in atoms([token]) if atom.kind == "apply"), ring.uses):
+        if use.signal.kind != "waits" and use.signal is analysis.trace.tokens.get(atom.data):
+            own = instance_of(analysis.context, use.signal.point, atom.args)
+            ways.append(both(eq(token, atom.poly), own.runs, own.put(use.hits), eq(own.put(use.turn), turn)))
+    return some(ways)
 
 
 def _left_alone(analysis: Analysis, ring: Ring, use: Use, own: Instance, scope: Scope) -> Iterator[Obligation]:
