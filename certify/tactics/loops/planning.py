@@ -107,6 +107,9 @@ def _plainer(visit: Visit, seen: Look) -> Iterator[tuple[ir.Statement, Poly]]:
         if form and not form.marks & OPAQUE and any(a.kind in ("ite", "xor") for m in r.following.terms for a in m):
             regs = {r.reg, *(s.args[0] for s in updates if s.dst == r.reg and s.op.name == "mov")}
             yield from ((s, following(form)) for s in updates if s.dst in regs)
+            # One that is brought back to 0 before it is used is then one short of that.
+            wraps = (s for s in updates if s.op.name == "select" and r.reg in s.args[:2] and s.dst not in regs)
+            yield from ((s, following(form) - 1) for s in wraps)
 
 
 def _with_invariants(found: Plan, visit: Visit, seen: Look, opaque: Mapping[Atom, Poly], limits: Limits) -> Plan:
