@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from certify.core.events import Point, Trace
+from certify.core.events import BLOCK, Point, Trace
+from certify.core.execution import ballots
 from certify.core.execution.execute import execute
 from certify.core.execution.ranges import are_kept, are_possible
 from certify.core.marks import READ, SHUFFLED
@@ -13,6 +14,11 @@ from certify.core.memory.resolve import resolve_steering
 from certify.core.memory.routes import Flow
 from certify.core.memory.zones import separate
 from certify.core.model.context import Context
+from certify.smt.logic import both, ne
+from certify.smt.solver import FAIR
+from certify.smt.terms import FALSE, mask
+
+ONE_LEADER = "an election among the same lanes always gives the same one, in every warp"
 
 
 @dataclass(slots=True)
@@ -42,11 +48,11 @@ class Analysis:
         return tuple(self._conventions)
 
 
-def analyse(context: Context) -> Analysis:
-    trace = execute(context)
+def analyse(context: Context, broadcasts: bool = True) -> Analysis:
+    trace = execute(context, broadcasts)
     separate(trace.accesses)
     if (claims := dict(context.tactics.indices.ranges(context, trace))) and are_possible(context, claims):
-        separate((bounded := execute(context, ranges=claims)).accesses)
+        separate((bounded := execute(context, broadcasts, ranges=claims)).accesses)
         trace = bounded if are_kept(context, bounded) else trace
     steered = trace.exit_marks | (READ | SHUFFLED if trace.received else 0)
     for access in trace.accesses:
@@ -54,8 +60,31 @@ def analyse(context: Context) -> Analysis:
     for meeting in trace.meetings:
         steered |= meeting.mask.marks if meeting.mask else 0
     memory = resolve_steering(context, trace)
+    ballots.tell(context, trace)
     if trace.results:
         from certify.core.flags.entry import enter
 
         enter(memory)
-    return Analysis(context, trace, memory, steered)
+    if not _threads_agree(memory):
+        return analyse(context, broadcasts=False)
+    analysis = Analysis(context, trace, memory, steered)
+    if mask(point.guard for point in trace.points) & context.elected.free:
+        analysis.assume(ONE_LEADER)
+    return analysis
+
+
+def _threads_agree(memory: Memory) -> bool:
+    """Where more than the block's barriers orders threads, no store may come between their loads of one cell."""
+    trace, context = memory.trace, memory.context
+    waits = (wait.point.guard for wait in trace.waits if wait.sync in memory.order.wide)
+    loads = dict.fromkeys(memory.family[own] for own in trace.accesses if own.statement in trace.broadcast)
+    is_loose = bool(trace.signals or mask(waits) & mask(context.thread))
+    for family in loads:
+        own, flagged = memory.own(family), (memory.flags or memory.locks) and memory.is_flagged(family.region)
+        for stores in memory.writes(family.region) if is_loose or flagged else ():
+            other = memory.other(stores)
+            apart = FALSE if stores.members[0].completion else ne(own.phase(BLOCK), other.phase(BLOCK))
+            scope, apart = memory.scope(own, other), both(apart, own.same_block(other))
+            if not scope.proves(memory.unless_apart(apart, family, own, stores, other, scope), FAIR):
+                return False
+    return True

@@ -299,6 +299,8 @@ class Trace:
     fences: list[tuple[Point, ir.Fence | ir.SetupFence]] = field(default_factory=list)
     results: dict[Function, Access] = field(default_factory=dict)
     """The atomic operation, or the load that may meet one, that gave each of these values."""
+    tallies: dict[Function, tuple[Function, Function, Function]] = field(default_factory=dict)
+    """For a ballot: how many of the lanes below one have voted, and the lowest and the highest that has."""
     numbers: list[tuple[Point, Poly]] = field(default_factory=list)
     """Which barrier each barrier instruction names."""
     unsteady: frozenset[ir.Statement] = frozenset()

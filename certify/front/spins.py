@@ -29,6 +29,8 @@ _CONSTANT: dict[tuple[str, str], Callable[..., int]] = {
 class _Path(NamedTuple):
     known: dict[ir.Operand, int]
     passed: bool = False
+    tested: bool = False
+    """In this pass of the innermost loop."""
 
 
 class _TooMany(Exception):
@@ -109,7 +111,7 @@ class _Paths:
         self._left = _MOST_PATHS
 
     def through(self, body: Sequence[ir.Statement], path: _Path) -> Iterator[tuple[str, _Path]]:
-        """Each way out, with the label that it jumps to. Raises _TooMany, also if a loop goes on after a pass."""
+        """Each way out, with the label that it jumps to. Raises _TooMany, also if a loop goes on but for a failure."""
         self._left -= 1
         if self._left < 0:
             raise _TooMany
@@ -131,13 +133,15 @@ class _Paths:
             case ir.Block():
                 yield from ((_END if label == s.label else label, end) for label, end in self.through(s.body, path))
             case ir.Loop():
-                for label, end in self.through(s.body, path._replace(known=known)):
+                for label, end in self.through(s.body, path._replace(known=known, tested=False)):
                     if label != s.label:
                         yield label, end
-                    elif end.passed:
+                    elif end.passed or not end.tested:
                         raise _TooMany
             case ir.Await(dst=ir.Reg() as dst):
-                yield from ((_END, _Path(known | {dst: result}, path.passed or bool(result))) for result in (0, 1))
+                yield from (
+                    (_END, _Path(known | {dst: result}, path.passed or bool(result), True)) for result in (0, 1)
+                )
             case ir.Assign():
                 args = [
                     arg.value % (1 << arg.bits) if isinstance(arg, ir.Const) else path.known.get(arg) for arg in s.args

@@ -26,7 +26,9 @@ from certify.core.events import (
     Use,
     Value,
 )
+from certify.core.execution import ballots
 from certify.core.execution.addresses import locate, of_peer, without_peer
+from certify.core.execution.branches import join_branches
 from certify.core.execution.loops import execute_loop
 from certify.core.execution.phases import counted_in, synchronise
 from certify.core.execution.products import multiplied
@@ -70,10 +72,11 @@ def execute(
     trace.end.known = TRUE
     if trace.broadcast and not all(is_uniform(context, trace, sync) for sync in trace.arrivals):
         return execute(context, False, unsteady, ranges)
-    if trace.signals:
+    if trace.signals or trace.tokens:
         from certify.core.order.rings import count_turns
 
         count_turns(context, trace)
+    join_branches(context, trace)
     proposed = () if unsteady else context.tactics.order.unsteady(context, trace)
     if loose := frozenset(s for s in proposed if isinstance(s, ir.Load) and ir.is_strong(s)):
         return execute(context, broadcasts, loose, ranges)
@@ -99,7 +102,7 @@ class Executor:
     """What an assignment may come to, in a plainer term than it gives. It is used where that is shown."""
     _functions: dict[object, Function] = field(default_factory=dict)
     made: dict[object, Any] = field(default_factory=dict)
-    """The statements and variables that bulk copies are executed with."""
+    """What bulk copies are executed with, and what is known of the words that are made from ballots."""
     _lanes: dict[Poly, Substitution] = field(default_factory=dict)
     _positions: Iterator[int] = field(default_factory=count)
 
@@ -261,6 +264,8 @@ class Executor:
             plain, (term, flaw, _) = self.plainer.get(statement), results[0]
             if plain and same_word(self.scope(state.guard), plain, term, statement.dst.bits):
                 results = [Value(plain, flaw)]
+            elif term.marks & VOTED and statement.op.name in ("and", "popc", "clz"):
+                results = [Value(ballots.counted(self, self.scope(state.guard), statement, words, term), flaw)]
             elif statement.op.name in ("div", "rem") and statement.op.type.is_integer and words[1].term.value is None:
                 results = [Value(self.scope(state.guard)(term), flaw)]  # Most of its cases of signs never arise.
         elif isinstance(statement, ir.Shuffle) and statement.converged:
@@ -345,6 +350,7 @@ class Executor:
             return locate(self.context, scope, address, space)
         claim = "this address is of a block of the cluster"
         self.trace.demands.append(Demand("bounds", point, lt(rank, prod(self.context.cluster)), claim))
+        self.trace.exit_marks |= rank.marks
         point.rank, cases = rank, locate(self.context, scope, Word(term, address.bits), space)
         return [(c, r, o) if r and r.space == "shared" else (c, None, address.term) for c, r, o in cases]
 
@@ -425,7 +431,7 @@ class Executor:
         flaw = le(1, self.opaque((statement if region and region.cells else key, UNSET), 1, UNSET, source))
         if statement in self.trace.unsteady:
             return Value(self._result(key, most, source.accesses if source.size == access.width else ()), flaw)
-        inputs = access.offset.free | source.point.guard.free
+        inputs = access.offset.free | source.point.guard.free | (access.point.rank or ZERO).free
         shared = self.broadcasts and region and region.space == "shared" and len(source.accesses) == 1
         if shared and not inputs & ~(self.context.fixed | mask([*self.context.block, *self.counters])):
             self.trace.broadcast.add(statement)

@@ -74,6 +74,12 @@ class Transfer:
     def _signal(self, s: Any, kind: Tally | Any, amount: Poly, point: Point) -> Signal:
         region, offset = self._located(point, s.barrier)
         self._trace.exit_marks |= offset.marks | amount.marks | (point.rank or ZERO).marks
+        if region and region.space == "shared":
+            inside = below(offset, region.count * region.element.size - U64.size + 1)
+            self._demand("bounds", inside, f"this mbarrier is inside `{region.name}`")
+            self._demand("alignment", eq(mod(region.address + offset, U64.size), 0), "this mbarrier is aligned")
+        else:
+            self._demand("bounds", FALSE, "this mbarrier is in a shared array")
         if kind != "waits":
             least = int(kind in ("setup", "arrivals"))
             self._demand("barrier", within(amount, least, MOST_COUNT), "an mbarrier can count this far")

@@ -7,9 +7,10 @@ shared memory, and the iterations of the loops in which it is set to its start a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import combinations, combinations_with_replacement
+from itertools import combinations, combinations_with_replacement, product, starmap
+from typing import NamedTuple
 
 from certify.core.events import Access, Read
 from certify.core.flags.proposals import Numbering
@@ -20,12 +21,23 @@ from certify.core.model.regions import Region
 from certify.core.order.instances import Instance, instance_of, second
 from certify.smt.digits import div, mod
 from certify.smt.logic import below, both, choose, either, eq, every, implies, le, lt, some
-from certify.smt.rewrite import Substitution
+from certify.smt.rewrite import Substitution, atoms
 from certify.smt.scope import Scope
 from certify.smt.solver import FAIR
 from certify.smt.sums import wrap
 from certify.smt.terms import FALSE, ONE, TRUE, ZERO, Atom, Bool, Function, Poly, apply, mask, variable
 from certify.spec import ir
+
+
+class _Ticket(NamedTuple):
+    """What an execution of a signal found, if it `holds`."""
+
+    atom: Atom
+    at: Instance
+    holds: Bool
+    key: tuple[Poly, ...]
+    count: Poly
+    amount: Poly
 
 
 class Counter:
@@ -106,7 +118,9 @@ class Counter:
         if access.point.loops[: len(self.loops)] != self.loops or self.region.space != "shared":
             return False
         start = self._start(access, own)
-        hits = eq(start.put(self.starter.cell), self.cell(access, own))
+        hits = both(
+            eq(start.put(self.starter.cell), self.cell(access, own)), self.memory.at_home(self.region, start, own)
+        )
         return self._scope(access).proves(both(start.runs, hits, self.memory.order.before(start, own)), FAIR)
 
     def is_left_alone(self, access: Access) -> bool:
@@ -124,6 +138,16 @@ class Counter:
                 return False
         return True
 
+    def is_read_right(self, read: Access) -> bool:
+        """Whether a strong read finds a count that the signals have reached. A reset to the start is none."""
+        own = (self.memory.own(family) for family in self.stores)
+        resets = (
+            is_constant(family)
+            and self.memory.scope(at).proves(eq(family.members[0].values[0].term, self.first(family.cell)), FAIR)
+            for family, at in zip(self.stores, own, strict=True)
+        )
+        return self.is_started(read) and (all(resets) or self.is_left_alone(read))
+
     def _numbers(self, numbering: Numbering) -> bool:
         labels, total, context = numbering.labels, numbering.total, self.context
         steady = context.fixed | mask([*(context.block if self.region.space == "shared" else ()), *self.loops])
@@ -131,21 +155,38 @@ class Counter:
             return False
         for signal in self.signals:
             label, inputs = labels[signal], mask([*context.thread, *context.block, *signal.point.counters])
-            fits = both(le(0, label), le(label + self.amount(signal), total), lt(total, 1 << self.bits - 1))
+            amount, own = self.amount(signal), Instance(context, signal.point)
+            fits = either(le(amount, 0), both(le(0, label), le(label + amount, total)))
+            fits = both(fits, lt(total, 1 << self.bits - 1))
             if _kind(signal) == "inc":
-                start = self.first(self.cell(signal, Instance(context, signal.point)))
+                start = self.first(self.cell(signal, own))
                 fits = both(fits, eq(start, 0), le(total - 1, wrap(signal.operands[0], self.bits, False)))
-            if label.free & ~(inputs | context.fixed) or not self._scope(signal).proves(fits, FAIR):
+            held = (implies(t.holds, le(t.count + t.amount, t.at.put(total))) for t in self._earlier(label, own))
+            if label.free & ~(inputs | context.fixed) or not self._scope(signal).assuming(*held).proves(fits, FAIR):
                 return False
         for a, b in combinations_with_replacement(self.signals, 2):
             own, other = Instance(context, a.point), self._twin(b)
             same = every(eq(v.poly, twin) for v, twin in other.values.items()) if a is b else FALSE
             apart = _are_apart(labels[a], self.amount(a), other.put(labels[b]), other.put(self.amount(b)))
             scope = self.memory.scope(own, other).assuming(*map(eq, self.key(a, own), self.key(b, other)))
-            if not scope.proves(either(same, apart), FAIR):
+            tickets = product(self._earlier(labels[a], own), self._earlier(other.put(labels[b]), other))
+            if not scope.assuming(*starmap(_differ, tickets)).proves(either(same, apart), FAIR):
                 return False
         self.numbering = numbering
         return True
+
+    def _ticket(self, atom: Atom) -> _Ticket:
+        signal = self.memory.trace.results[atom.data]
+        own = instance_of(self.context, signal.point, atom.args)
+        count = self.count(atom.poly, self.cell(signal, own))
+        return _Ticket(atom, own, own.runs, self.key(signal, own), count, own.put(self.amount(signal)))
+
+    def _earlier(self, label: Poly, own: Instance) -> Iterator[_Ticket]:
+        """A label may be made of tickets that were taken before: up to the first signal too many, they are right."""
+        for atom in atoms([label]) if not self.is_stored else ():
+            if atom.kind == "apply" and self.memory.trace.results.get(atom.data) in self.signals:
+                ticket = self._ticket(atom)
+                yield ticket._replace(holds=both(ticket.holds, self.memory.order.before(ticket.at, own)))
 
     def taker(self, signal: Access, cell: Poly, label: Poly) -> tuple[Instance, Bool]:
         """An execution of a signal, and that it happens with this label. Its other keys are the arbitrary thread's."""
@@ -177,28 +218,16 @@ class Counter:
 
         The additions to a cell take their turns, so they cut the numbers below their sum into pieces, one for each.
         """
-        trace, context, total = self.memory.trace, self.context, self.numbering.total
+        trace, total = self.memory.trace, self.numbering.total
         tickets = {f: access for f, access in trace.results.items() if access in self.signals}
 
-        def taken(atom: Atom) -> tuple[Access, Instance, Poly]:
-            signal = tickets[atom.data]
-            own = instance_of(context, signal.point, atom.args)
-            return signal, own, self.count(atom.poly, self.cell(signal, own))
-
         def fits(atom: Atom) -> Bool:
-            signal, own, count = taken(atom)
-            whole = apply(self._sum, *self.key(signal, own))
-            return implies(own.runs, both(le(count + own.put(self.amount(signal)), whole), le(whole, own.put(total))))
+            own = self._ticket(atom)
+            whole = apply(self._sum, *own.key)
+            return implies(own.holds, both(le(own.count + own.amount, whole), le(whole, own.at.put(total))))
 
         def differ(found: list[Atom]) -> Bool:
-            claims = []
-            for x, y in combinations([atom for atom in found if atom.data in tickets], 2):
-                (a, first, m), (b, other, n) = taken(x), taken(y)
-                same = every(map(eq, x.args, y.args)) if a is b else FALSE
-                apart = _are_apart(m, first.put(self.amount(a)), n, other.put(self.amount(b)))
-                meet = both(first.runs, other.runs, *map(eq, self.key(a, first), self.key(b, other)))
-                claims.append(implies(meet, either(same, apart)))
-            return every(claims)
+            return every(starmap(_differ, combinations([self._ticket(a) for a in found if a.data in tickets], 2)))
 
         for function in tickets:
             function.fact, function.instances = fits, differ
@@ -290,6 +319,12 @@ def is_constant(family: Family) -> bool:
         and not family.members[0].completion
         and all(p.value is not None for p in values)
     )
+
+
+def _differ(a: _Ticket, b: _Ticket) -> Bool:
+    same = every(map(eq, a.atom.args, b.atom.args)) if a.atom.data is b.atom.data else FALSE
+    meet = both(a.holds, b.holds, *map(eq, a.key, b.key))
+    return implies(meet, either(same, _are_apart(a.count, a.amount, b.count, b.amount)))
 
 
 def _are_apart(start: Poly, length: Poly, other: Poly, others: Poly) -> Bool:

@@ -37,7 +37,9 @@ def _enter(memory: Memory, region: Region) -> None:
         return
     flags = [flag] if memory.is_flagged(region) and (flag := Flag(counter)).is_flag() else []
     memory.flags += flags
-    if (flags or not counter.is_stored) and all(map(counter.is_left_alone, counter.signals)):
+    reads = (read for flag in flags for read in flag.reads.values() if read not in counter.signals)
+    is_alone = (flags or not counter.is_stored) and all(map(counter.is_left_alone, counter.signals))
+    if is_alone and all(map(counter.is_read_right, reads)):
         memory.counters.append(counter)
         return None if counter.is_stored else counter.tell()
     del memory.flags[len(memory.flags) - len(flags) :]

@@ -37,7 +37,8 @@ class Poll(NamedTuple):
 def waits_end(memory: Memory) -> bool:
     """Whether all the loops that were not shown to end by themselves do."""
     trace = memory.trace
-    loops = [doubt.counter for doubt in trace.endless]
+    if not (loops := [doubt.counter for doubt in trace.endless if not _draws_tickets(memory, doubt.counter)]):
+        return True
     spins = {lock.take.point.loops[-1]: lock for lock in memory.locks}
     if memory.order.wide or any(ring.rank is not None for ring in trace.rings.values()):
         return False
@@ -47,6 +48,27 @@ def waits_end(memory: Memory) -> bool:
     polls = [poll for counter in loops if counter and (poll := next(_polls(memory, counter), None))]
     ranks = memory.context.tactics.flags.ranks(memory, polls) if len(polls) == len(loops) else ()
     return any(_are_ranked(memory, polls, own) for own in ranks)
+
+
+def _draws_tickets(memory: Memory, loop: Atom | None) -> bool:
+    """Whether each iteration that another follows has added to a counter. There are only so many such additions."""
+    context = memory.context
+    for counter, signal in ((own, s) for own in memory.counters for s in own.signals if loop in s.point.loops[-1:]):
+        assert loop
+        head = memory.trace.heads[loop]
+        own, following = Instance(context, head.point), Instance(context, head.point, {loop: loop.poly + 1})
+        draws = (
+            both(
+                at.runs,
+                eq(at.counters[-1], loop.poly),
+                le(1, at.put(counter.amount(signal))),
+                memory.order.before(at, following),
+            )
+            for at in around(memory, signal.point, own, True)
+        )
+        if loop not in counter.loops and memory.scope(own).assuming(head.repeats).proves(some(draws), FAIR):
+            return True
+    return False
 
 
 def _polls(memory: Memory, counter: Atom) -> Iterator[Poll]:

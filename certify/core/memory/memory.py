@@ -327,7 +327,7 @@ class Memory:
         block = self.sharing(reader, loads.region)
         for family in self.writes(loads.region):
             rival, between = Instance(self.context, family.point, {**self.other(family).values, **block}), TRUE
-            if self.is_flagged(loads.region):
+            if self.is_flagged(loads.region) or self.trace.signals:  # Which order is found then depends on guesses.
                 if not self._is_harmless(loads, reader, writers, family, rival):
                     return False
                 continue

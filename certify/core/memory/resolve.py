@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import inf
 
-from certify.core.events import Access, Trace
+from certify.core.events import Access, Ballot, Trace
 from certify.core.execution.addresses import locate
 from certify.core.execution.words import Word
 from certify.core.marks import FLOAT, READ, SHUFFLED
@@ -80,6 +80,9 @@ def resolve_steering(context: Context, trace: Trace) -> Memory:
         return flow.memory
     for head in trace.heads.values() if trace.results else ():
         head.repeats = resolver.refill()(head.repeats)
+    for ballot in map(trace.sources.get, trace.tallies):
+        assert isinstance(ballot, Ballot) and ballot.holds
+        ballot.holds = resolver.refill()(ballot.holds)
     for point, guard in guards.items():
         point.phases, point.known = phases[point], known[point]
         point.guard = point.guard if guard is point.guard else context.threads(guard)

@@ -42,7 +42,8 @@ class Chains:
                     both(near, a.put(ring.gives("arrivals")), self.after(ring, a.phase(ring.sync), b, strength))
                 )
                 if (turn := self._deputy(ring, a.point, None, strength)) is not None:
-                    ways.append(both(near, self.after(ring, a.put(turn), b, strength)))
+                    silent = negate(a.put(ring.gives("arrivals")))
+                    ways.append(both(near, silent, self.after(ring, a.put(turn), b, strength)))
         return some(ways)
 
     def completed(self, access: Access, a: Instance, b: Instance, strength: Strength) -> Bool:
@@ -125,7 +126,10 @@ class Chains:
         return False
 
     def _deputy(self, ring: Ring, point: Point, group: Sync | None, strength: Strength) -> Poly | None:
-        """A turn that does not end before what a thread does at a point is over, thanks to some other arrival."""
+        """A turn that does not end before what a thread does at a point is over, thanks to some other arrival.
+
+        Without a group, that is only for the threads that have no share of the arrivals.
+        """
         key, general = self._alike(point)
         point = point if strength == "execution" else general
         if (key := (point if strength == "execution" else key, ring, group, strength)) in self._deputised:

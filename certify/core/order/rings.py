@@ -49,6 +49,8 @@ class Ring:
     """Of the block that holds it, if threads signal other blocks. Otherwise each block has one to itself."""
     shares: Mapping[tuple[Role, Tally], int]
     uses: list[Use] = field(default_factory=list)
+    tests: list[Use] = field(default_factory=list)
+    """They are for no turn, and order nothing."""
     counts: dict[tuple[Role, Tally], Count] = field(default_factory=dict)
     holds_open: bool = False
     """The signals that follow `cp.async` only hold a turn open. Otherwise they are arrivals."""
@@ -101,8 +103,9 @@ def count_turns(context: Context, trace: Trace) -> None:
                 trace.rings[ring.sync] = ring
                 _Turns(context, trace, ring, roles).count(plan, [s for s in signals if s in plan.signals])
     claim = "this is one of the mbarriers that the kernel sets up" if roles else "the threads of a block have few roles"
-    for signal in signals:
-        hits = some(use.hits for ring in trace.rings.values() for use in ring.uses if use.signal is signal)
+    uses = [use for ring in trace.rings.values() for use in (*ring.uses, *ring.tests)]
+    for signal in dict.fromkeys([*signals, *trace.tokens.values()]):
+        hits = some(use.hits for use in uses if use.signal is signal)
         trace.demands.append(Demand("barrier", signal.point, hits, claim))
 
 
@@ -161,6 +164,8 @@ class _Turns:
             point.phases = point.phases | {
                 ring.key(kind): self._at(point, kind) for kind in kinds if kind != "expected"
             }
+        tests = (own for own in trace.tokens.values() if own.kind == "waits")
+        ring.tests += [Use(test, self._hits(test), ZERO, FALSE) for test in tests]
         for signal, when in hits.items():
             ring.uses.append(use := self._use(signal, when, amounts[signal]))
             for access in signal.accesses:

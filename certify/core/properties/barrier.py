@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import product
 
 from certify.core.analysis import Analysis
 from certify.core.events import BLOCK, CLUSTER, GRID, PRODUCTS, Arrive, Ballot, Meeting, Sync, Wait
@@ -74,9 +75,14 @@ def _of_roles(analysis: Analysis) -> Iterator[Obligation]:
         yield Obligation(
             claim, trace.arrivals.get(GRID, [own])[0].point.span, analysis.memory.scope(own, other), goal, (own, other)
         )
+        for a, b in product(trace.arrivals.get(GRID, ()) if CLUSTER in trace.final else (), repeat=2):
+            own, other = Instance(context, a.point), second(context, b.point)
+            goal = either(ne(own.phase(GRID), other.phase(GRID)), eq(own.phase(CLUSTER), other.phase(CLUSTER)))
+            claim = "all threads come to the barriers of the grid and of the cluster in one order"
+            yield Obligation(claim, a.point.span, analysis.memory.scope(own, other), goal, (own, other))
     yield from named_barriers.obligations(analysis) if named else ()
     yield from mbarriers.obligations(analysis)
-    yield from registers.pool(analysis) if trace.registers else ()
+    yield from registers.obligations(analysis) if trace.registers else ()
     events: list[Arrive | Wait] = [*trace.waits, *(own for arrivals in trace.arrivals.values() for own in arrivals)]
     guards = (event.point.guard for event in events if event.sync.kind in ("block", "cluster", "grid"))
     if named or trace.rings or free_in(guards) & free_in(context.thread):

@@ -24,7 +24,7 @@ from certify.smt.logic import both, either, eq, every, flag, le, lt, negate, som
 from certify.smt.rewrite import Substitution
 from certify.smt.terms import FALSE, Atom, Bool, Poly, total, variable
 from certify.spec import ir
-from certify.spec.targets import WARP
+from certify.spec.targets import FULL_MASK, WARP
 
 _WHOLE = ("block", "named", "cluster", "grid")
 _CLAIM = "no thread waits at a barrier for ever"
@@ -89,7 +89,7 @@ def _meetings(analysis: Analysis) -> list[Meeting]:
     for meeting in (own for own in trace.meetings if own.mask and (trace.rings or analysis.memory.order.wide)):
         point = meeting.point
         phases = (count for key, count in point.phases.items() if key.kind in _WHOLE)
-        place = point.guard, point.loops, bisect(signals, point.position.const), *phases
+        place = meeting.mask, point.guard, point.loops, bisect(signals, point.position.const), *phases
         found.setdefault((_warps(meeting), *place), meeting)
     return list(found.values())
 
@@ -161,11 +161,12 @@ class _State:
                 yield both(is_there, at.put(use.hits), negate(over))
 
     def _others(self, part: _Part, meeting: Meeting) -> list[_Part]:
-        """Those that have threads in the warps, or the warpgroups, in which this one comes to a meeting."""
-        groups, guard = np.arange(part.role.members.shape[1]) // (WARP * _warps(meeting)), meeting.point.guard
-        near = [own for own in self._parts if own.role.rank == part.role.rank and own.role.put(guard) is not FALSE]
-        mine = groups[part.role.members.any(axis=0) & (part in near)]
-        return [own for own in near if own != part and np.isin(groups[own.role.members.any(axis=0)], mine).any()]
+        """Those that have threads which this one may wait for at a meeting, until they come or exit."""
+        places, members = np.arange(part.role.members.shape[1]), meeting.mask and meeting.mask.value
+        groups, named = places // (WARP * _warps(meeting)), (members or FULL_MASK) >> places % WARP & 1 == 1
+        mine = groups[part.role.members.any(axis=0) & part.role.may_meet(meeting.point.guard)]
+        near = (own for own in self._parts if own != part and own.role.rank == part.role.rank)
+        return [own for own in near if np.isin(groups[own.role.members.any(axis=0) & named], mine).any()]
 
     def _is_behind(self, part: _Part, meeting: Meeting, at: Instance) -> Bool:
         """That a thread which is to come to the meeting is held before it."""

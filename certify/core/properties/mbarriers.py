@@ -9,12 +9,12 @@ the order that follows, since it holds up to the first signal that breaks them.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
 from certify.core.analysis import Analysis
-from certify.core.events import CLUSTER, Tally
+from certify.core.events import CLUSTER, Signal, Tally
 from certify.core.obligations import Obligation
 from certify.core.order.instances import Instance, instance_of
 from certify.core.order.order import earlier
@@ -30,19 +30,13 @@ from certify.spec import ir
 def obligations(analysis: Analysis) -> Iterator[Obligation]:
     for ring in analysis.trace.rings.values():
         yield from _totals(analysis, ring)
-        seen = set()
-        for use in ring.uses:
-            signal, point = use.signal, use.signal.point
-            parity = signal.kind == "waits" and signal.amount
-            if (
-                key := (signal.kind, parity, signal.offset, use[1:3], point.guard, point.rank, *point.phases.values())
-            ) not in seen:
-                seen.add(key)
-                own = Instance(analysis.context, point)
-                scope = analysis.memory.scope(own).assuming(use.hits)
-                for claim, goal in _claims(analysis, ring, use, own, scope):
-                    yield Obligation(claim, point.span, scope, goal, (own,))
-                yield from _left_alone(analysis, ring, use, own, scope)
+        for use in (*ring.uses, *ring.tests):
+            own = Instance(analysis.context, point := use.signal.point)
+            scope = analysis.memory.scope(own).assuming(use.hits)
+            claims = () if use in ring.tests else _claims(analysis, ring, use, own, scope)
+            for claim, goal in chain(_set_up(analysis, ring, use.signal, own), claims):
+                yield Obligation(claim, point.span, scope, goal, (own,))
+            yield from _left_alone(analysis, ring, use, own, scope)
 
 
 def _totals(analysis: Analysis, ring: Ring) -> Iterator[Obligation]:
@@ -65,14 +59,18 @@ def _totals(analysis: Analysis, ring: Ring) -> Iterator[Obligation]:
         yield Obligation(claim, span, scope, TRUE if balanced else FALSE, (own,))
 
 
-def _claims(analysis: Analysis, ring: Ring, use: Use, own: Instance, scope: Scope) -> Iterator[tuple[str, Bool]]:
-    signal, turn, order = use.signal, use.turn, analysis.memory.order
-    yield "the mbarriers of a ring are used in turn", eq(signal.offset, table(ring.offsets, mod(turn, ring.stages)))
+def _set_up(analysis: Analysis, ring: Ring, signal: Signal, own: Instance) -> Iterator[tuple[str, Bool]]:
+    order = analysis.memory.order
     for (_, setup), offset in zip(ring.setups, ring.offsets, strict=True):
         is_first = order.before(setup, own)
         if ring.rank is not None:
             is_first = either(is_first, both(_is_fenced(analysis, setup), order.before(setup, own, "execution")))
         yield "this mbarrier has been set up", implies(eq(signal.offset, offset), both(setup.runs, is_first))
+
+
+def _claims(analysis: Analysis, ring: Ring, use: Use, own: Instance, scope: Scope) -> Iterator[tuple[str, Bool]]:
+    signal, turn, order = use.signal, use.turn, analysis.memory.order
+    yield "the mbarriers of a ring are used in turn", eq(signal.offset, table(ring.offsets, mod(turn, ring.stages)))
     if signal.kind == "waits":
         yield from _wait(analysis, ring, use, own, scope)
         return

@@ -30,9 +30,9 @@ UNFENCED_COPY = "what `cp.async` has written needs no proxy fence before `wgmma`
 def obligations(analysis: Analysis) -> Iterator[Obligation]:
     memory = analysis.memory
     if PRODUCTS in analysis.trace.final:
-        from certify.core.properties.registers import flights
+        from certify.core.properties import flights
 
-        yield from flights(analysis)
+        yield from flights.obligations(analysis)
     for region in {view.allocation: view for view in memory.families}.values():
         if region.space == "local" or not region.allocation.writable:
             continue
@@ -147,7 +147,7 @@ def _ends_before(analysis: Analysis, early: Family, a: Instance, late: Family, b
     if not _is_proxied(late) or _is_proxied(early):
         return order.ends_before(early.members[0], a, b)
     if early.kind != "load" and not early.members[0].completion:
-        return order.fenced_before(space, a, b)
+        return both(order.before(a, b), order.fenced_before(space, a, b))
     if (ends := order.ends_before(early.members[0], a, b)) is not FALSE:
         analysis.assume(UNFENCED_READ if early.kind == "load" else UNFENCED_COPY)
     return ends

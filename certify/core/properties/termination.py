@@ -19,7 +19,7 @@ _WAITS = (
 
 
 def obligations(analysis: Analysis) -> Iterator[Obligation]:
-    if analysis.trace.endless and (analysis.memory.flags or analysis.memory.locks):
+    if analysis.trace.endless and (analysis.memory.counters or analysis.memory.locks):
         from certify.core.flags.progress import FAIRNESS, waits_end
 
         if waits_end(analysis.memory):

@@ -14,15 +14,14 @@ from certify.core.model.context import Context
 from certify.core.model.regions import Region
 from certify.core.reals.constants import confirmed, decimals
 from certify.core.reals.equality import Cells, Equality
-from certify.core.reals.reading import Real, as_test, is_operation, results, step
+from certify.core.reals.reading import Real, as_test, is_operation, results, step, zero_tests
 from certify.core.reals.reals import Reals
-from certify.smt.logic import eq, every, implies, le
+from certify.smt.logic import eq, every, implies
 from certify.smt.rewrite import Substitution, atoms
 from certify.smt.scope import Scope
 from certify.smt.sums import expand, wrap
 from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly
-from certify.spec.ops import Op
-from certify.spec.types import F32, Type, integer
+from certify.spec.types import Type, integer
 
 if TYPE_CHECKING:
     from certify.core.reals.normal_form import Normaliser
@@ -130,15 +129,6 @@ def _may_round(*terms: Poly) -> bool:
 
 def _zeros(context: Context, scope: Scope) -> dict[Atom, Poly]:
     """The float arguments that a test has found to be zero, as that of `beta` does. Over the reals, so is -0."""
-    found, floats = {}, context.floats
-    for name, type_ in context.contract.floats.items():
-        own = context.names[name]
-        spellings = [
-            (type_, own),
-            *([(F32, floats.apply(Op("convert", F32, type_), [own]))] if type_.bits == 16 else []),
-        ]
-        for wide, term in spellings:
-            tests = (floats.apply(Op("cmp", wide, mode="le"), pair) for pair in ((term, ZERO), (ZERO, term)))
-            if own.atom and all(le(1, test) in scope.known for test in tests):
-                found[own.atom] = ZERO
-    return found
+    floats = ((context.names[name], type_) for name, type_ in context.contract.floats.items())
+    tests = ((own.atom, test) for own, type_ in floats for test in zero_tests(context.floats, own, type_))
+    return {atom: ZERO for atom, test in tests if atom and all(own in scope.known for own in test)}

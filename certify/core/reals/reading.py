@@ -15,7 +15,7 @@ from certify.core.model.floats import UNROUNDED, Floats, as_choice, operation
 from certify.core.model.patterns import evenly_spaced, sign_change
 from certify.smt.logic import le, negate
 from certify.smt.rewrite import atoms
-from certify.smt.terms import Atom, Bool, Poly, apply, const
+from certify.smt.terms import ZERO, Atom, Bool, Poly, apply, const
 from certify.spec.floats import from_bits, infinity
 from certify.spec.ops import Op
 from certify.spec.types import BF16, E4M3, EIGHT_BIT_FLOATS, F32, Type
@@ -148,6 +148,13 @@ def order(condition: Bool) -> Test | None:
         if (atom := (stated.poly + 1).atom) and stated is le(1, atom.poly) and (test := as_test(atom)):
             return test if stated is condition else Test(not test.strict, test.high, test.low)
     return None
+
+
+def zero_tests(floats: Floats, bits: Poly, type_: Type) -> Iterator[list[Bool]]:
+    """Pairs of comparisons, each of which holds only of a zero."""
+    wider = [(F32, floats.apply(Op("convert", F32, type_), [bits]))] if type_.bits == 16 else []
+    for own, term in [(type_, bits), *wider]:
+        yield [le(1, floats.apply(Op("cmp", own, mode="le"), pair)) for pair in ((term, ZERO), (ZERO, term))]
 
 
 def make(floats: Floats, name: str, type_: Type, *args: Poly, source: Type | None = None) -> Poly:

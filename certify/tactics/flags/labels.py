@@ -23,7 +23,7 @@ def numberings(counter: Counter) -> Iterator[Numbering]:
     whole = _by_position(counter)
     if counter.is_stored and whole.total is not ONE:
         yield Numbering({own: _stored(counter, own) - 1 for own in counter.signals}, whole.total)
-    indexed = [list(_by_index(counter, signal)) for signal in counter.signals]
+    indexed = [[*_by_index(counter, signal), *_by_group(counter, signal)] for signal in counter.signals]
     for total_ in dict.fromkeys(limit for _, limit in indexed[0]):
         labels = [next((label for label, limit in own if limit is total_), None) for own in indexed]
         if None not in labels:
@@ -31,6 +31,7 @@ def numberings(counter: Counter) -> Iterator[Numbering]:
             most = max(label.hi + counter.amount(signal).hi for signal, label in found.items())
             yield Numbering(found, minimum(total_, const(int(most))) if most < min(total_.hi, 1 << 20) else total_)
     yield whole
+    yield from _by_last_ticket(counter)
 
 
 def _stored(counter: Counter, signal: Access) -> Poly:
@@ -59,16 +60,46 @@ def _by_index(counter: Counter, signal: Access) -> Iterator[tuple[Poly, Poly]]:
     ends = [p + label + 1 for p in limits if (label := -varying(p - p.const)).free]
     for atom in reads[:1]:
         region = atom.data.meaning
+        left = region.count - atom.args[0] + varying(atom.args[0])
         yield from (
             (varying(atom.args[0]), end)
-            for end in (*ends, *(end - end.const for end in ends), region.shape[-1], region.count)
+            for end in (*ends, *(end - end.const for end in ends), left, region.shape[-1], region.count)
             if scope.proves(le(varying(atom.args[0]), end - 1), GLANCE)
         )
     yield from ((label, p + label + 1) for p in limits if (label := -varying(p - p.const)).free and label.lo >= 0)
 
 
-def _by_position(counter: Counter) -> Numbering:
-    """The iterations are the highest digits, then the signal, the block and the thread."""
+def _by_group(counter: Counter, signal: Access) -> Iterator[tuple[Poly, Poly]]:
+    """One thread adds for the items of its warp or its block, and has the index that the first of them loaded."""
+    context, amount, point = counter.context, counter.amount(signal), signal.point
+    loads = (own for own in counter.memory.trace.accesses if own.kind == "load" and own.point.loops == point.loops)
+    items = [own for own in loads if own.region and own.region.cells and own.point.position.lo < point.position.lo]
+    for load in [own for own in items if own.offset.free & mask(context.thread)][-1:] if amount.value is None else ():
+        assert load.region
+        first = context.warp(context.thread) * WARP if amount.hi <= WARP else ZERO
+        index = div(load.offset, load.region.element.size)
+        ends = (c.poly + index + 1 for c in load.point.guard.conjuncts if c.kind == "ge")
+        for end in (*(own for own in ends if not own.free & ~_steady(counter)), load.region.count):
+            yield Substitution(context.thread_at(first))(index), end
+
+
+def _by_last_ticket(counter: Counter) -> Iterator[Numbering]:
+    """In a queue of work, each signal but a loop's first follows a ticket that was below some end."""
+    trace, steady = counter.memory.trace, _steady(counter)
+    first, labels, ends = _by_position(counter, once=True), {}, []
+    for signal in (own for own in counter.signals if own.point.loops[len(counter.loops) :]):
+        t = signal.point.loops[-1]
+        for test in (c.poly for c in trace.heads[t].repeats.conjuncts if c.kind == "ge"):
+            for ticket in (a for a in atoms([test]) if a.kind == "apply" and trace.results.get(a.data) is signal):
+                last = counter.count(Substitution({t: t.poly - 1})(ticket.poly), div(signal.offset, counter.size))
+                labels[signal] = ite(eq(t.poly, 0), first.labels[signal], first.total + last)
+                end = test.where(lambda m: m and not mask(m) & ~steady)
+                ends += [end + int(counter.amount(signal).hi) + (test.const + 1) % (1 << 31) * flag for flag in (0, 1)]
+    yield from (Numbering({**first.labels, **labels}, first.total + end) for end in dict.fromkeys(ends))
+
+
+def _by_position(counter: Counter, once: bool = False) -> Numbering:
+    """The iterations are the highest digits, unless each signal counts `once`, then the signal, block and thread."""
     context, trace, labels, sizes = counter.context, counter.memory.trace, {}, []
     extents = {
         own.atom: extent
@@ -92,7 +123,7 @@ def _by_position(counter: Counter) -> Numbering:
         loops = [
             t for t in signal.point.loops[len(counter.loops) :] if not scope.proves(eq(t.poly, other.values[t]), GLANCE)
         ]
-        labels[signal] = label * int(most), size * int(most), loops
+        labels[signal] = label * int(most), size * int(most), [] if once else loops
         sizes.append(size * int(most))
     found, start, steady = {}, ZERO, _steady(counter)
     for nest in dict.fromkeys(tuple(own[2]) for own in labels.values()):
