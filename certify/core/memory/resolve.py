@@ -81,7 +81,7 @@ def resolve_steering(context: Context, trace: Trace) -> Memory:
     for head in trace.heads.values() if trace.results else ():
         head.repeats = resolver.refill()(head.repeats)
     for ballot in map(trace.sources.get, trace.tallies):
-        assert isinstance(ballot, Ballot) and ballot.holds
+        assert isinstance(ballot, Ballot) and ballot.holds is not None
         ballot.holds = resolver.refill()(ballot.holds)
     for point, guard in guards.items():
         point.phases, point.known = phases[point], known[point]
