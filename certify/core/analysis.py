@@ -14,10 +14,9 @@ from certify.core.memory.resolve import resolve_steering
 from certify.core.memory.routes import Flow
 from certify.core.memory.zones import separate
 from certify.core.model.context import Context
-from certify.smt.logic import both, implies, le, ne
-from certify.smt.rewrite import Substitution
+from certify.smt.logic import both, ne
 from certify.smt.solver import FAIR
-from certify.smt.terms import FALSE, OPAQUE, mask
+from certify.smt.terms import FALSE, mask
 
 ONE_LEADER = "an election among the same lanes always gives the same one, in every warp"
 
@@ -60,7 +59,6 @@ def analyse(context: Context, broadcasts: bool = True) -> Analysis:
         steered |= access.offset.marks | access.point.guard.marks
     for meeting in trace.meetings:
         steered |= meeting.mask.marks if meeting.mask else 0
-    _recall_last_iterations(trace)
     memory = resolve_steering(context, trace)
     ballots.tell(context, trace)
     if trace.results:
@@ -73,15 +71,6 @@ def analyse(context: Context, broadcasts: bool = True) -> Analysis:
     if mask(point.guard for point in trace.points) & context.elected.free:
         analysis.assume(ONE_LEADER)
     return analysis
-
-
-def _recall_last_iterations(trace: Trace) -> None:
-    """A loop that tickets end has drawn one in the iteration before."""
-    draws = (own for own in trace.results.values() if getattr(own.statement, "kind", "") in ("add", "inc"))
-    for t in dict.fromkeys(t for own in draws for t in own.point.loops[-1:] if trace.heads[t].repeats.marks & OPAQUE):
-        came_round = implies(le(1, t.poly), Substitution({t: t.poly - 1})(trace.heads[t].repeats))
-        for point in (point for point in trace.points if t in point.counters):
-            point.known = both(point.known, came_round)
 
 
 def _threads_agree(memory: Memory) -> bool:

@@ -299,6 +299,8 @@ class Trace:
     fences: list[tuple[Point, ir.Fence | ir.SetupFence]] = field(default_factory=list)
     results: dict[Function, Access] = field(default_factory=dict)
     """The atomic operation, or the load that may meet one, that gave each of these values."""
+    vetoes: dict[Function, tuple[Point, Bool, int]] = field(default_factory=dict)
+    """For what a block barrier combines by `and` or `or`: the predicate by which one thread settles it, and as what."""
     tallies: dict[Function, tuple[Function, Function, Function]] = field(default_factory=dict)
     """For a ballot: how many of the lanes below one have voted, and the lowest and the highest that has."""
     numbers: list[tuple[Point, Poly]] = field(default_factory=list)

@@ -1,12 +1,13 @@
-"""Reads the counts of a ballot's bits as counts of lanes, and says what follows for the lanes that voted."""
+"""Says what the result of a vote tells of those who voted. The counts of a ballot's bits are counts of lanes."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING
 
-from certify.core.events import Ballot, Trace
+from certify.core.events import Ballot, Point, Trace
 from certify.core.execution.words import Word, same_word
 from certify.core.marks import VOTED
 from certify.core.model.context import Context
@@ -61,6 +62,18 @@ def _readings(executor: Executor, scope: Scope, ballot: Atom, name: str, term: P
 def tell(context: Context, trace: Trace) -> None:
     for function in trace.tallies:
         _Tally(context, trace, function)
+    for function, veto in trace.vetoes.items():
+        settler = Function("settler", 0, prod(extent.hi for extent in context.block_shape) - 1, VOTED)
+        function.fact = partial(_is_settled, context, settler, *veto)
+
+
+def _is_settled(context: Context, settler: Function, point: Point, settles: Bool, result: int, atom: Atom) -> Bool:
+    """Some thread has settled a barrier's result just if it is so. Of the converse, only the first thread is told."""
+    first, anyone = (
+        instance_of(context, point, atom.args, context.thread_at(place)) for place in (ZERO, apply(settler, *atom.args))
+    )
+    by_anyone, by_first = (both(own.runs, own.put(settles)) for own in (anyone, first))
+    return choose(eq(atom.poly, int(result)), by_anyone, negate(by_first))
 
 
 class _Tally:

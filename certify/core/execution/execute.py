@@ -460,6 +460,9 @@ class Executor:
                 return []
             most, party = 1024 if statement.reduce == "popc" else 1, warp if statement.count else ZERO
             result = self.opaque(statement, most, VOTED, None, party, ZERO, ZERO)
+            if statement.reduce != "popc" and not statement.count and words[0].truth.marks & RESULT and result.atom:
+                is_or = statement.reduce == "or"
+                self.trace.vetoes[result.atom.data] = point, words[0].truth if is_or else negate(words[0].truth), is_or
             return [self._combined(statement.reduce, result, words[0].truth, point)]
         members = scope(words[-1].read())
         self.trace.meetings.append(Meeting(point, statement, members))

@@ -26,7 +26,7 @@ from certify.smt.logic import both, either, eq, every, implies, le, lt, some, wi
 from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF
-from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Function, Poly, apply, mask, variable, variables
+from certify.smt.terms import FALSE, OPAQUE, TRUE, ZERO, Atom, Bool, Function, Poly, apply, mask, variable, variables
 from certify.spec import ir
 
 if TYPE_CHECKING:
@@ -166,6 +166,16 @@ class _Induction:
         measures = (m for m in self.plan.measures if self.now(m).lo > -inf)
         return bool(self.trips.last) or any(self.again.proves(lt(self.next(m), self.now(m)), BRIEF) for m in measures)
 
+    def _came_round(self) -> Bool:
+        """That the iteration before repeated. The points of a loop are told so if other threads can end it."""
+        trace, t = self.visit.executor.trace, self.counter
+        if not self.repeats.marks & OPAQUE or not any(t in own.point.counters for own in trace.results.values()):
+            return TRUE
+        fact = implies(le(1, t.poly), Substitution({t: t.poly - 1})(self.repeats))
+        for point in (point for point in trace.points[self.first_point :] if t in point.counters):
+            point.known = both(point.known, fact)
+        return fact
+
     def conclude(self) -> Jumps:
         """Records what is known of the loop, and gives the states that leave it."""
         visit, executor, trace, counter = self.visit, self.visit.executor, self.visit.executor.trace, self.counter
@@ -195,7 +205,8 @@ class _Induction:
             trace.endless.append(OpenClaim(at, self.again.hypothesis, "this loop ends", counter))
         at_last = Substitution({counter: last})
         leaves = TRUE if self.exact else some(state.guard for state in ends)
-        executor.known = both(executor.known, implies(entry.guard, at_last(both(self.known, leaves))))
+        known = both(self.known, leaves, self._came_round())
+        executor.known = both(executor.known, implies(entry.guard, at_last(known)))
         executor.plainer = {s: term for s, term in executor.plainer.items() if s not in self.plan.plainer}
         ending = Substitution({counter: last} | {v: at_last(count) for v, count in counts.items()})
         left = visit.leave(self.exits, ending, self.guard)

@@ -16,6 +16,7 @@ from certify.spec import ir
 def enter(memory: Memory) -> None:
     trace = memory.trace
     terms: list[Poly | Bool] = [t for point in trace.points for t in (point.guard, point.known)]
+    terms += [settles for _, settles, _ in trace.vetoes.values()]
     terms += [access.offset for access in trace.accesses]
     used = {atom.data for atom in atoms([term for term in terms if term.marks & RESULT]) if atom.kind == "apply"}
     for region in dict.fromkeys(access.region for function, access in trace.results.items() if function in used):

@@ -34,6 +34,11 @@ def around(
         yield Instance(context, point, values | context.block_at(other.block))
 
 
+def is_recent(read: Instance, head: Instance) -> Bool:
+    """That an execution is in an iteration of a loop, or in the one before."""
+    return both(*map(eq, read.loops[:-1], head.loops), le(head.loops[-1] - 1, read.loops[-1]))
+
+
 def _fences(memory: Memory, own: Instance, wanted: str) -> Iterator[tuple[ir.Fence, Instance]]:
     """Those of an execution's thread, in its iterations."""
     context = memory.context
@@ -149,8 +154,13 @@ class Flag:
         )
 
     def level(self, signal: Access) -> Poly:
-        labels, total, _ = self.counter.numbering
-        return total if self.round is None else (div(labels[signal], self.round) + 1) * self.round
+        total = self.counter.numbering.total
+        return total if self.round is None else self._start(signal, self.round) + self.round
+
+    def _start(self, signal: Access, size: Poly) -> Poly:
+        """Of the round that it is in."""
+        scope = self.memory.scope(Instance(self.memory.context, signal.point))
+        return scope(div(self.counter.numbering.labels[signal], size)) * size
 
     def count(self, value: Poly, cell: Poly) -> Poly:
         """Where there is one store, whatever differs from the start counts as that."""
@@ -182,7 +192,7 @@ class Flag:
     def _has_rounds(self, size: Poly) -> bool:
         memory, counter = self.memory, self.counter
         for signal in counter.signals:
-            own, needed = Instance(memory.context, signal.point), div(counter.numbering.labels[signal], size) * size
+            own, needed = Instance(memory.context, signal.point), self._start(signal, size)
             ways = []
             for seen, at, has in self._sightings(counter.cell(signal, own), needed, own):
                 passed = (

@@ -12,7 +12,7 @@ from itertools import product
 
 from certify.core.events import Access, Iteration, Meeting, Signal, Wait
 from certify.core.flags.counters import Counter, is_constant
-from certify.core.flags.handoffs import acquires, around, paired, passes_on, releases
+from certify.core.flags.handoffs import acquires, around, is_recent, paired, passes_on, releases
 from certify.core.memory.memory import Memory
 from certify.core.model.regions import Region
 from certify.core.order.instances import Instance, second
@@ -117,11 +117,14 @@ class Lock:
         """Whether a thread goes on once it has taken the lock, and gives it back with nothing to hold it up."""
         memory, context, take, loop = self.memory, self.context, self.take, self.loop
         assert loop.after
-        for head in around(memory, take.point, Instance(context, loop.point), True):
-            stays = both(head.runs, ne(self._found(head), 0))
-            if memory.scope(Instance(context, loop.point)).assuming(loop.repeats).proves(stays, FAIR):
-                break
-        else:
+        head, busy = Instance(context, loop.point), []
+        for function, read in memory.trace.results.items():
+            looks = read.region is self.region and (read.offset, read.width) == (take.offset, take.width)
+            if looks and read.point.counters == take.point.counters and not read.point.rank:
+                for at in around(memory, read.point, head, True):
+                    value = apply(function, *at.thread, *at.block, *at.counters)
+                    busy.append(both(at.runs, is_recent(at, head), ne(value, 0)))
+        if not memory.scope(head).assuming(loop.repeats).proves(some(busy), FAIR):
             return False
         own = Instance(context, take.point)
         won = memory.scope(own).assuming(eq(self._found(own), 0))

@@ -11,10 +11,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, product
 from typing import NamedTuple
 
-from certify.core.events import Access, Iteration
-from certify.core.flags.handoffs import Flag, around
+from certify.core.events import BLOCK, Access, Iteration
+from certify.core.flags.handoffs import Flag, around, is_recent
 from certify.core.memory.memory import Memory
 from certify.core.order.instances import Instance, second
+from certify.core.order.order import earlier
 from certify.smt.logic import below, both, either, eq, implies, le, lt, ne, some
 from certify.smt.scope import Scope
 from certify.smt.solver import FAIR
@@ -29,7 +30,7 @@ class Poll(NamedTuple):
     flag: Flag
     seen: Access
     at: Instance
-    """The read of the arbitrary iteration that another follows."""
+    """The read that keeps the arbitrary iteration from being the last."""
     target: Poly
     """The loop is left once the count is this."""
 
@@ -74,7 +75,7 @@ def _draws_tickets(memory: Memory, loop: Atom | None) -> bool:
 def _polls(memory: Memory, counter: Atom) -> Iterator[Poll]:
     context, head = memory.context, memory.trace.heads[counter]
     own = Instance(context, head.point)
-    scope = memory.scope(own).assuming(head.repeats)
+    scope = memory.scope(own).assuming(head.repeats, le(1, counter.poly))
     steady = context.fixed | mask([*context.thread, *context.block, *head.point.loops[:-1]])
     for flag in memory.flags:
         for function, seen in flag.reads.items():
@@ -86,7 +87,7 @@ def _polls(memory: Memory, counter: Atom) -> Iterator[Poll]:
                     if (
                         (target.free | cell.free) & ~steady
                         or seen in flag.counter.signals
-                        or not inner.proves(at.runs, FAIR)
+                        or not inner.proves(both(at.runs, is_recent(at, own)), FAIR)
                     ):
                         continue
                     poll = Poll(counter, flag, seen, at, target)
@@ -156,7 +157,7 @@ def _are_ranked(memory: Memory, polls: Sequence[Poll], ranks: Mapping[Atom | Acc
         head, counter = trace.heads[poll.counter], poll.flag.counter
         own, other = Instance(context, head.point), second(context, signal.point)
         rank, scope = other.put(ranks[signal]), memory.scope(own).assuming(head.repeats, other.runs)
-        goals = [implies(own.same_block(other), either(memory.order.before(other, own), le(ranks[poll.counter], rank)))]
+        goals = [implies(own.same_block(other), either(_is_past(memory, own, other), le(ranks[poll.counter], rank)))]
         if signal in counter.signals:
             meets = both(
                 eq(counter.cell(signal, other), counter.cell(poll.seen, poll.at)),
@@ -172,6 +173,14 @@ def _are_ranked(memory: Memory, polls: Sequence[Poll], ranks: Mapping[Atom | Acc
         if not all(scope.proves(goal, FAIR) for goal in goals):
             return False
     return True
+
+
+def _is_past(memory: Memory, own: Instance, other: Instance) -> Bool:
+    """That a thread has done all that another of its block may wait for on its way to an execution."""
+    trace = memory.trace
+    plain = not trace.signals and all(sync.kind != "named" for sync in trace.arrivals)
+    is_ahead = both(earlier(other, own), le(other.phase(BLOCK), own.phase(BLOCK))) if plain else FALSE
+    return either(memory.order.before(other, own), is_ahead)
 
 
 def _has_started(memory: Memory, a: Instance, b: Instance) -> Bool:

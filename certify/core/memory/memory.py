@@ -130,6 +130,7 @@ class Memory:
         orders = trace.fences or any(access.statement.order not in ("", "relaxed") for access in trace.accesses)
         if signalled := {r.space for access, r in strong if orders or access.kind == "store" or r in stored}:
             terms: list[Poly | Bool] = [test for point in trace.points for test in (point.guard, point.known)]
+            terms += [settles for _, settles, _ in trace.vetoes.values()]
             terms += [value.term for access, region in writes if region.space == "shared" for value in access.values]
             terms += [source.value.term for source in trace.sources.values() if isinstance(source, Exchange)]
             spaces |= signalled if any(term.marks & RESULT for term in terms) else set()

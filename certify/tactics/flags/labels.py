@@ -139,7 +139,7 @@ def _by_position(counter: Counter, once: bool = False) -> Numbering:
         for signal in group:
             found[signal], place = start + turn * each + place + labels[signal][0], place + labels[signal][1]
         start += trips * each
-    return Numbering(found, start, list(dict.fromkeys([*sizes, ONE])))
+    return Numbering(found, start, list(dict.fromkeys([ONE, *sizes])))
 
 
 def maker(counter: Counter, signal: Access, cell: Poly, label: Poly) -> dict[Atom, Poly]:

@@ -41,11 +41,22 @@ def around(
         for counter in (t for t in point.loops if t not in values):
             values[counter] = ZERO if is_after else Substitution(values)(memory.trace.last[counter])
         yield values
+        if point.loops and _is_tested_later(memory, point):
+            yield values | {point.loops[-1]: values[point.loops[-1]] - 1}
+
+
+def _is_tested_later(memory: Memory, point: Point) -> bool:
+    """Whether a barrier of the next iteration combines what was read here."""
+    return any(
+        own.counters == point.counters and own.position.lo < point.position.lo
+        for own, _, _ in memory.trace.vetoes.values()
+    )
 
 
 def targets(flag: Flag, loop: Iteration, count: Poly) -> Iterator[Poly]:
     """What the value that is read is compared with, or else the total."""
-    pending, results = [loop.repeats], set(flag.reads)
+    trace, results = flag.memory.trace, set(flag.reads)
+    pending = [loop.repeats, *(test for own, test, _ in trace.vetoes.values() if own.counters == loop.point.counters)]
     while pending:
         test = pending.pop()
         pending += test.parts

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import reduce
 
 from certify.core.execution.words import reduced
+from certify.core.marks import RESULT
 from certify.smt.digits import WIDE, mod
 from certify.smt.logic import eq, flag, ite, negate
 from certify.smt.rewrite import Substitution, Swap, atoms, table
@@ -78,6 +79,11 @@ def _single(r: Recurrence, counter: Atom, unsolved: int) -> Poly | None:
         before = Substitution({counter: t - 1})(r.following)
         fits = Substitution({counter: ZERO})(before) is r.first
         return before if fits else ite(eq(t, 0), r.first, before)
+    if (atom := r.following.atom) and atom.kind == "ite" and r.now.poly in atom.args and not atom.data.free & changing:
+        # Some threads load it anew in each iteration, and the others keep it.
+        fresh = Substitution({r.now: r.first})(r.following)
+        if not mask(arg for arg in atom.args if arg is not r.now.poly) & unsolved and fresh.marks & RESULT:
+            return ite(eq(t, 0), r.first, Substitution({counter: t - 1})(fresh))
     if (atom := r.following.atom) and atom.kind == "mod" and (modulus := atom.args[1].value):
         step = atom.args[0] - r.now.poly
         if not step.free & changing and (1 << r.reg.bits) % modulus == 0:
