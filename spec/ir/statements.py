@@ -133,7 +133,7 @@ class Barrier(_Statement):
 class WideBarrier(_Statement):
     """One half of the barrier of a cluster, or of a cooperative launch's grid. A thread does the two in turn.
 
-    A phase is complete once every thread there that has not exited has arrived.
+    A cluster's phase is complete once every thread that has not exited has arrived. A grid's needs them all.
     """
 
     scope: Literal["cluster", "grid"]

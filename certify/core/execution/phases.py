@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import TYPE_CHECKING
 
-from certify.core.events import BLOCK, BULK, Arrive, Demand, Phases, Point, Sync, Wait
+from certify.core.events import BLOCK, BULK, Arrive, Phases, Point, Sync, Wait
 from certify.core.execution.state import State
 from certify.core.model.context import Context
 from certify.smt.logic import both, eq, flag, implies, ite, le, lt, maximum
@@ -65,8 +65,6 @@ def synchronise(
         return trace.waits.append(Wait(point, Sync(statement.group), -statement.pending, statement.reads))
     if isinstance(statement, ir.WideBarrier):
         sync, waits = Sync(statement.scope), statement.half == "wait"
-        claim = f"a thread arrives at the {sync.kind}'s barrier and waits there, in turn"
-        trace.demands.append(Demand("barrier", point, eq(point.phases[sync], point.phases[sync.waited] + waits), claim))
         if waits:
             state.phases = state.phases | {sync.waited: state.phases[sync.waited] + flag(runs)}
             return trace.waits.append(Wait(point, sync, 0))

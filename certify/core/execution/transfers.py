@@ -39,6 +39,14 @@ class Transfer:
         self._trace, self._context, self._scope = executor.trace, executor.context, executor.scope(point.guard)
 
     def execute(self, s: ir.Setup | ir.Signal | ir.Await | ir.BulkCopy) -> list[Value]:
+        cases = self._executor.placed(self._at(), self._address(s.barrier), s.barrier.space) if s.barrier else []
+        if len(cases) > 1 and not ir.writes(s):  # Its mbarrier is in one array or another.
+            for case, _, _ in cases:
+                Transfer(self._executor, self._state, self._at(case))._do(s)
+            return []
+        return self._do(s)
+
+    def _do(self, s: ir.Setup | ir.Signal | ir.Await | ir.BulkCopy) -> list[Value]:
         match s:
             case ir.Setup():
                 self._setup(s)

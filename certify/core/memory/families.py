@@ -41,6 +41,11 @@ class Family:
         return self.members[0].kind
 
     @property
+    def noun(self) -> str:
+        """For messages."""
+        return f"bulk copy's {self.kind}" if self.point.elements else self.kind
+
+    @property
     def statement(self) -> ir.Access:
         return self.members[0].statement
 

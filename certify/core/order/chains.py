@@ -200,7 +200,7 @@ class Chains:
             return FALSE
         other = Instance(context, self._trace.end, self._thread(link, own))
         if ring := self._trace.rings.get(via._replace(counts="arrivals")):
-            carries = via.counts == "arrivals" or (via.counts == "bytes" and strength == "execution")
+            carries = via.counts == "arrivals" or (via.counts in ("bytes", "copies") and strength == "execution")
             return (
                 both(other.runs, other.put(ring.gives(via.counts)), self._near(ring, other, own, strength))
                 if carries

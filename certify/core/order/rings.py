@@ -17,7 +17,7 @@ from certify.core.events import Demand, Point, Signal, Sync, Tally, Trace
 from certify.core.model.context import Context
 from certify.core.order.instances import Instance
 from certify.core.order.proposals import RingPlan
-from certify.core.order.roles import Role, cast
+from certify.core.order.roles import FEW_ROLES, Role, cast
 from certify.core.order.tallies import Count, Step
 from certify.smt.choices import decided
 from certify.smt.digits import div, mod
@@ -102,7 +102,7 @@ def count_turns(context: Context, trace: Trace) -> None:
                 taken |= own
                 trace.rings[ring.sync] = ring
                 _Turns(context, trace, ring, roles).count(plan, [s for s in signals if s in plan.signals])
-    claim = "this is one of the mbarriers that the kernel sets up" if roles else "the threads of a block have few roles"
+    claim = "this is one of the mbarriers that the kernel sets up" if roles else FEW_ROLES
     uses = [use for ring in trace.rings.values() for use in (*ring.uses, *ring.tests)]
     for signal in dict.fromkeys([*signals, *trace.tokens.values()]):
         hits = some(use.hits for use in uses if use.signal is signal)

@@ -19,6 +19,7 @@ from certify.smt.terms import OPAQUE, TRUE, Atom, Bool, Poly, const, mask, varia
 from certify.spec.targets import WARP
 
 _MOST_ROLES = 40
+FEW_ROLES = f"the block has a fixed shape, and its threads use barriers in at most {_MOST_ROLES} different ways"
 
 
 @dataclass(eq=False)

@@ -68,6 +68,12 @@ def _of_roles(analysis: Analysis) -> Iterator[Obligation]:
         return
     from certify.core.properties import deadlock, mbarriers, named_barriers, registers
 
+    events: list[Arrive | Wait] = [*trace.waits, *(own for arrivals in trace.arrivals.values() for own in arrivals)]
+    for event in (event for event in events if event.sync in (CLUSTER, GRID)):
+        own, sync = Instance(context, event.point), event.sync
+        goal = eq(own.phase(sync), own.phase(sync.waited) + int(isinstance(event, Wait)))
+        claim = f"a thread arrives at the {sync.kind}'s barrier and waits there, in turn"
+        yield Obligation(claim, event.point.span, analysis.memory.scope(own), goal, (own,))
     if GRID in trace.final:
         own, other = Instance(context, trace.end), second(context, trace.end)
         goal = eq(own.phase(GRID), other.phase(GRID)) if context.contract.cooperative else eq(own.phase(GRID), 0)
@@ -83,7 +89,6 @@ def _of_roles(analysis: Analysis) -> Iterator[Obligation]:
     yield from named_barriers.obligations(analysis) if named else ()
     yield from mbarriers.obligations(analysis)
     yield from registers.obligations(analysis) if trace.registers else ()
-    events: list[Arrive | Wait] = [*trace.waits, *(own for arrivals in trace.arrivals.values() for own in arrivals)]
     guards = (event.point.guard for event in events if event.sync.kind in ("block", "cluster", "grid"))
     if named or trace.rings or free_in(guards) & free_in(context.thread):
         yield from deadlock.obligations(analysis)

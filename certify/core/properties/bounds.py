@@ -32,7 +32,7 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
                 goal = region.holds(div(offset, region.element.size), scope)
             else:
                 goal = both(region.present, below(offset, region.count * region.element.size - family.unit + 1))
-            yield Obligation(f"this {family.kind} stays inside `{region.name}`", span, scope, goal, (own,))
+            yield Obligation(f"this {family.noun} stays inside `{region.name}`", span, scope, goal, (own,))
     for access in analysis.trace.accesses:
         if access.region is None:
             own = Instance(analysis.context, access.point)

@@ -19,7 +19,7 @@ from certify.core.obligations import Obligation
 from certify.core.order.instances import Instance
 from certify.core.order.order import earlier
 from certify.core.order.rings import Ring
-from certify.core.order.roles import Role, cast
+from certify.core.order.roles import FEW_ROLES, Role, cast
 from certify.smt.logic import both, either, eq, every, flag, le, lt, negate, some
 from certify.smt.rewrite import Substitution
 from certify.smt.terms import FALSE, Atom, Bool, Poly, total, variable
@@ -64,7 +64,7 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
     anyone = Instance(context, points[0])
     if not roles:
         hint = "give the block's extents as numbers, or as choices with `in`"
-        yield Obligation("the threads of a block have few roles", anyone.point.span, context.threads, FALSE, hint=hint)
+        yield Obligation(FEW_ROLES, anyone.point.span, context.threads, FALSE, hint=hint)
     for parts in dict.fromkeys(tuple(_parts(trace, roles, lane)) for lane in range(WARP if roles else 0)):
         state = _State(analysis, parts, syncs, meetings)
         first, *others = sorted(state.stuck, key=len, reverse=True)

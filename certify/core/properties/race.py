@@ -103,8 +103,8 @@ def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
             if is_enough:
                 analysis.unused += [sides[0].point] * (UNUSED in needed and a.region.space == "shared")
                 break
-    where = "another execution of it" if a is b else f"the {a.kind} on {a.point.span.line_from(b.point.span)}"
-    claim = f"this {b.kind} and {where} are ordered when they meet in `{a.region.name}`"
+    where = "another execution of it" if a is b else f"the {a.noun} on {a.point.span.line_from(b.point.span)}"
+    claim = f"this {b.noun} and {where} are ordered when they meet in `{a.region.name}`"
     return Obligation(claim, b.point.span, scope, goal, (first, other), conventions=conventions)
 
 
@@ -160,7 +160,7 @@ def _lifetime(analysis: Analysis, family: Family) -> Iterator[Obligation]:
         own = memory.own(family)
         scope, is_own = memory.scope(own), every(map(eq, own.home, own.block))
         ends = some(memory.order.ends_before(access, own, end, "execution") for end in memory.exits(own))
-        claim = f"this {family.kind} is over before the block whose `{family.region.name}` it is exits"
+        claim = f"this {family.noun} is over before the block whose `{family.region.name}` it is exits"
         yield Obligation(claim, point.span, scope, either(ends, FALSE if access.completion else is_own), (own,))
         started = le(1, own.phase(CLUSTER.waited)) if CLUSTER in point.phases else FALSE
         yield Obligation(

@@ -37,7 +37,7 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
         own = Instance(context, point)
         right = s.count >= first if s.more else s.count <= first
         yield Obligation(
-            f"this changes the {first} registers in the way that it says",
+            f"{s.count} registers are no {'fewer' if s.more else 'more'} than the {first} that a thread starts with",
             point.span,
             analysis.memory.scope(own),
             TRUE if right else FALSE,

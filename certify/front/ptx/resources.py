@@ -75,6 +75,11 @@ def with_usage(kernel: ir.Kernel, module: Module, entry: Function, flags: Sequen
     heeded = limits.is_known and bound <= limits.threads and -(-bound // WARP) * blocks <= limits.card.warps
     fitted = bound > 0 and heeded and "maxnreg" not in entry.tuning
     kernel = replace(kernel, fitted=fitted)
+    if limits.is_known and any(isinstance(s, ir.Registers) for s in ir.walk(kernel.body)):
+        # ptxas then gives a thread all that the directives allow.
+        shared = [limits.card.block_registers // (bound * blocks) // 8 * 8] if bound and heeded else []
+        if allowed := [*entry.tuning.get("maxnreg", ()), *shared]:
+            return replace(kernel, registers=min(*allowed, limits.thread_registers))
     if not (kernel.native and limits.is_known and _may_not_fit(kernel, module, entry)):
         return kernel
     found = assembler.usage(str(kernel.native.text), entry.name, limits, flags)

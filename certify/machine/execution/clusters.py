@@ -69,10 +69,15 @@ class WideBarriers:
         halves[able] += 1
         return batch.schedule(step + 1, able)
 
+    def _awaited(self, s: ir.WideBarrier) -> Array:
+        """A block's first thread counts it in at the grid's barrier, so there its exit excuses nothing."""
+        batch = self.batch
+        return batch.live | ((np.arange(batch.size) % batch.width == 0) & (s.scope == "grid"))
+
     def _complete(self, s: ir.WideBarrier, lanes: Array) -> Array:
         batch, halves = self.batch, self._halves[s.scope]
         size = min(self._span(s), batch.count) * batch.width
-        least = np.where(batch.live, halves, np.iinfo(np.int64).max).reshape(-1, size).min(axis=1)
+        least = np.where(self._awaited(s), halves, np.iinfo(np.int64).max).reshape(-1, size).min(axis=1)
         result: Array = least[lanes // size] >= halves[lanes]
         return result
 
@@ -98,5 +103,6 @@ class WideBarriers:
         others = lane - lane % size + np.arange(size)
         behind = still.at[others] != still.at[lane] if for_warp else halves[others] < halves[lane]
         message = f"waits at the barrier of the {s.scope}" + " for the rest of its warp" * for_warp
-        hint = f"every thread of the {s.scope} must arrive or exit, and if it is `.aligned` a warp must do so together"
-        return still.story(lane, message, others[behind & batch.live[others]].tolist(), hint)
+        hint = "every thread of the cluster must arrive or exit, and if it is `.aligned` a warp must do so together"
+        hint = "every thread of the grid must come to each of its barriers" if s.scope == "grid" else hint
+        return still.story(lane, message, others[behind & self._awaited(s)[others]].tolist(), hint)

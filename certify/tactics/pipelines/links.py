@@ -57,7 +57,7 @@ def informants(order: Order, point: Point, sync: Sync) -> Iterator[Link]:
 
 def deputies(order: Order, point: Point, sync: Sync) -> Iterator[Link]:
     ring = order.trace.rings[sync]
-    kinds: tuple[Tally, ...] = ("arrivals", "bytes")
+    kinds: tuple[Tally, ...] = ("arrivals", "bytes", "copies")
     for kind in kinds:
         givers = ring.givers(kind)
         for roles in [givers, *([role] for role in givers if givers[1:])]:
