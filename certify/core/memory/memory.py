@@ -348,9 +348,13 @@ class Memory:
         self, loads: Family, reader: Instance, writers: Sequence[Writer], family: Family, rival: Instance
     ) -> bool:
         """Whether a write is after the reader, or is the first of the writers that applies, or is before that."""
-        goal = FALSE
+        # The elements of one bulk copy are in no order, so `race` shows that they are harmless to each other.
+        goal, elements = (
+            FALSE,
+            (*family.point.counters[len(family.point.loops) :], *family.digits) if family.point.elements else (),
+        )
         for writer in reversed(writers):
-            same = (eq(twin, writer.instance.put(v.poly)) for v, twin in rival.values.items())
+            same = (eq(twin, writer.instance.put(v.poly)) for v, twin in rival.values.items() if v not in elements)
             is_it = every(same) if writer.family is family else FALSE
             goal = choose(writer.writes, either(is_it, self.precedes(family, rival, writer.instance)), goal)
         goal, scope = either(goal, self.precedes(loads, reader, rival)), self.scope(reader, rival)

@@ -19,7 +19,7 @@ from certify.core.order.rings import Ring
 from certify.smt.logic import both, either, eq, le, lt, negate, some
 from certify.smt.scope import Scope
 from certify.smt.solver import BRIEF, GLANCE
-from certify.smt.terms import FALSE, TRUE, Atom, Bool, Poly, const, mask, variable
+from certify.smt.terms import FALSE, OPAQUE, TRUE, Atom, Bool, Poly, const, mask, variable
 from certify.spec import ir
 from certify.spec.targets import FULL_MASK
 
@@ -78,13 +78,15 @@ class Chains:
         )
 
     def _alike(self, point: Point) -> tuple[object, Point]:
-        """A point that stands for all with these phases, in the same loops and under the same tests of the thread."""
+        """A point that stands for all with these phases, in the same loops and under the same tests of the thread or of
+        the loops.
+        """
         context, loops = self._context, point.loops
         head = self._trace.heads[loops[-1]].point.guard if loops else TRUE
-        own = mask([*context.thread, context.elected]) | (
-            context.fixed | mask([*context.block, *loops]) if point.elements else 0
-        )
-        guard = both(head, *(c for c in point.guard.conjuncts if not c.free & ~own))
+        own, steady = mask([*context.thread, context.elected]), context.fixed | mask([*context.block, *loops])
+        tests = (c for c in point.guard.conjuncts if not c.marks & OPAQUE)
+        kept = (c for c in tests if not c.free & ~own or not c.free & ~(steady | own * bool(point.elements)))
+        guard = both(head, *kept)
         general = replace(point, guard=guard, counters=loops, elements=0, position=variable("position").poly)
         return (guard, point.known, loops, *point.phases.values()), general
 

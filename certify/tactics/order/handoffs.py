@@ -30,7 +30,7 @@ def handed_over(point: Point, reader: Instance, given: dict[Atom, Poly]) -> Iter
         waited = [other for other in rings if other.counts == "arrivals" and reader.phase(other.waited).hi > 0]
         for source in [key] if key._replace(counts="arrivals") in waited else waited:
             for lag in (1, 2):
-                found = _in_phase(point, reader, given, point.phases[key], reader.phase(source.waited) - lag)
+                found = _in_phase(point, reader, given, point.phases[key], _most(reader.phase(source.waited)) - lag)
                 yield from ((recency - 2 * (lag - 1), values) for recency, values in found)
     syncs = [sync for sync, count in point.phases.items() if sync.kind == "named" and sync.counts == "arrivals"]
     sent = [sync for sync in syncs if point.phases[sync].free & own]
@@ -42,6 +42,12 @@ def handed_over(point: Point, reader: Instance, given: dict[Atom, Poly]) -> Iter
     if sent and heard:
         wanted = total(reader.phase(sync.waited) for sync in heard) - 1
         yield from _in_phase(point, reader, given, total(point.phases[sync] for sync in sent), wanted)
+
+
+def _most(waits: Poly) -> Poly:
+    """The threads that do not wait are told by one that does."""
+    choice = waits.atom if waits.atom and waits.atom.kind == "ite" else None
+    return total(choice.args) if choice and ZERO in choice.args else waits
 
 
 def _in_phase(
