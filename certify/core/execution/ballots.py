@@ -55,7 +55,8 @@ def _readings(executor: Executor, scope: Scope, ballot: Atom, name: str, term: P
             yield below
         if kept and same_word(scope, kept, table(_BELOW, count), WARP):
             yield below
-        if kept and same_word(scope, kept, -1 - table(_BELOW, count), WARP):
+        above = words.shr(words.shr(whole, Word(lane, WARP), False), Word(count - lane, WARP), False).term
+        if term is above or (kept and same_word(scope, kept, -1 - table(_BELOW, count), WARP)):
             yield apply(tally, *ballot.args, const(WARP)) - below
 
 
@@ -102,7 +103,7 @@ class _Tally:
         (*args, lane), below = atom.args, atom.poly
         votes, low, is_first = self._votes(args, lane), apply(self._lowest, *args), le(below, 0)
         return both(
-            le(below, lane),
+            within(below, flag(self._votes(args, lane - 1)), lane),
             le(below + flag(votes), apply(self._tally, *args, const(WARP))),
             implies(votes, within(lane, low, apply(self._highest, *args))),
             choose(is_first, le(lane, low), negate(le(lane, low))),
@@ -110,5 +111,5 @@ class _Tally:
 
     def _of_two(self, a: Atom, b: Atom) -> Bool:
         (*args, lane), (*others, later) = a.args, b.args
-        follows = le(a.poly + flag(self._votes(args, lane)), b.poly)
+        follows = every(le(a.poly + flag(self._votes(args, own)), b.poly) for own in (lane, later - 1))
         return implies(both(every(map(eq, args, others)), lt(lane, later)), follows)

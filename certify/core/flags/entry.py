@@ -27,11 +27,12 @@ def enter(memory: Memory) -> None:
 def _enter(memory: Memory, region: Region) -> None:
     """A reset must come after the signals, which the counter's own order shows: it holds until the first reset."""
     signals = [own for family in memory.writes(region) for own in family.members if ir.is_strong(own.statement)]
+    if not region.cells and len(signals) == sum(len(family.members) for family in memory.writes(region)):
+        signals = sorted(signals, key=lambda own: own.point.position.const)[1:]  # The first can only be its start.
     if not signals or any(not {*family.members} <= {*signals} for family in map(memory.family.get, signals) if family):
         return
-    for function, take in memory.trace.results.items() if len(signals) == 2 else ():
-        if take is signals[0] and (lock := Lock(memory, region, function, *signals)).is_lock() and lock.passes_on():
-            return memory.locks.append(lock)
+    if (lock := Lock(memory, region, signals)).is_lock():
+        return memory.locks.append(lock)
     resets = [own for own in signals if own.kind == "store" and any(other.kind == "atomic" for other in signals)]
     counter = Counter(memory, region, [own for own in signals if own not in resets])
     if not counter.is_counter():

@@ -1,6 +1,6 @@
 """Shows that loops which wait for other threads end, if every thread that has started goes on running.
 
-A lock is taken only so often, and is always given back. A loop that polls a flag needs some signals. Each loop and each
+A loop that polls a flag needs some signals. Each loop and each
 signal has a rank: a loop needs only signals of less rank, and no loop of more rank holds up a signal. Then of the loops
 that never end, that of least rank would have all its signals.
 """
@@ -8,11 +8,12 @@ that never end, that of least rank would have all its signals.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise, product
+from itertools import product
 from typing import NamedTuple
 
 from certify.core.events import BLOCK, Access, Iteration
 from certify.core.flags.handoffs import Flag, around, is_recent
+from certify.core.flags.locks import spins_end
 from certify.core.memory.memory import Memory
 from certify.core.order.instances import Instance, second
 from certify.core.order.order import earlier
@@ -40,12 +41,10 @@ def waits_end(memory: Memory) -> bool:
     trace = memory.trace
     if not (loops := [doubt.counter for doubt in trace.endless if not _draws_tickets(memory, doubt.counter)]):
         return True
-    spins = {lock.take.point.loops[-1]: lock for lock in memory.locks}
     if memory.order.wide or any(ring.rank is not None for ring in trace.rings.values()):
         return False
-    if all(counter in spins for counter in loops):
-        sections = sorted((lock.loop.point.position.const, lock.give.point.position.const) for lock in spins.values())
-        return all(a[1] < b[0] for a, b in pairwise(sections)) and all(lock.is_fair() for lock in spins.values())
+    if memory.locks and spins_end(memory.locks, loops):
+        return True
     polls = [poll for counter in loops if counter and (poll := next(_polls(memory, counter), None))]
     ranks = memory.context.tactics.flags.ranks(memory, polls) if len(polls) == len(loops) else ()
     return any(_are_ranked(memory, polls, own) for own in ranks)

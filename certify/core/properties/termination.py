@@ -13,8 +13,8 @@ _HINT = (
     "a loop is shown to end when a counter steps towards a limit without wrapping, or a register always moves one way"
 )
 _WAITS = (
-    "a loop may wait for a lock, or for signals of blocks that are sure to have started: "
-    "say `cooperative = true` or `in_order = true` if the launch sees to that"
+    "a loop may wait for one lock at a time, or for a flag or a count in a buffer that holds nothing else; "
+    "if it waits for other blocks, say `cooperative = true` or `in_order = true` where the launch sees to that"
 )
 
 

@@ -118,6 +118,10 @@ def _by_position(counter: Counter, once: bool = False) -> Numbering:
         for v, extent in extents.items():
             if v not in other.values or scope.proves(eq(v.poly, other.values[v]), GLANCE):
                 continue
+            groups = (a for a in atoms([signal.offset]) if a.kind == "div" and a.args[0] is v.poly)
+            if group := next(groups, None):  # So many in a row share a cell.
+                label, size = label + mod(v.poly, group.args[1]) * size, size * group.args[1]
+                continue
             step = WARP if scope.proves(eq(mod(v.poly, WARP), mod(other.values[v], WARP)), GLANCE) else 1
             label, size = label + div(v.poly, step) * size, size * div(extent + step - 1, step)
         loops = [
@@ -127,7 +131,7 @@ def _by_position(counter: Counter, once: bool = False) -> Numbering:
         sizes.append(size * int(most))
     found, start, steady = {}, ZERO, _steady(counter)
     for nest in dict.fromkeys(tuple(own[2]) for own in labels.values()):
-        group = [signal for signal in counter.signals if tuple(labels[signal][2]) == nest]
+        alike = [signal for signal in counter.signals if tuple(labels[signal][2]) == nest]
         turn, trips, place = ZERO, ONE, ZERO
         for t in nest:
             last = trace.last[t]
@@ -135,8 +139,8 @@ def _by_position(counter: Counter, once: bool = False) -> Numbering:
             entered = Substitution({t: ZERO})(trace.heads[t].point.guard)
             count = ite(entered, count, ZERO) if not entered.free & ~steady else count
             turn, trips = turn * count + t.poly, trips * count
-        each = total(labels[signal][1] for signal in group)
-        for signal in group:
+        each = total(labels[signal][1] for signal in alike)
+        for signal in alike:
             found[signal], place = start + turn * each + place + labels[signal][0], place + labels[signal][1]
         start += trips * each
     return Numbering(found, start, list(dict.fromkeys([ONE, *sizes])))
