@@ -30,6 +30,8 @@ class Analysis:
     """The marks of the opaque values that decide addresses and paths."""
     unused: list[Point] = field(default_factory=list)
     """The loads from shared memory that are no race only because their values go nowhere."""
+    unfenced: list[Point] = field(default_factory=list)
+    """The plain loads whose cells an asynchronous copy overwrites with no proxy fence between."""
     _flow: Flow | None = None
     _conventions: list[str] = field(default_factory=list)
 

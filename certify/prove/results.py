@@ -20,6 +20,10 @@ _UNUSED = Finding(
     "this load may meet a store in no order, in threads that do not use its value",
     hint="that is harmless, but compute-sanitizer reports it: guard the load",
 )
+_UNFENCED = Finding(
+    "a bulk copy may overwrite what this load read, with no proxy fence between the two",
+    hint="order is taken to be enough, as libraries take it; `fence.proxy.async` after the load removes the doubt",
+)
 _ONE_CAUSE = "mend `bounds` first: one wrong index or missing guard may be the cause of both"
 _BY_RUNNING = "every thread"
 _MOST_FINDINGS = 4
@@ -64,6 +68,7 @@ def warnings(leaves: Sequence[Leaf]) -> tuple[Finding, ...]:
             *leaf.warnings,
             *(Finding(doubt.claim, doubt.point.span) for doubt in leaf.case.analysis.trace.rejected),
             *(replace(_UNUSED, span=point.span) for point in leaf.case.analysis.unused),
+            *(replace(_UNFENCED, span=point.span) for point in leaf.case.analysis.unfenced),
         ]
     return tuple(dict.fromkeys(found))
 

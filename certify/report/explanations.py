@@ -113,8 +113,12 @@ PROPERTIES = {
             "kernel writes is a race.",
             "Two atomics with the same address and width do not race if their scopes cover both threads. Neither do "
             "two plain stores of the same value, or an atomic and a `volatile` or relaxed load. The report then lists "
-            "that as an assumption. Two copies in flight to one cell always race. Order that rests on a fence and a "
-            "flag is unknown, and never refuted.",
+            "that as an assumption. Two copies in flight to one cell always race.",
+            "An mbarrier orders an arrival before a wait for its phase, and a release orders what came before it "
+            "before an acquire that reads from it. A fence that pairs with nothing orders nothing. A bulk copy or a "
+            "`wgmma` is unordered until it is waited for, and needs a proxy fence after a plain write. To use the "
+            "registers of a `wgmma` in flight is a race, and so is to exit while a copy or another block may still use "
+            "the block's shared memory.",
             "A load does not race in a thread where its value reaches no store, address, branch or guard, as in "
             "Triton's spare warps. In shared memory that draws a warning. Nor does a load race with a store whose "
             "value is computed from what it read, as through a shuffle. Both are listed as assumptions too.",
@@ -131,6 +135,10 @@ PROPERTIES = {
             "executes the operation or has exited. A matrix instruction needs all 32 lanes.",
             "At a barrier with a thread count, just so many threads arrive in each phase, no warp arrives twice in one "
             "phase, and no thread waits for ever.",
+            "An mbarrier is set up before its use. Each phase that is waited for gets the arrivals that it counts and "
+            "the bytes that it expects, none gets an arrival that is meant for the next, and no wait can miss its "
+            "phase. Every thread of a grid comes to each `grid.sync()`, and `setmaxnreg` gets the registers that it "
+            "asks for.",
         ),
         "move the barrier out of the branch or loop that only some threads take, and guard the accesses instead.",
     ),
@@ -146,7 +154,11 @@ PROPERTIES = {
     ),
     "termination": Explanation(
         "Every loop ends.",
-        ("A witness is a launch in which a thread comes back to a state that it has been in before.",),
+        (
+            "A witness is a launch in which a thread comes back to a state that it has been in before.",
+            "For a loop that waits for a lock, a flag or an mbarrier, every thread that has started is taken to go on "
+            "running, and the report says so. A block that is waited for must be sure to have started.",
+        ),
         "look for a 32-bit counter that wraps before it reaches its bound, and for a step that can be 0.",
     ),
     "hazard": Explanation(

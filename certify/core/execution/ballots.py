@@ -103,10 +103,11 @@ class _Tally:
         (*args, lane), below = atom.args, atom.poly
         votes, low, is_first = self._votes(args, lane), apply(self._lowest, *args), le(below, 0)
         return both(
-            within(below, flag(self._votes(args, lane - 1)), lane),
+            le(flag(self._votes(args, lane - 1)), below),
+            le(below, lane),
             le(below + flag(votes), apply(self._tally, *args, const(WARP))),
-            implies(votes, within(lane, low, apply(self._highest, *args))),
-            choose(is_first, le(lane, low), negate(le(lane, low))),
+            implies(votes, both(le(low, lane), le(lane, apply(self._highest, *args)))),
+            choose(is_first, le(lane, low), lt(low, lane)),
         )
 
     def _of_two(self, a: Atom, b: Atom) -> Bool:

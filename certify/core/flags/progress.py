@@ -23,8 +23,6 @@ from certify.smt.solver import FAIR
 from certify.smt.terms import FALSE, ONE, TRUE, Atom, Bool, Poly, apply, mask, variable
 from certify.spec import ir
 
-FAIRNESS = "every thread that has started goes on running, so a loop that waits for one is not starved"
-
 
 class Poll(NamedTuple):
     counter: Atom

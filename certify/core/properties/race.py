@@ -150,6 +150,7 @@ def _ends_before(analysis: Analysis, early: Family, a: Instance, late: Family, b
         return both(order.before(a, b), order.fenced_before(space, a, b))
     if (ends := order.ends_before(early.members[0], a, b)) is not FALSE:
         analysis.assume(UNFENCED_READ if early.kind == "load" else UNFENCED_COPY)
+        analysis.unfenced += [early.point] * (early.kind == "load" and order.fenced_before(space, a, b) is FALSE)
     return ends
 
 

@@ -9,6 +9,7 @@ from certify.core.obligations import Obligation
 from certify.core.order.instances import Instance
 from certify.smt.logic import negate
 
+FAIRNESS = "every thread that has started goes on running, so a loop that waits for one is not starved"
 _HINT = (
     "a loop is shown to end when a counter steps towards a limit without wrapping, or a register always moves one way"
 )
@@ -19,8 +20,10 @@ _WAITS = (
 
 
 def obligations(analysis: Analysis) -> Iterator[Obligation]:
+    if any(signal.kind == "waits" for signal in analysis.trace.signals):
+        analysis.assume(FAIRNESS)
     if analysis.trace.endless and (analysis.memory.counters or analysis.memory.locks):
-        from certify.core.flags.progress import FAIRNESS, waits_end
+        from certify.core.flags.progress import waits_end
 
         if waits_end(analysis.memory):
             return analysis.assume(FAIRNESS)

@@ -52,7 +52,7 @@ def writers(
             continue
         # Unless a barrier lies between the two, only the reader's own thread is ordered with it.
         timed = Instance(context, family.point, common | counters)
-        private = not (family.point.elements or memory.is_open(region))
+        private = not (family.point.elements or memory.is_open(region) or memory.is_flagged(region))
         private = private and all(
             timed.phase(key) is reader.phase(key) for key in memory.trace.final if not key.is_private or key == COPIES
         )
