@@ -36,7 +36,7 @@ class _Ticket(NamedTuple):
     at: Instance
     holds: Bool
     key: tuple[Poly, ...]
-    count: Poly
+    start: Poly
     amount: Poly
 
 
@@ -161,7 +161,7 @@ class Counter:
             if _kind(signal) == "inc":
                 start = self.first(self.cell(signal, own))
                 fits = both(fits, eq(start, 0), le(total - 1, wrap(signal.operands[0], self.bits, False)))
-            held = (implies(t.holds, le(t.count + t.amount, t.at.put(total))) for t in self._earlier(label, own))
+            held = (implies(t.holds, le(t.start + t.amount, t.at.put(total))) for t in self._earlier(label, own))
             if label.free & ~(inputs | context.fixed) or not self._scope(signal).assuming(*held).proves(fits, FAIR):
                 return False
         for a, b in combinations_with_replacement(self.signals, 2):
@@ -224,7 +224,7 @@ class Counter:
         def fits(atom: Atom) -> Bool:
             own = self._ticket(atom)
             whole = apply(self._sum, *own.key)
-            return implies(own.holds, both(le(own.count + own.amount, whole), le(whole, own.at.put(total))))
+            return implies(own.holds, both(le(own.start + own.amount, whole), le(whole, own.at.put(total))))
 
         def differ(found: list[Atom]) -> Bool:
             return every(starmap(_differ, combinations([self._ticket(a) for a in found if a.data in tickets], 2)))
@@ -324,7 +324,7 @@ def is_constant(family: Family) -> bool:
 def _differ(a: _Ticket, b: _Ticket) -> Bool:
     same = every(map(eq, a.atom.args, b.atom.args)) if a.atom.data is b.atom.data else FALSE
     meet = both(a.holds, b.holds, *map(eq, a.key, b.key))
-    return implies(meet, either(same, _are_apart(a.count, a.amount, b.count, b.amount)))
+    return implies(meet, either(same, _are_apart(a.start, a.amount, b.start, b.amount)))
 
 
 def _are_apart(start: Poly, length: Poly, other: Poly, others: Poly) -> Bool:

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import TYPE_CHECKING
 
-from certify.core.events import Access, Exchange, Trace
+from certify.core.events import LANDING, Access, Exchange, Trace
 from certify.core.marks import RESULT
 from certify.core.memory.families import Family, families, unit_of
 from certify.core.model.context import Context
@@ -325,10 +325,13 @@ class Memory:
 
         One that is not ordered with that writer stores the same value, or there would be a race.
         """
-        block = self.sharing(reader, loads.region)
-        for family in self.writes(loads.region):
+        block, stores = self.sharing(reader, loads.region), self.writes(loads.region)
+        # Where the order that is found rests on a guess of the moment, nothing follows from finding none.
+        grouped = any(family.members[0].completion not in (None, LANDING) for family in stores)
+        is_guessed = self.is_flagged(loads.region) or (grouped and self.trace.rings)
+        for family in stores:
             rival, between = Instance(self.context, family.point, {**self.other(family).values, **block}), TRUE
-            if self.is_flagged(loads.region) or self.trace.signals:  # Which order is found then depends on guesses.
+            if is_guessed:
                 if not self._is_harmless(loads, reader, writers, family, rival):
                     return False
                 continue

@@ -141,9 +141,10 @@ class _Turns:
         hits = {signal: own for signal in signals if (own := self._hits(signal)) is not FALSE}
         amounts = self._by_copies(hits) if plan.by_copies else {signal: signal.amount for signal in hits}
         stale = {s: plan.stale.get(s, (FALSE, None)) for s in hits if s.kind == "waits"}
-        own = self._context.fixed | mask(self._context.block)
+        steady = self._context.fixed | mask(self._context.block)
         if any(
-            mask(filter(None, [flag(when), turn])) & ~(own | mask(s.point.loops)) for s, (when, turn) in stale.items()
+            mask(filter(None, [flag(when), turn])) & ~(steady | mask(s.point.loops))
+            for s, (when, turn) in stale.items()
         ):
             return
         amounts |= {signal: flag(negate(when)) for signal, (when, _) in stale.items()}

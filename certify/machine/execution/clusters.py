@@ -72,7 +72,8 @@ class WideBarriers:
     def _awaited(self, s: ir.WideBarrier) -> Array:
         """A block's first thread counts it in at the grid's barrier, so there its exit excuses nothing."""
         batch = self.batch
-        return batch.live | ((np.arange(batch.size) % batch.width == 0) & (s.scope == "grid"))
+        result: Array = batch.live | ((np.arange(batch.size) % batch.width == 0) & (s.scope == "grid"))
+        return result
 
     def _complete(self, s: ir.WideBarrier, lanes: Array) -> Array:
         batch, halves = self.batch, self._halves[s.scope]

@@ -10,10 +10,10 @@ from certify.core.memory.families import Family
 from certify.core.memory.memory import Memory
 from certify.core.model.regions import Region
 from certify.core.order.instances import Instance, second
-from certify.smt.logic import both, negate
+from certify.smt.logic import both
 from certify.smt.ranges import Ranges
 from certify.smt.scope import Scope
-from certify.smt.solver import GLANCE
+from certify.smt.solver import GLANCE, UNSAT
 from certify.smt.terms import FALSE, TABULAR, ZERO, Atom, Poly, const, mask, total, variable
 from certify.spec.targets import WARP
 from certify.tactics.indices.iterations import first_and_last, nearby
@@ -48,7 +48,8 @@ def writers(
     for family, counters, common in ((f, t, own) for _, f, t in ranked for own in _issuers(memory, f, reader)):
         anyone = Instance(context, family.point, {**memory.other(family).values, **common, **counters})
         ordered = scope(memory.order.before(reader, anyone) if later else memory.precedes(family, anyone, reader))
-        if ordered is FALSE or (memory.trace.rings and scope.proves(negate(both(ordered, anyone.runs)), GLANCE)):
+        happens = both(scope.hypothesis, ordered, anyone.runs) if memory.trace.rings else None
+        if ordered is FALSE or (happens is not None and context.solver.check(happens, GLANCE) is UNSAT):
             continue
         # Unless a barrier lies between the two, only the reader's own thread is ordered with it.
         timed = Instance(context, family.point, common | counters)
