@@ -15,6 +15,8 @@ from certify.smt.terms import OPAQUE, Atom, Bool, Poly, mask
 
 Array = NDArray[Any]
 _LIMIT = 1 << 60
+_ROWS, _COLUMNS = 1 << 16, 6
+"""So many rows are sifted at once. A grid with more columns may have fewer rows."""
 
 
 class Grid:
@@ -105,13 +107,24 @@ def contradictory(needs: Mapping[Bool, Sequence[Atom]], groups: Sequence[Sequenc
             known = {*grid.columns, *group}
             ready = [c for c, leaves in waiting.items() if known.issuperset(leaves)]
             if (joined := _join(grid, own, ready, limit) if grid.columns else own) is not None:
-                grid = joined.rows(ready)
+                grid = _sifted(joined, ready)
                 waiting = {c: leaves for c, leaves in waiting.items() if c not in ready}
                 if grid.shape == (0,):
                     return True
     except TooLargeError:
         pass
     return False
+
+
+def _sifted(grid: Grid, conditions: Sequence[Bool]) -> Grid:
+    """As `rows`, but a part at a time, since a grid keeps the values of every term."""
+    starts = range(0, grid.shape[0], _ROWS) if len(grid.shape) == 1 and grid.shape[0] > _ROWS else ()
+    parts = [Grid({a: c[at : at + _ROWS] for a, c in grid.columns.items()}).rows(conditions) for at in starts]
+    return (
+        Grid({a: np.concatenate([p.columns[a] for p in parts]) for a in grid.columns})
+        if parts
+        else grid.rows(conditions)
+    )
 
 
 def _join(left: Grid, right: Grid, conditions: Sequence[Bool], limit: int) -> Grid | None:
@@ -126,7 +139,7 @@ def _join(left: Grid, right: Grid, conditions: Sequence[Bool], limit: int) -> Gr
     order = np.argsort(keys[1], kind="stable")
     first, last = (np.searchsorted(keys[1][order], keys[0], side) for side in ("left", "right"))
     counts = last - first
-    if counts.sum() > limit:
+    if counts.sum() * max(len(left.columns) + len(right.columns), _COLUMNS) > limit * _COLUMNS:
         return None
     mine = np.repeat(np.arange(len(counts)), counts)
     yours = order[np.arange(len(mine)) - np.repeat(np.cumsum(counts) - counts - first, counts)]
