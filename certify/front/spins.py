@@ -40,7 +40,20 @@ class _TooMany(Exception):
 def with_waits(body: _Body) -> _Body:
     if not any(isinstance(s, ir.Await) for s in ir.walk(body)):
         return body
-    return _folded(body, Counter(operand for s in ir.walk(body) for operand in _uses(s)))
+    body = _folded(body, _all_uses(body))
+    return _without_clocks(body, _all_uses(body))
+
+
+def _all_uses(body: _Body) -> Counter[ir.Operand]:
+    return Counter(operand for s in ir.walk(body) for operand in _uses(s))
+
+
+def _without_clocks(body: _Body, uses: Counter[ir.Operand]) -> _Body:
+    """A loop that backs off has read the time before it, which is now of no use."""
+    kept = (s for s in body if not (isinstance(s, ir.Unmodelled) and s.pure and not any(map(uses.get, s.dsts))))
+    return tuple(
+        replace(s, body=_without_clocks(s.body, uses)) if isinstance(s, ir.Block | ir.Loop) else s for s in kept
+    )
 
 
 def _uses(s: ir.Statement) -> tuple[ir.Operand, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import prod
 
 from certify.core.events import COPIES
@@ -12,6 +13,7 @@ from certify.core.model.regions import Region
 from certify.core.order.instances import Instance, second
 from certify.smt.logic import both
 from certify.smt.ranges import Ranges
+from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
 from certify.smt.solver import GLANCE, UNSAT
 from certify.smt.terms import FALSE, TABULAR, ZERO, Atom, Poly, const, mask, total, variable
@@ -87,6 +89,10 @@ def _candidates(memory: Memory, family: Family, cell: Poly, scope: Scope, given:
     def by_digits() -> Values:
         return {v: scope(p) for v, p in toucher(memory, family, family.axes(cell, scope), scope, given).items()}
 
+    if (anchor := family.region.anchor).free & family.cell.free & cell.free:
+        # Both sides swizzle by the address, so where the array starts should not matter.
+        at_zero = Substitution({anchor: ZERO})
+        return _candidates(memory, replace(family, cell=at_zero(family.cell)), at_zero(cell), scope, given)
     context, plain = memory.context, None if (family.cell.marks | cell.marks) & TABULAR else by_digits()
     if family.region.space == "shared" and memory.tables.is_small(context.linear(context.thread)):
         from certify.tactics.indices.lookup import locate  # It needs NumPy, which many proofs do not.
