@@ -16,7 +16,7 @@ from certify.smt.sums import expand
 from certify.smt.terms import FALSE, OPAQUE, TRUE, ZERO, Atom, Poly, mask
 from certify.tactics.loops.carried import GUESSED, Recurrence
 from certify.tactics.loops.limits import Unwrapping
-from certify.tactics.loops.stages import parity, stage
+from certify.tactics.loops.stages import parity, rings
 from certify.tactics.order.counting import counts
 
 _LONGEST_PERIOD = 16
@@ -35,8 +35,8 @@ def closed_forms(recurrences: Sequence[Recurrence], counter: Atom, scope: Scope)
         unsolved = mask(r.now for r in rest)
         followed = [r for r in rest if not r.following.marks & GUESSED]
         found = {r.now: form for r in followed if (form := _single(r, counter, unsolved))}
-        rings = ((r.now, stage(r, counter, scope) or parity(r, counter, unsolved, scope)) for r in followed)
-        found = found or _periodic(followed, counter, unsolved, scope) or {now: form for now, form in rings if form}
+        found = found or rings(followed, counter, scope) or _periodic(followed, counter, unsolved, scope)
+        found = found or {r.now: form for r in followed if (form := parity(r, counter, unsolved, scope))}
         if not (found := found or _held_back(followed, counter, unsolved, scope)):
             return closed
         bits = {r.now: r.reg.bits for r in rest}

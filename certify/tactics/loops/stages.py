@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
+from typing import NamedTuple
 
 from certify.core.events import Value
 from certify.core.execution.visits import Visit
@@ -13,25 +14,63 @@ from certify.smt.digits import div, mod
 from certify.smt.logic import eq, ite, le, within
 from certify.smt.rewrite import Substitution, Swap, atoms
 from certify.smt.scope import Scope
+from certify.smt.solver import GLANCE
 from certify.smt.terms import OPAQUE, ZERO, Atom, Poly, const, mask, total
 from certify.spec import ir
 from certify.tactics.loops.carried import Recurrence
 
-_MOST_STAGES = 16
+_MOST_STAGES, _STRIDES = 16, (1, 2, 4, 8)
 
 
-def stage(r: Recurrence, counter: Atom, scope: Scope) -> Poly | None:
-    """For one that starts anywhere in its ring. One that wraps before it is used runs from 1, and may start at 0."""
-    if r.following.free != r.now.free or r.first.value is not None:
-        return None
-    for k in range(_MOST_STAGES + 1):
-        least = reduced(Substitution({r.now: const(k)})(r.following), r.reg.bits).value
-        if least != k + 1:
-            if least is None or not (least in (0, 1) and least < k and scope.holds(within(r.first, 0, k))):
-                return None
-            later = mod(r.first - least + counter.poly, k + 1 - least) + least
-            return ite(eq(counter.poly, 0), r.first, later) if least else later
+def rings(recurrences: Sequence[Recurrence], counter: Atom, scope: Scope) -> dict[Atom, Poly]:
+    """A stage, and the parities that flip when it comes round, all from one count of the steps so far."""
+    for r in (r for r in recurrences if r.following.free == r.now.free and not r.following.marks & OPAQUE):
+        if not (ring := _ring(r)) or not scope.proves(within(r.first, 0, ring.stages - 1 + ring.late), GLANCE):
+            continue
+        bits = (own for own in recurrences if own.following.free == r.now.free | own.now.free and own is not r)
+        parities = [own for own in bits if _flips(own, r, ring)]
+        forms, t = {}, counter.poly
+        for own in (r, *parities):
+            start = _steps_so_far(r.first, None if own is r else own.first, ring.stages, scope)
+            steps = start + ring.stride * t - ring.late
+            form = mod(steps, ring.stages) + ring.late if own is r else mod(div(steps, ring.stages), 2)
+            forms[own.now] = ite(eq(t, 0), own.first, form) if ring.late else form
+        return forms
+    return {}
+
+
+class _Ring(NamedTuple):
+    stages: int
+    stride: int
+    """How many steps an iteration takes."""
+    late: int
+    """1 if it wraps only before it is next used. It then runs from 1, and may start at 0."""
+
+
+def _after(r: Recurrence, values: Mapping[Atom, int]) -> int | None:
+    return reduced(Substitution({v: const(n) for v, n in values.items()})(r.following), r.reg.bits).value
+
+
+def _ring(r: Recurrence) -> _Ring | None:
+    seen = [_after(r, {r.now: k}) for k in range(_MOST_STAGES + 1)]
+    for stages, late, stride in product(range(2, _MOST_STAGES + 1), (0, 1), _STRIDES):
+        if all(seen[k] == (k + stride - late) % stages + late for k in range(stages + late)) and seen[0] is not None:
+            return _Ring(stages, stride, late)
     return None
+
+
+def _flips(bit: Recurrence, stage: Recurrence, ring: _Ring) -> bool:
+    states = product(range(ring.stages + ring.late), (0, 1))
+    turns = ring.stride - ring.late
+    return all(_after(bit, {stage.now: k, bit.now: p}) == (p + (k + turns) // ring.stages) % 2 for k, p in states)
+
+
+def _steps_so_far(stage: Poly, parity: Poly | None, stages: int, scope: Scope) -> Poly:
+    """A plain count at which a ring has this stage and this parity."""
+    whole, period = (stage, stages) if parity is None else (stage + parity * stages, 2 * stages)
+    numbers = (atom.args[0] for atom in atoms([whole]) if atom.kind in ("div", "mod") and atom.args[1].value == stages)
+    guesses = (number + more for number in dict.fromkeys(numbers) for more in (0, 1, stages, stages + 1))
+    return next((own for own in guesses if scope.proves(eq(mod(own - whole, period), 0), GLANCE)), whole)
 
 
 def parity(r: Recurrence, counter: Atom, unsolved: int, scope: Scope) -> Poly | None:
@@ -74,14 +113,14 @@ def through_inner_loops(visit: Visit, regs: Sequence[ir.Reg]) -> Iterator[tuple[
         first, following = visit.first[reg].term, scope(executor.value(back, reg).term)
         if following.marks & OPAQUE or following.free & ~fixed:
             continue
-        rings = sorted(
+        sizes = sorted(
             {n for a in atoms([following]) if a.kind in ("mod", "div") and 1 < (n := a.args[1].const) <= _MOST_STAGES}
         )
-        guesses = [mod(first + step * t, n) for step, n in product(steps, rings)]
-        guesses += [mod(first + div(step * t, n), 2) for step, n in product(steps, [*rings, 1])]
+        guesses = [mod(first + step * t, n) for step, n in product(steps, sizes)]
+        guesses += [mod(first + div(step * t, n), 2) for step, n in product(steps, [*sizes, 1])]
         late = [
             (mod(first + step * t - 1, n) + 1, mod(first + div(step * t - 1, n), 2))
-            for step, n in product(steps, rings)
+            for step, n in product(steps, sizes)
         ]
         guesses += [ite(eq(t, 0), first, own) for pair in late for own in pair]
         once = Substitution({visit.counter: const(1)})
