@@ -262,6 +262,8 @@ class Executor:
         if isinstance(statement, ir.Assign):
             results = [assigned(self.words, statement, values)]
             plain, (term, flaw, _) = self.plainer.get(statement), results[0]
+            if statement.op.name in ("select", "xor") and self.trace.signals and not plain:
+                plain = self.context.tactics.loops.respelt(term)
             if plain and same_word(self.scope(state.guard), plain, term, statement.dst.bits):
                 results = [Value(plain, flaw)]
             elif term.marks & VOTED and statement.op.name in ("and", "popc", "clz"):

@@ -54,3 +54,6 @@ class LoopTactics(Protocol):
 
     def plan(self, visit: Visit) -> Plan:
         """The visit is a copy, so the tactic may execute the body."""
+
+    def respelt(self, term: Poly) -> Poly | None:
+        """What may be the same as a choice that advances a ring of mbarriers, in a plainer term."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
+from random import Random
 from typing import NamedTuple
 
 from certify.core.events import Value
@@ -11,24 +12,29 @@ from certify.core.execution.visits import Visit
 from certify.core.execution.words import reduced, same_word
 from certify.smt.choices import decided
 from certify.smt.digits import div, mod
-from certify.smt.logic import eq, ite, le, within
+from certify.smt.logic import eq, ite, le, lt
 from certify.smt.rewrite import Substitution, Swap, atoms
 from certify.smt.scope import Scope
 from certify.smt.solver import GLANCE
-from certify.smt.terms import OPAQUE, ZERO, Atom, Poly, const, mask, total
+from certify.smt.terms import OPAQUE, ZERO, Atom, Poly, const, mask, total, variables
 from certify.spec import ir
 from certify.tactics.loops.carried import Recurrence
 
-_MOST_STAGES, _STRIDES = 16, (1, 2, 4, 8)
+_MOST_STAGES, _STRIDES, _SAMPLES = 16, (1, 2, 4, 8), 24
 
 
 def rings(recurrences: Sequence[Recurrence], counter: Atom, scope: Scope) -> dict[Atom, Poly]:
     """A stage, and the parities that flip when it comes round, all from one count of the steps so far."""
     for r in (r for r in recurrences if r.following.free == r.now.free and not r.following.marks & OPAQUE):
-        if not (ring := _ring(r)) or not scope.proves(within(r.first, 0, ring.stages - 1 + ring.late), GLANCE):
+        bits = [own for own in recurrences if own.following.free == r.now.free | own.now.free and own is not r]
+        found = [(ring, [own for own in bits if _flips(own, r, ring)]) for ring in _fitting(r)]
+        ring, parities = max(found, key=lambda own: len(own[1]), default=(None, []))
+        if (
+            not ring
+            or not scope.proves(le(0, r.first), GLANCE)
+            or not scope.proves(lt(r.first, ring.stages + ring.late), GLANCE)
+        ):
             continue
-        bits = (own for own in recurrences if own.following.free == r.now.free | own.now.free and own is not r)
-        parities = [own for own in bits if _flips(own, r, ring)]
         forms, t = {}, counter.poly
         for own in (r, *parities):
             start = _steps_so_far(r.first, None if own is r else own.first, ring.stages, scope)
@@ -51,12 +57,11 @@ def _after(r: Recurrence, values: Mapping[Atom, int]) -> int | None:
     return reduced(Substitution({v: const(n) for v, n in values.items()})(r.following), r.reg.bits).value
 
 
-def _ring(r: Recurrence) -> _Ring | None:
+def _fitting(r: Recurrence) -> Iterator[_Ring]:
     seen = [_after(r, {r.now: k}) for k in range(_MOST_STAGES + 1)]
     for stages, late, stride in product(range(2, _MOST_STAGES + 1), (0, 1), _STRIDES):
-        if all(seen[k] == (k + stride - late) % stages + late for k in range(stages + late)) and seen[0] is not None:
-            return _Ring(stages, stride, late)
-    return None
+        if all(seen[k] == (k + stride - late) % stages + late for k in range(stages + late)):
+            yield _Ring(stages, stride, late)
 
 
 def _flips(bit: Recurrence, stage: Recurrence, ring: _Ring) -> bool:
@@ -97,6 +102,25 @@ def parity(r: Recurrence, counter: Atom, unsolved: int, scope: Scope) -> Poly | 
     return form if mod(start(form) - r.first, 2) is ZERO else ite(eq(t, 0), r.first, form)
 
 
+def respelt(term: Poly) -> Poly | None:
+    """A stage or a parity that was advanced by choices, as a digit of a count that stands in it."""
+    found = list(atoms([term])) if 0 <= term.lo <= term.hi <= _MOST_STAGES and not term.marks & OPAQUE else []
+    digits = [atom.args for atom in found if atom.kind in ("div", "mod") and 1 < atom.args[1].const <= _MOST_STAGES]
+    if not digits or not any(atom.kind in ("ite", "xor") for atom in found):
+        return None
+    random = Random(0)
+    samples = [
+        Substitution({v: const(int(min(max(v.lo, 0) + random.randrange(40), v.hi))) for v in variables(term.free)})
+        for _ in range(_SAMPLES)
+    ]
+    for (number, stages), more in product(dict.fromkeys(digits), (0, 1, 2)):
+        turns = div(number + more, stages)
+        for guess in (mod(number + more, stages), mod(turns, 2), 1 - mod(turns, 2)):
+            if all(put(guess) is put(term) for put in samples):
+                return guess
+    return None
+
+
 def through_inner_loops(visit: Visit, regs: Sequence[ir.Reg]) -> Iterator[tuple[ir.Reg, Poly]]:
     """Counters, stages and parities that inner loops advance by as much in every iteration as in the first."""
     executor, known = visit.executor, set(visit.executor.trace.last)
@@ -108,6 +132,7 @@ def through_inner_loops(visit: Visit, regs: Sequence[ir.Reg]) -> Iterator[tuple[
     if back is None or not lasts:
         return
     scope, t = executor.scope(back.guard), visit.counter.poly
+    lasts += [atom.args[0] for atom in atoms(lasts) if atom.kind == "div"]  # A compiler has unrolled that loop.
     steps = [step + more for step in dict.fromkeys([*lasts, total(lasts)]) for more in (0, 1)]
     for reg in regs:
         first, following = visit.first[reg].term, scope(executor.value(back, reg).term)
