@@ -223,8 +223,9 @@ class Caller:
     ) -> Callable[[Mapping[str, int]], Any]:
         from certify.runtime.gpu import packed
 
+        maps = {name for name, buffer in self.kernel.contract.buffers.items() if buffer.box}
         match argument.fields:
-            case [(name, 0)] if name in changing and argument.size in _WORDS:
+            case [(name, 0)] if name in changing - maps and argument.size in _WORDS:
                 word = _WORDS[argument.size]
                 return lambda values: word(values[name])
         return lambda values: packed(self.kernel.contract, [argument], {**sizes, **values})[0]

@@ -26,7 +26,7 @@ from certify.spec.records import record
 from certify.spec.targets import MAP_BYTES, target
 
 DRIVER_ERRORS = (driver.CUDADriverError, runtime.CUDARuntimeError)
-_ALLOCATOR_ALIGNMENT = 256
+_ALLOCATOR_ALIGNMENT, _MOST_MAPS = 256, 1024
 _REGISTERS = 4  # CU_FUNC_ATTRIBUTE_NUM_REGS
 _DYNAMIC_SHARED = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 
@@ -76,15 +76,17 @@ def packed(contract: Contract, arguments: Sequence[Argument], values: Mapping[st
             axes = map_axes(buffer, values)
             maps[buffer.name] = tensor_map(address, buffer.type, *axes, buffer.box[::-1], buffer.swizzle)
     own = map(by_value, pack(contract, arguments, {**values, **maps}))
-    # An argument that points to a map gets a copy of it in global memory.
-    pointed = (
-        maps.get(argument.fields[0][0]) if argument.fields and argument.size < MAP_BYTES else None
-        for argument in arguments
-    )
+    pointed = (maps.get(a.fields[0][0]) if a.fields and a.size < MAP_BYTES else None for a in arguments)
     return tuple(
-        value if map_ is None else cupy.asarray(np.frombuffer(map_.to_bytes(MAP_BYTES, "little"), np.uint8))
+        value if map_ is None else _in_global_memory(map_, runtime.getDevice())
         for value, map_ in zip(own, pointed, strict=True)
     )
+
+
+@lru_cache(_MOST_MAPS)
+def _in_global_memory(map_: int, device: int) -> Any:
+    """For an argument that points to a map. It is kept, since a launch on any stream may still read it."""
+    return cupy.asarray(np.frombuffer(map_.to_bytes(MAP_BYTES, "little"), np.uint8), blocking=True)
 
 
 def _function(kernel: Kernel, module: Any, entry: str) -> Any:

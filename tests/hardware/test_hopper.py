@@ -107,6 +107,15 @@ def test_a_cuda_kernel_gets_its_cluster_and_the_map_in_its_struct(h100):
 
 
 @pytest.mark.gpu
+def test_a_map_that_is_passed_by_pointer_is_put_in_global_memory(h100):
+    import cupy
+
+    x = cupy.arange(6 * 32, dtype="i4").reshape(6, 32)
+    assert (certify.load(DATA / "map_by_pointer.ptx", unchecked=True)(x) == x).all()
+    assert run(*load(DATA / "map_by_pointer.ptx"), {}, {}, "gpu").findings == ()
+
+
+@pytest.mark.gpu
 def test_a_cooperative_grid_that_does_not_fit_is_refused():
     with pytest.raises(InputError, match="COOPERATIVE_LAUNCH_TOO_LARGE"):
         run(kernels()["reverse_across_the_grid"], {"blocks": 100_000}, {}, "gpu")

@@ -114,6 +114,7 @@ def products():
         yield f"later_in_a_row_{swizzle}", multiplied(plain, plain, starts=(swizzle - 32, 8 * swizzle + swizzle - 32))
         yield f"later_transposed_{swizzle}", multiplied(turned, turned, starts=(16 * swizzle, swizzle - 32))
         yield f"across_a_row_{swizzle}", multiplied(plain, turned, starts=(swizzle - 16, swizzle - 16))
+        yield f"inside_the_pattern_{swizzle}", multiplied(plain, turned, starts=(3 * 128, 5 * 128))
     plain = "(swizzle 0) (leading 144) (stride 272)"
     yield "later_plain", multiplied(plain, f"{plain} transposed", starts=(16, 48))
     kinds = [("f16", "f16", "f16"), ("f16", "f16", "f32"), ("bf16", "bf16", "f32"), ("f32", "f32", "f32")]

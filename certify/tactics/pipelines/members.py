@@ -41,7 +41,8 @@ def first_of(context: Context, members: Array, span: int = 0, askers: Array | No
     span = span or members.shape[1]
     pad = ((0, 0), (0, -members.shape[1] % span))
     rows, needed = (
-        np.pad(own, pad).reshape(WARP, -1, span) for own in (members, members | True if askers is None else askers)
+        np.pad(own, pad).reshape(WARP, -1, span)
+        for own in (members, members | True if askers is None else askers[:, : members.shape[1]])
     )
     care = np.asarray(needed.any(axis=2))
     if not np.asarray(rows.any(axis=2))[care].all() or not care.any():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.ptx import contract, lower, module, read, simulate, statements
 
-from certify.spec.ir import Assign, Atomic, Barrier, Fence, Load, Store, Trap, Unmodelled
+from certify.spec.ir import Assign, Atomic, Barrier, Load, Store, Trap, Unmodelled
 
 M = 2**32
 EDGES = [0, 1, 5, 33, 0x800000, 0x7FFFFFFF, 0x80000000, 0x89ABCDEF, 0xFFFFFFFF]
@@ -228,9 +228,10 @@ def test_cache_hints_and_volatile_leave_an_access_plain():
     assert isinstance(barrier, Barrier)
 
 
-def test_acquire_and_release_bring_fences():
+def test_an_atomic_keeps_its_order_and_its_scope():
     kernel = lower("atom.global.cta.acq_rel.cas.b32 %r0, [%d1], %r1, %r2; red.add.f32 [%d1], %r1; trap;")
-    assert [type(statement) for statement in kernel.body] == [Fence, Atomic, Fence, Atomic, Trap]
+    assert [type(statement) for statement in kernel.body] == [Atomic, Atomic, Trap]
+    assert statements(kernel, Atomic)[0].order == "acq_rel"
     assert [atomic.scope for atomic in statements(kernel, Atomic)] == ["block", "device"]
 
 
