@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -67,9 +68,10 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
         yield Obligation(FEW_ROLES, anyone.point.span, context.threads, FALSE, hint=hint)
     for parts in dict.fromkeys(tuple(_parts(trace, roles, lane)) for lane in range(WARP if roles else 0)):
         state = _State(analysis, parts, syncs, meetings)
-        first, *others = sorted(state.stuck, key=len, reverse=True)
-        for own in first:
-            scope = context.threads.assuming(own, *map(some, others))
+        # Counts in nested loops are products, and the solver multiplies out only what is sure to hold.
+        stuck, split = sorted(state.stuck, key=len, reverse=True), 3 if any(p.loops[1:] for p in points) else 1
+        for own in product(*stuck[:split]):
+            scope = context.threads.assuming(*own, *map(some, stuck[split:]))
             yield Obligation(_CLAIM, anyone.point.span, scope, every(state.exited.values()), (anyone,))
 
 
