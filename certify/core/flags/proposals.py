@@ -37,7 +37,7 @@ class FlagTactics(Protocol):
     def around(
         self, memory: Memory, point: Point, other: Instance, is_after: bool, cell: tuple[Poly, Poly] | None = None
     ) -> Iterable[Mapping[Atom, Poly]]:
-        """Executions of a point by the block of another, next after that or last before it, in which two terms agree."""
+        """Executions of a point in the block of another, just after or before it, in which two terms agree."""
 
     def targets(self, flag: Flag, loop: Iteration, count: Poly) -> Iterable[Poly]:
         """What a loop may wait for the count to be."""

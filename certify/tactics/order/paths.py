@@ -46,7 +46,7 @@ def completions(trace: Trace, wait: Wait, start: Instance, later: Instance) -> I
 
 
 def fences(trace: Trace, point: Point, start: Instance, later: Instance) -> Iterator[dict[Atom, Poly]]:
-    """The next after the write or the last before the other access, by their own threads or by one that it is left to."""
+    """The next after the write or the last before the other access, by their own threads or by a deputy."""
     from certify.tactics.pipelines.members import first_to_meet
 
     context = start.context
