@@ -26,11 +26,11 @@ from certify.core.events import (
     Use,
     Value,
 )
-from certify.core.execution import ballots
+from certify.core.execution import ballots, collectives
 from certify.core.execution.addresses import locate, of_peer, without_peer
 from certify.core.execution.branches import join_branches
 from certify.core.execution.loops import execute_loop
-from certify.core.execution.phases import counted_in, synchronise
+from certify.core.execution.phases import counted_in
 from certify.core.execution.products import multiplied
 from certify.core.execution.proposals import Live
 from certify.core.execution.state import State, assigned, either_value, merge
@@ -39,17 +39,16 @@ from certify.core.execution.words import Word, Words, reduced, same_word
 from certify.core.marks import READ, RESULT, SHUFFLED, UNSET, VOTED
 from certify.core.model.context import Context
 from certify.core.model.regions import Region
-from certify.core.order import lanes
 from certify.core.order.order import is_uniform
 from certify.smt.hints import cells
-from certify.smt.logic import both, choose, either, every, implies, ite, le, lt, negate, some, without
+from certify.smt.logic import both, choose, every, implies, ite, le, lt, negate, some, without
 from certify.smt.rewrite import Substitution, atoms
 from certify.smt.scope import Scope
 from certify.smt.solver import GLANCE
-from certify.smt.terms import FALSE, ONE, OPAQUE, TRUE, ZERO, Atom, Bool, Bound, Function, Poly, apply, const, mask
-from certify.spec import ir, meanings
+from certify.smt.terms import FALSE, OPAQUE, TRUE, ZERO, Atom, Bool, Bound, Function, Poly, apply, const, mask
+from certify.spec import ir
 from certify.spec.span import Span
-from certify.spec.targets import FULL_MASK, WARP
+from certify.spec.targets import FULL_MASK
 
 EXIT = "the kernel's end"
 Jumps = dict[str, list[State]]
@@ -146,9 +145,7 @@ class Executor:
             self.trace.sources[function] = source
         return apply(function, *(thread or self.context.thread), *self.context.block, *(t.poly for t in self.counters))
 
-    def _received(
-        self, statement: ir.Statement, key: object, bits: int, source: Read | Exchange, *thread: Poly
-    ) -> Poly:
+    def received(self, statement: ir.Statement, key: object, bits: int, source: Read | Exchange, *thread: Poly) -> Poly:
         """A loaded or shuffled value. One that is claimed to be in a range has no source, so it is not followed."""
         marks = READ if isinstance(source, Read) else SHUFFLED
         if (claim := self.trace.ranges.get(statement)) is None:
@@ -271,7 +268,7 @@ class Executor:
             elif statement.op.name in ("div", "rem") and statement.op.type.is_integer and words[1].term.value is None:
                 results = [Value(self.scope(state.guard)(term), flaw)]  # Most of its cases of signs never arise.
         elif isinstance(statement, ir.Shuffle) and statement.converged:
-            results = [self._of_lane(statement, values[0], words[1].read())]
+            results = [self.of_lane(statement, values[0], words[1].read())]
         else:
             point = self.point(state, self._narrowed(state.guard, condition), statement.span)
             if isinstance(statement, ir.Access):
@@ -285,7 +282,7 @@ class Executor:
             elif isinstance(
                 statement, ir.Commit | ir.Wait | ir.ProxyFence | ir.WideBarrier | ir.GroupFence | ir.Registers
             ):
-                self._marker(statement, state, point, condition)
+                collectives.mark(self, statement, state, point, condition)
             elif isinstance(statement, ir.Fence | ir.SetupFence):
                 self.trace.fences.append((point, statement))
             elif isinstance(statement, ir.Peer):
@@ -296,7 +293,7 @@ class Executor:
                 self.use(state, point.guard, some(v.undefined for v in values), point.span, "a copy or an mbarrier")
                 results = Transfer(self, state, point).execute(statement)
             elif isinstance(statement, ir.Collective):
-                results = self._collective(statement, state, point, values, words, condition)
+                results = collectives.meet(self, statement, state, point, values, words, condition)
             elif isinstance(statement, ir.ActiveMask):
                 results = [Value(self.opaque(statement, FULL_MASK, VOTED, Ballot(point, None)))]
             elif isinstance(statement, ir.Issue):
@@ -311,31 +308,6 @@ class Executor:
             if condition is not TRUE:
                 result = either_value(condition, result, self.value(state, reg), reg.bits)
             state.values[reg] = result
-
-    def _marker(
-        self,
-        statement: ir.Commit | ir.Wait | ir.ProxyFence | ir.WideBarrier | ir.GroupFence | ir.Registers,
-        state: State,
-        point: Point,
-        runs: Bool,
-    ) -> None:
-        """The instructions without operands, which only say how far a thread has come."""
-        if isinstance(statement, ir.Registers):
-            self.trace.registers.append((point, statement))
-            self.trace.meetings.append(Meeting(point, ir.Converge("`setmaxnreg`", warps=4), const(FULL_MASK)))
-            return
-        if isinstance(statement, ir.GroupFence) or getattr(statement, "group", "") == "products":
-            self.trace.meetings.append(
-                Meeting(
-                    point,
-                    ir.Converge("step of `wgmma`", warps=4 if isinstance(statement, ir.Commit) else 1),
-                    const(FULL_MASK),
-                )
-            )
-        elif isinstance(statement, ir.WideBarrier) and statement.aligned:
-            self.trace.meetings.append(Meeting(point, statement, const(FULL_MASK)))
-        if not isinstance(statement, ir.GroupFence):
-            synchronise(self, statement, state, point, runs)
 
     def _peer(self, statement: ir.Peer, point: Point, values: list[Value], words: list[Word]) -> Value:
         scope = self.scope(point.guard)
@@ -437,8 +409,8 @@ class Executor:
         shared = self.broadcasts and region and region.space == "shared" and len(source.accesses) == 1
         if shared and not inputs & ~(self.context.fixed | mask([*self.context.block, *self.counters])):
             self.trace.broadcast.add(statement)
-            return Value(self._received(statement, (key, BLOCK), 8 * source.size, source, ZERO, ZERO, ZERO), flaw)
-        return Value(self._received(statement, key, 8 * source.size, source), flaw)
+            return Value(self.received(statement, (key, BLOCK), 8 * source.size, source, ZERO, ZERO, ZERO), flaw)
+        return Value(self.received(statement, key, 8 * source.size, source), flaw)
 
     def _learn(self, term: Poly, guard: Bool) -> None:
         """Keeps the limits that the contract puts on a cell, where it takes Z3 to see that they apply to this one."""
@@ -447,63 +419,9 @@ class Executor:
             limits = (own for own in cells.limits(cell) if not scope.holds(own) and scope.proves(own, GLANCE))
             self.known = both(self.known, *(implies(guard, own) for own in limits))
 
-    def _collective(
-        self, statement: ir.Collective, state: State, point: Point, values: list[Value], words: list[Word], runs: Bool
-    ) -> list[Value]:
-        context, scope = self.context, self.scope(point.guard)
-        steers = values[1:] if isinstance(statement, ir.Shuffle) else values
-        self.use(state, point.guard, some(v.undefined for v in steers), point.span, "a barrier or warp operation")
-        warp = context.warp(context.thread)
-        if isinstance(statement, ir.Barrier):
-            self.trace.meetings.append(Meeting(point, statement, const(FULL_MASK) if statement.count else None))
-            operands = [scope(word.read()) for word in words[bool(statement.predicate) :]]
-            synchronise(self, statement, state, point, runs, *operands)
-            if not statement.dst:
-                return []
-            most, party = 1024 if statement.reduce == "popc" else 1, warp if statement.count else ZERO
-            result = self.opaque(statement, most, VOTED, None, party, ZERO, ZERO)
-            if statement.reduce != "popc" and not statement.count and words[0].truth.marks & RESULT and result.atom:
-                is_or = statement.reduce == "or"
-                self.trace.vetoes[result.atom.data] = point, words[0].truth if is_or else negate(words[0].truth), is_or
-            return [self._combined(statement.reduce, result, words[0].truth, point)]
-        members = scope(words[-1].read())
-        self.trace.meetings.append(Meeting(point, statement, members))
-        if isinstance(statement, ir.WarpBarrier):
-            synchronise(self, statement, state, point, runs, members)
-            return []
-        if isinstance(statement, ir.Vote) and statement.mode == "elect":
-            anyone = self.opaque(statement, WARP - 1, VOTED, None, warp, members, ZERO)
-            return [Value(lanes.leader(context, self.scope(point.guard), point.guard, members) or anyone)]
-        if isinstance(statement, ir.Vote):
-            ballot = statement.mode == "ballot"
-            source = Ballot(point, words[0].truth) if ballot and members.value == FULL_MASK else None
-            result = self.opaque(statement, FULL_MASK if ballot else 1, VOTED, source, warp, members, ZERO)
-            return [self._combined(statement.mode, result, words[0].truth, point)]
-        assert isinstance(statement, ir.Shuffle)
-        lane = Word(context.lane(context.thread), 32)
-        target, valid = meanings.shuffle_source(self.words, statement.mode, lane, words[1], words[2])
-        origin = warp * 32 + scope(target.read())
-        plain = not (values[0].term.marks & OPAQUE or origin.marks & OPAQUE or values[0].undefined is not FALSE)
-        plain = plain and members.value == FULL_MASK and target.read().value is not None
-        if plain and lanes.are_present(context, scope, point.guard, FULL_MASK):  # So a warp tells ptxas its number.
-            own = self._of_lane(statement, values[0], target.read())
-            return [Value(scope(own.term)), Value(valid.term)][: len(ir.writes(statement))]
-        exchange = Exchange(point, values[0], origin, lanes.named(context, self.trace, members, origin, surely=True))
-        flaw = le(1, self.opaque((statement, UNSET), 1, UNSET, exchange))
-        result = self._received(statement, statement, statement.dst.bits, exchange)
-        return [Value(result, flaw), Value(valid.term)][: len(ir.writes(statement))]
-
-    def _of_lane(self, statement: ir.Shuffle, value: Value, lane: Poly) -> Value:
+    def of_lane(self, statement: ir.Shuffle, value: Value, lane: Poly) -> Value:
         """The other lane is known to be here, so its value is the same term with its own thread index."""
         context = self.context
         if lane not in self._lanes:
             self._lanes[lane] = Substitution(context.thread_at(context.warp(context.thread) * 32 + lane))
         return Value(self._lanes[lane](value.term), self._lanes[lane](value.undefined))
-
-    def _combined(self, mode: str, result: Poly, own: Bool, point: Point) -> Value:
-        """A thread's own predicate is among those combined."""
-        if mode in ("and", "all"):
-            self.known = both(self.known, either(negate(point.guard), own, le(result, 0)))
-        elif mode != "uni":
-            self.known = both(self.known, implies(both(point.guard, own), le(ONE, result)))
-        return Value(result)

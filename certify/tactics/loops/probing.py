@@ -58,10 +58,10 @@ class _Prober(Executor):
             return self._guess((statement, source.start), 8 * source.size)
         return super()._loaded(statement, access, source)
 
-    def _of_lane(self, statement: ir.Shuffle, value: Value, lane: Poly) -> Value:
+    def of_lane(self, statement: ir.Shuffle, value: Value, lane: Poly) -> Value:
         if self._is_carried(value.term.free):
             return self._guess(statement, statement.dst.bits)
-        return super()._of_lane(statement, value, lane)
+        return super().of_lane(statement, value, lane)
 
 
 def _iterate(visit: Visit, values: dict[ir.Reg, Value]) -> tuple[State | None, Jumps]:
