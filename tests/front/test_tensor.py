@@ -113,8 +113,7 @@ def test_what_rests_on_the_lanes_of_a_fragment_is_unknown(change):
     [
         "wmma.load.a.sync.aligned.row.m16n16k8.tf32 {%r0, %r1, %r2, %r3}, [%d0];",
         "mma.sync.aligned.m16n8k8.col.col.f16.f16.f16.f16 {%r0, %r1}, {%r0, %r1}, {%r0}, {%r0, %r1};",
-        "cp.async.mbarrier.arrive.shared.b64 [s];",
-        "cp.async.bulk.commit_group;",
+        "tcgen05.wait::ld.sync.aligned;",
     ],
 )
 def test_other_forms_are_kept_as_not_modelled(body):
@@ -162,7 +161,7 @@ def test_a_stride_that_only_the_ptx_manual_forbids_gets_a_warning(stride, warnin
         ("(LoadTile.COL left x 16)", "cannot be loaded with .COL"),
         ("(LoadTile total y 16)", "no layout of its own"),
         ("(LoadTile right x 16)", "WMMA has no"),
-        ("(Fill (total 0) 1)", "not one whole fragment"),
+        ("(Fill (total 0) 1)", "is no fragment"),
         ("(Fill left 0) (StoreTile x left 16)", "only an accumulator"),
         ("(StoreTile.ROW y total 16)", "read before any write"),
         ("(MMA total left right total)", "there is no `MMA`"),

@@ -29,6 +29,8 @@ _SIZES = (0, 2, 5, 37, 300, 1100)
 _WIDE_SIZES = (5, 300)
 _TINY_SIZES, _TINY_THREADS = (37, 3), 2048
 _LONG = 4_000
+_MOST_FENCED_BLOCKS = 128
+"""Each block may then hear of every other, so the simulator's work grows with their square."""
 _AWKWARD_AT, _AWKWARD_CELLS = 37, 512
 _EDGES_AT = 200
 _STEPS = 5_000
@@ -44,6 +46,11 @@ def threads(context: Context, model: Model) -> int:
 
 def length(context: Context) -> int:
     return sum(1 for _ in ir.walk(context.kernel.body))
+
+
+def _has_fences(context: Context) -> bool:
+    statements = ir.walk(context.kernel.body)
+    return any(isinstance(s, ir.Fence) or getattr(s, "order", "") not in ("", "relaxed") for s in statements)
 
 
 def trials(context: Context, most_threads: int) -> Iterator[tuple[Scenario, Model]]:
@@ -68,10 +75,8 @@ def tiny_trials(*contexts: Context) -> Iterator[list[Scenario]]:
     """
     first = contexts[0]
     sizes = replace(first.sizes, allowed=first.launches.hypothesis)
-    fences = any(
-        isinstance(s, ir.Fence) or getattr(s, "order", "") not in ("", "relaxed") for s in ir.walk(first.kernel.body)
-    )
-    leasts = _TINY_SIZES[1:] if fences or not sizes.variables or max(map(length, contexts)) > _LONG else _TINY_SIZES
+    is_costly = _has_fences(first) or max(map(length, contexts)) > _LONG
+    leasts = _TINY_SIZES[1:] if is_costly or not sizes.variables else _TINY_SIZES
     for seed, least in enumerate(leasts):
         if (model := example(first.solver, sizes, least)) is None:
             continue
@@ -171,7 +176,8 @@ def _awkward_floats(context: Context, type_: Type) -> list[int]:
 
 
 def _launch(context: Context, model: Model, most_threads: int, rounds: int) -> Scenario:
-    blocks = _corners(context, model) if threads(context, model) > most_threads else None
+    many = prod(model[extent] for extent in context.grid) > _MOST_FENCED_BLOCKS and _has_fences(context)
+    blocks = _corners(context, model) if many or threads(context, model) > most_threads else None
     return Scenario(context.sizes.values(model), blocks, steps=max(_STEPS, 2 * (rounds + 1) * length(context)))
 
 
