@@ -38,11 +38,9 @@ class Chains:
         ways = []
         for ring in self._trace.rings.values():
             if (near := self._near(ring, a, b, strength)) is not FALSE and ring.givers("arrivals"):
-                ways.append(
-                    both(near, a.put(ring.gives("arrivals")), self.after(ring, a.phase(ring.sync), b, strength))
-                )
-                if (turn := self._deputy(ring, a.point, None, strength)) is not None:
-                    silent = negate(a.put(ring.gives("arrivals")))
+                if (silent := negate(a.put(ring.gives("arrivals")))) is not TRUE:
+                    ways.append(both(near, negate(silent), self.after(ring, a.phase(ring.sync), b, strength)))
+                if silent is not FALSE and (turn := self._deputy(ring, a.point, None, strength)) is not None:
                     ways.append(both(near, silent, self.after(ring, a.put(turn), b, strength)))
         return some(ways)
 
@@ -72,10 +70,9 @@ class Chains:
         return a.same_cluster(b) if is_wide else a.same_block(b)
 
     def after(self, ring: Ring, turn: Poly, b: Instance, strength: Strength) -> Bool:
-        return some(
-            lt(turn, b.put(count))
-            for count in (b.point.phases[ring.sync.waited], *self._heard(ring, b.point, strength))
-        )
+        if (direct := lt(turn, b.phase(ring.sync.waited))) is TRUE:
+            return direct
+        return some([direct, *(lt(turn, b.put(count)) for count in self._heard(ring, b.point, strength))])
 
     def _alike(self, point: Point) -> tuple[object, Point]:
         """A point that stands for all with these phases, in the same loops and under the same tests of the thread or of
@@ -97,6 +94,8 @@ class Chains:
     def _heard(self, ring: Ring, point: Point, strength: Strength) -> list[Poly]:
         """So many turns are complete when a thread is at a point, by what it was told."""
         key, general = self._alike(point)
+        if all(own.scope and own.rank is None for own in self._trace.rings.values()):
+            strength = "writes"  # Every link then carries all there is.
         if (key := (key, ring, strength)) not in self._known:
             own, found = Instance(self._context, general), list[Poly]()
             scope = self._context.threads.assuming(own.facts)

@@ -72,7 +72,7 @@ class Order:
     def before(self, a: Instance, b: Instance, strength: Strength = "writes") -> Bool:
         """That `a` starts before `b`. In a kernel without races, that is also the order in which they happen."""
         near = both(a.same_block(b), either(self.by_barrier(a, b), both(a.same_thread(b), earlier(a, b))))
-        return either(near, self.by_signal(a, b, strength))
+        return near if near is TRUE else either(near, self.by_signal(a, b, strength))
 
     def by_signal(self, a: Instance, b: Instance, strength: Strength = "writes") -> Bool:
         """By all that is more than a barrier of one block."""
