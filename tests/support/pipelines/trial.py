@@ -4,11 +4,13 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 from cases import internal_errors
 
 from certify.front.loader import load
 from certify.prove.driver import prove
+from certify.prove.search import witnesses
 from support.pipelines.generator import generate
 from support.pipelines.oracle import Truth, examine
 from support.pipelines.ptx import contract, ptx
@@ -38,7 +40,8 @@ def write(program, folder, name="pipeline"):
 def judge(seed, timeout):
     program, start = generate(seed), time.process_time()
     truth, middle = examine(program), time.process_time()
-    with tempfile.TemporaryDirectory() as folder:
+    # Only the kernel's verdict is judged, so little time goes to the other properties once one is refuted.
+    with tempfile.TemporaryDirectory() as folder, patch.object(witnesses, "AFTER_A_FAULT", 200):
         result = prove(load(write(program, folder))[0], timeout)
     end = time.process_time()
     return Trial(*compare(program, truth, result), middle - start, end - middle)
