@@ -6,7 +6,7 @@ import json
 import math
 import numbers
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from importlib import import_module
@@ -31,22 +31,28 @@ from certify.spec.span import Span
 if TYPE_CHECKING:
     from certify.runtime.calls import Caller
 
-__all__ = ["InputError", "Kernel", "NotProvedError", "Report", "assert_proved", "check", "equiv", "load"]
+__all__ = ["InputError", "Kernel", "NotProvedError", "Report", "assert_proved", "check", "check_call", "equiv", "load"]
 
 
-class Options(TypedDict, total=False):
-    """What the functions here share. Each is as on the command line."""
+class CallOptions(TypedDict, total=False):
+    """Each is as on the command line."""
 
-    contract: str | os.PathLike[str] | Mapping[str, object] | None
-    """A path, TOML text of several lines, or a dict with the same keys."""
     kernel: str | None
-    sizes: Mapping[str, int]
     arch: str | None
-    include: Sequence[str | os.PathLike[str]]
-    define: Mapping[str, object]
     timeout: float
     cache: bool
     z3: bool
+    suggest: bool
+
+
+class Options(CallOptions, total=False):
+    """What the functions that read a file share."""
+
+    contract: str | os.PathLike[str] | Mapping[str, object] | None
+    """A path, TOML text of several lines, or a dict with the same keys."""
+    sizes: Mapping[str, int]
+    include: Sequence[str | os.PathLike[str]]
+    define: Mapping[str, object]
 
 
 class Report:
@@ -127,13 +133,12 @@ def check(source: object, /, *, jobs: int = 1, scheduler: str | None = None, **o
 
     Bad input raises InputError, unless it is one of a list or a folder: then it is among the report's `errors`.
     """
-    if not isinstance(jobs, int) or jobs < 1:
-        raise InputError(f"jobs must be 1 or more, not {jobs!r}")
+    workers = _jobs(jobs)
     given = list(source) if isinstance(source, list | tuple) else [source]
     if not given:
         raise InputError("there is nothing to check")
     tasks, errors = _tasks(given, options)
-    with closing(check_all(tasks, 0 if jobs == 1 else jobs, scheduler)) as finished:
+    with closing(check_all(tasks, workers, scheduler)) as finished:
         reports = dict(finished)
     report = model.joined([model.Report(errors=tuple(errors)), *(reports[i] for i in range(len(tasks)))])
     if report.errors and given[0] is source and not (isinstance(source, str | os.PathLike) and os.path.isdir(source)):
@@ -146,6 +151,41 @@ def assert_proved(source: object, /, *, jobs: int = 1, **options: Unpack[Options
     __tracebackhide__ = True
     if not (report := check(source, jobs=jobs, **options)):
         raise NotProvedError(report)
+
+
+def check_call(
+    function: Callable[..., Any],
+    /,
+    *args: Any,
+    reference: Callable[..., Any] | None = None,
+    dynamic: bool = False,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    contracts: str | os.PathLike[str] | None = None,
+    **options: Unpack[CallOptions],
+) -> Report:
+    """Calls a function or a module, and proves each kernel that it launches. This needs no GPU.
+
+    With a `reference`, it also proves that the two give the same results. `dynamic` is for every size that takes the
+    same path, and `contracts` is a folder for the PTX and the contract of each launch.
+    """
+    from certify.api.captured import calls, captures, proving, reports
+
+    _refuse_others(options, CallOptions)
+    if not callable(function) or not (reference is None or callable(reference)):
+        raise InputError("check_call takes a function or a module, and `reference` must be one too")
+    timeout, cache = _timeout(options.get("timeout", 60.0)), options.get("cache", True)
+    flags = bool(options.get("z3")), bool(options.get("suggest"))
+    chosen = proving.Options(timeout, cache, _jobs(jobs), scheduler, *flags, options.get("kernel"))
+    arch = options.get("arch") and checked_target(str(options["arch"])) and options["arch"]
+    with captures.scratch_settings(arch, dynamic, cache) as settings:
+        capture = calls.called(function, args, reference, settings)
+        found = reports.checked(capture, proving.Prover(chosen), getattr(function, "__name__", type(function).__name__))
+    if found.prover.interrupted:
+        raise KeyboardInterrupt
+    if contracts is not None:
+        reports.save_contracts(found, Path(contracts))
+    return Report(found.report)
 
 
 def equiv(
@@ -169,8 +209,8 @@ def equiv(
     chosen = [outputs] if isinstance(outputs, str) else list(outputs or ())
     if outputs is not None and not (chosen and all(isinstance(name, str) for name in chosen)):
         raise InputError(f"outputs must name one buffer or more, not {outputs!r}")
-    if options.get("z3"):
-        raise TypeError("equiv has no option 'z3'")
+    if unused := [name for name in ("z3", "suggest") if options.get(name)]:
+        raise TypeError(f"equiv has no option {unused[0]!r}")
     second: Options = {**options, "contract": contract_b or options.get("contract")}
     second["kernel"] = kernel_b or options.get("kernel")
     try:
@@ -222,19 +262,34 @@ def _sole_task(source: object, options: Options, card: str | None = None) -> Tas
 
 
 def _tasks(given: Sequence[object], options: Options, card: str | None = None) -> tuple[list[Task], list[InputError]]:
-    if strange := options.keys() - Options.__optional_keys__:
-        raise TypeError(f"there is no option {min(strange)!r}; the options are {', '.join(Options.__annotations__)}")
-    timeout, shared = options.get("timeout", 60.0), replace(_load_options(options), card=card)
-    if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
-        raise InputError(f"timeout must be a finite number above 0, not {timeout!r}")
+    _refuse_others(options, Options)
+    timeout, shared = _timeout(options.get("timeout", 60.0)), replace(_load_options(options), card=card)
     if "timeout" in options:
-        shared = replace(shared, timeout=float(timeout))
+        shared = replace(shared, timeout=timeout)
     tasks, errors, cache, z3_only = [], [], options.get("cache", True), bool(options.get("z3"))
     for each in given:
         subjects, wrong = objects.subjects(each, options.get("contract"), shared)
-        tasks += [make_task(*subject, float(timeout), cache, z3_only=z3_only) for subject in subjects]
+        tasks += [make_task(*subject, timeout, cache, z3_only=z3_only, suggest=bool(options.get("suggest"))) for subject in subjects]
         errors += wrong
     return tasks, errors
+
+
+def _refuse_others(options: Mapping[str, object], known: type) -> None:
+    if strange := options.keys() - known.__annotations__.keys():
+        raise TypeError(f"there is no option {min(strange)!r}; the options are {', '.join(known.__annotations__)}")
+
+
+def _timeout(seconds: object) -> float:
+    if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
+        raise InputError(f"timeout must be a finite number above 0, not {seconds!r}")
+    return float(seconds)
+
+
+def _jobs(jobs: object) -> int:
+    """One job is done in this process."""
+    if not isinstance(jobs, int) or jobs < 1:
+        raise InputError(f"jobs must be 1 or more, not {jobs!r}")
+    return 0 if jobs == 1 else jobs
 
 
 def _load_options(options: Options) -> LoadOptions:

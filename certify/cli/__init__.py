@@ -22,6 +22,7 @@ from certify.cli.init import init
 from certify.cli.library import list_library
 from certify.cli.output import guard_streams, say
 from certify.cli.run import run
+from certify.cli.trace import trace
 from certify.cli.tune import tune
 from certify.cli.verify import verify
 from certify.diagnostics.errors import InputError, TimeLimitError
@@ -72,7 +73,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[check, equiv, verify, init, emit, run, bench, tune, list_library, explain],
+    commands=[check, trace, equiv, verify, init, emit, run, bench, tune, list_library, explain],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="certify", message="%(prog)s %(version)s")

@@ -14,6 +14,7 @@ from certify.diagnostics.errors import InputError
 from certify.front.toolchain.build import Build, checked_define
 from certify.spec.targets import DEFAULT_TARGET, TARGETS
 
+ARCHES = click.Choice(list(TARGETS))
 _START = "certify.start"
 
 
@@ -98,7 +99,7 @@ settings = click.option(
 )
 arch = click.option(
     "--arch",
-    type=click.Choice(list(TARGETS)),
+    type=ARCHES,
     metavar="ARCH",
     help=f"The target, such as sm_90a.  [default: the contract's or the file's, else {DEFAULT_TARGET}]",
 )
@@ -118,3 +119,14 @@ output = click.option(
 )
 no_cache = click.option("--no-cache", is_flag=True, help="Neither read nor write the cache of verdicts and PTX.")
 unchecked = click.option("--unchecked", is_flag=True, help="Go on without a proof.")
+jobs = click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Files to check at once.  [default: one a core]")
+z3 = click.option("--z3", "z3_only", is_flag=True, help="Leave every comparison to Z3, with no intervals. Slower.")
+scheduler = click.option("--scheduler", metavar="ADDRESS", help="Prove on the Dask cluster with this scheduler.")
+suggest = click.option("--suggest", is_flag=True, help="For a refuted kernel, find sizes at which it is proved.")
+dynamic = click.option("--dynamic", is_flag=True, help="Prove captured launches for every size that takes the same path.")
+contracts = click.option(
+    "--contracts",
+    type=click.Path(path_type=Path, file_okay=False),
+    metavar="DIR",
+    help="Save the PTX and the contract of each captured launch there, for `certify check`.",
+)

@@ -17,7 +17,25 @@ from certify.report.plurals import counted
 if TYPE_CHECKING:
     from click._termui_impl import ProgressBar
 
-    from certify.api.checks.tasks import Task
+    from certify.api.checks.tasks import Finished, Task
+
+
+def with_bar(finished: Finished, count: int) -> Finished:
+    verdicts = Counter[str]()
+    bar: ProgressBar[object] = click.progressbar(
+        length=count,
+        label="checking",
+        hidden=count < 2 or not sys.stderr.isatty(),
+        show_pos=True,
+        item_show_func=lambda _: ", ".join(f"{n} {verdict}" for verdict, n in sorted(verdicts.items())),
+        width=24,
+        file=sys.stderr,
+    )
+    with bar:
+        for position, report in finished:
+            yield position, report
+            verdicts.update(entry.result.verdict for entry in report.entries)
+            bar.update(1, report)
 
 
 def gather(tasks: Sequence[Task], jobs: int | None, scheduler: str | None) -> tuple[list[Report], bool]:
@@ -31,22 +49,9 @@ def gather(tasks: Sequence[Task], jobs: int | None, scheduler: str | None) -> tu
     count, begun = len(tasks), defaultdict[int, list[Report]](list)
     finished = check_all(tasks, jobs, scheduler, lambda position, kernel: begun[position].append(kernel))
     reports: dict[int, Report] = {}
-    verdicts = Counter[str]()
-    bar: ProgressBar[object] = click.progressbar(
-        length=count,
-        label="checking",
-        hidden=count < 2 or not sys.stderr.isatty(),
-        show_pos=True,
-        item_show_func=lambda _: ", ".join(f"{n} {verdict}" for verdict, n in sorted(verdicts.items())),
-        width=24,
-        file=sys.stderr,
-    )
     try:
-        with closing(finished), bar:
-            for position, report in finished:
-                reports[position] = report
-                verdicts.update(entry.result.verdict for entry in report.entries)
-                bar.update(1, report)
+        with closing(finished), closing(with_bar(finished, count)) as shown:
+            reports.update(shown)
     except KeyboardInterrupt:
         error = InputError(f"interrupted with {counted(count - len(reports), 'file')} still to check")
         reports = {position: joined(kernels) for position, kernels in begun.items()} | reports

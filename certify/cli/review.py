@@ -22,6 +22,7 @@ from certify.report.model import FORMATS, Report
 from certify.report.plurals import counted
 
 if TYPE_CHECKING:
+    from certify.api.checks.tasks import Kernels
     from certify.api.review.baselines import Baseline
     from certify.front.loader import LoadOptions
 
@@ -56,7 +57,7 @@ class Review:
             require_writable(path, options.input_files(selection.sources, load_options.contract))
         return selection.sources, selection.errors
 
-    def publish(self, report: Report, sources: Sequence[Source], load_options: LoadOptions) -> None:
+    def publish(self, report: Report, kernels: Kernels) -> None:
         if self.baseline:
             from certify.api.review.baselines import compare
 
@@ -64,7 +65,7 @@ class Review:
         if any(format_ == "html" for format_, _ in self.outputs):
             from certify.api.checks.illustrating import illustrated
 
-            report = illustrated(report, sources, load_options)
+            report = illustrated(report, kernels)
         for format_, path in self.outputs:
             show(import_module(f"certify.report.{format_}").render(report), path)
 
@@ -82,7 +83,7 @@ def _saves(context: click.Context, option: click.Parameter, words: tuple[str, ..
     return [(name, Path(file)) for name, file in saves.items()]
 
 
-def reviewed(command: Callable[..., None]) -> Callable[..., None]:
+def reviewed(command: Callable[..., object]) -> Callable[..., object]:
     """Adds the flags of a review to a command, which gets them as one argument, `review`."""
 
     @click.option("--format", "format_", type=click.Choice(FORMATS), default="text", show_default=True)
@@ -104,7 +105,7 @@ def reviewed(command: Callable[..., None]) -> Callable[..., None]:
         changed: bool,
         no_library: bool,
         **others: Any,
-    ) -> None:
+    ) -> object:
         outputs = (*save, (format_, output or STANDARD_OUTPUT))
         if len({path.absolute() for _, path in outputs}) < len(outputs):
             raise InputError("two reports would go to the same place", hint="give each its own file")
@@ -114,6 +115,6 @@ def reviewed(command: Callable[..., None]) -> Callable[..., None]:
 
             earlier = read_baseline(Path(baseline))
         configuration = click.get_current_context().meta[_CONFIGURATION]
-        command(review=Review(configuration, earlier, outputs, changed, not no_library), **others)
+        return command(review=Review(configuration, earlier, outputs, changed, not no_library), **others)
 
     return run

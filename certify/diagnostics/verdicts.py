@@ -37,6 +37,8 @@ class Witness:
     """The cells and float scalars that matter, such as `{"ids[0]": "131072"}`."""
     computed: str | None = None
     expected: str | None = None
+    python: str | None = None
+    """Lines that show it with PyTorch."""
 
 
 @record
@@ -79,6 +81,8 @@ class KernelResult:
     assumptions: tuple[str, ...] = ()
     warnings: tuple[Finding, ...] = ()
     seconds: float = 0.0
+    suggestions: tuple[str, ...] = ()
+    """Conditions on the sizes, under each of which a refuted kernel is proved."""
 
     @property
     def verdict(self) -> Verdict:

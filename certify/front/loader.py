@@ -128,7 +128,7 @@ _READERS: dict[str, Callable[[Path, LoadOptions], tuple[list[Kernel], set[str]]]
 SUFFIXES = tuple(_READERS)
 _INSTEAD = {
     ".toml": "name the kernel's file, and its contract with --contract",
-    ".py": 'save the PTX of a Triton kernel, which is `kernel[grid](...).asm["ptx"]`, and check that',
+    ".py": "`certify trace -- python FILE` proves the kernels that it launches, and --reference compares a module",
 }
 
 

@@ -77,6 +77,7 @@ def witness_remarks(witness: Witness) -> list[tuple[str, str]]:
         ("inputs", ", ".join(inputs)),
         ("computed", witness.computed or ""),
         ("expected", witness.expected or ""),
+        ("python", witness.python or ""),
     ]
 
 

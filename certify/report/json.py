@@ -65,6 +65,7 @@ def _kernel(entry: Entry) -> Fields:
         "assumptions": result.assumptions,
         "properties": [_property(prop) for prop in result.properties],
         "warnings": [finding_fields(warning) for warning in result.warnings],
+        **_present(suggestions=result.suggestions),
         **_present(costs=entry.costs and _costs(entry.costs)),
     }
 
@@ -125,7 +126,7 @@ def _witness(witness: Witness) -> Fields:
         "threads": [asdict(thread) for thread in witness.threads],
         **_present(buffer=witness.buffer),
         **({} if witness.index is None else {"index": witness.index}),
-        **_present(inputs=dict(witness.inputs), computed=witness.computed, expected=witness.expected),
+        **_present(inputs=dict(witness.inputs), computed=witness.computed, expected=witness.expected, python=witness.python),
     }
 
 

@@ -74,7 +74,7 @@ class Slot:
         return sha256(self.path.name.encode() + payload).digest()
 
 
-def slot(source: Source, options: LoadOptions, timeout: float, z3_only: bool = False) -> Slot | None:
+def slot(source: Source, options: LoadOptions, timeout: float, z3_only: bool = False, suggest: bool = False) -> Slot | None:
     try:
         suffix = source.path.suffix.lower()
         is_cuda = suffix in (".cu", ".cuh")
@@ -82,7 +82,7 @@ def slot(source: Source, options: LoadOptions, timeout: float, z3_only: bool = F
         tools = fingerprint.own_code(), fingerprint.libraries(), compilers
         limit = memory_limit()  # A solver that is refused memory answers "unknown".
         # The content is among the facts too. Here it lets the versions of a file on two branches both be kept.
-        subject = os.getcwd(), source, observe("content", str(source.path)), options, float(timeout), z3_only
+        subject = os.getcwd(), source, observe("content", str(source.path)), options, float(timeout), z3_only, suggest
         key = sha256(ascii((tools, limit, subject)).encode()).hexdigest()
         return Slot(folder() / "verdicts" / key[:2] / key, timeout)
     except (OSError, RuntimeError, InputError):

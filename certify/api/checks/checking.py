@@ -30,7 +30,8 @@ def load_kernel(source: Source, options: LoadOptions) -> Kernel:
     return kernel
 
 
-def check_kernel(source: Source, kernel: Kernel, timeout: float, z3_only: bool = False) -> Report:
+def check_kernel(source: Source, kernel: Kernel, timeout: float, z3_only: bool = False, suggest: bool = False) -> Report:
+    """The search for suggestions gets a time-out of its own."""
     process.raise_if_interrupted()
     try:
         from certify.core.theorems import vouched
@@ -42,6 +43,10 @@ def check_kernel(source: Source, kernel: Kernel, timeout: float, z3_only: bool =
             result = prove_with_stalls(kernel, timeout, z3_only)
         else:
             result = vouched(kernel, prove(kernel, timeout, z3_only))
+        if suggest and result.verdict == "refuted":
+            from certify.prove.suggestions import suggested
+
+            result = suggested(kernel, result, timeout)
     except Exception as error:
         return failed(source, kernel, error)
     result = replace(result, file=source.name)

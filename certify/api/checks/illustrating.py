@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 from certify.api.checks.checking import internal_error
-from certify.api.checks.sources import Source
+from certify.api.checks.sources import library
+from certify.api.checks.tasks import Kernels
 from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import KernelResult, Witness
-from certify.front.loader import LoadOptions, load
 from certify.front.source import read_source
 from certify.machine.footprints import Trial, trace
 from certify.prove.search.examples import example_sizes
@@ -24,18 +23,16 @@ _KERNELS, _WITNESSES = 24, 3
 _CODE = (".cu", ".cuh", ".h", ".hpp", ".inc", ".sm86", ".py")
 
 
-def illustrated(report: Report, sources: Sequence[Source], options: LoadOptions) -> Report:
+def illustrated(report: Report, kernels: Kernels) -> Report:
     """Pictures are large, so only so many kernels get them: the refuted first, then the unknown."""
-    paths = {source.name: source.path for source in sources}
     entries = list(report.entries)
     order = sorted(range(len(entries)), key=lambda n: ("refuted", "unknown", "proved").index(entries[n].result.verdict))
-    kernels = lru_cache(_KERNELS)(lambda file: load(paths[file], options))
     for place, number in enumerate(order):
         entry = entries[number]
         illustration = Illustration(remark=f"A page illustrates {_KERNELS} kernels. Check this one alone to see it.")
         if place < _KERNELS and entry.contract:
             try:
-                illustration = _illustration(entry, kernels(entry.result.file), paths[entry.result.file])
+                illustration = _illustration(entry, kernels(number, entry))
             except Exception as error:
                 reason = error.message if isinstance(error, InputError) else internal_error(error).message
                 illustration = Illustration(remark=f"There is no picture: {reason}.")
@@ -43,20 +40,20 @@ def illustrated(report: Report, sources: Sequence[Source], options: LoadOptions)
     return replace(report, entries=tuple(entries))
 
 
-def _illustration(entry: Entry, kernels: Sequence[Kernel], path: Path) -> Illustration:
+def _illustration(entry: Entry, kernels: Sequence[Kernel]) -> Illustration:
     kernel = next((k for k in kernels if (k.name, k.contract) == (entry.result.name, entry.contract)), None)
     if kernel is None:
         raise InputError("the file has changed since it was checked")
     trials = tuple(_trials(kernel, entry.result))
     remark = "" if trials else "There is no picture: no GPU makes this launch."
-    return Illustration(_sources(kernel, entry.result, path), trials, remark)
+    return Illustration(_sources(kernel, entry), trials, remark)
 
 
 def _trials(kernel: Kernel, result: KernelResult) -> Iterator[Trial]:
     """A launch for each witness, or if none can be launched, one at small sizes. The first shows every buffer."""
     witnesses: dict[str, tuple[Witness, list[str]]] = {}
     for prop in result.properties:
-        for witness in (finding.witness for finding in prop.findings if finding.witness):
+        for witness in (finding.witness for finding in prop.findings if finding.witness and not finding.witness.python):
             picture = repr((witness.sizes, witness.buffer, witness.index, witness.inputs))
             witnesses.setdefault(picture, (witness, []))[1].append(prop.name)
     traced = [(trace(kernel, witness), names) for witness, names in list(witnesses.values())[:_WITNESSES]]
@@ -67,8 +64,10 @@ def _trials(kernel: Kernel, result: KernelResult) -> Iterator[Trial]:
         yield replace(trial, footprints=marked or trial.footprints)
 
 
-def _sources(kernel: Kernel, result: KernelResult, path: Path) -> dict[str, str]:
+def _sources(kernel: Kernel, entry: Entry) -> dict[str, str]:
     """PTX can name any file as its source, and a page gets passed around, so other kinds of file stay out of it."""
+    result = entry.result
+    path = library()[result.file] if entry.bundled else result.file
     findings = [*(finding for prop in result.properties for finding in prop.findings), *result.warnings]
     spans = [*(finding.span for finding in findings), *(note.span for f in findings for note in f.notes)]
     others = [span.file for span in spans if span.text and span.file.lower().endswith(_CODE)]

@@ -14,6 +14,8 @@ from certify.diagnostics.memory import memory_limit
 
 INTERRUPTED = 130
 SECONDS_TO_TIDY_UP = 1.0
+OWN_VARIABLES = {name: value for name, value in [("OPENBLAS_NUM_THREADS", "1")] if name not in os.environ}
+"""Nothing here needs BLAS. Each of its threads takes tens of megabytes, and they double the time to import NumPy."""
 _UNKNOWN = 3
 _SECONDS_OF_ONE_PRESS = 1.0
 """`timeout` and wrappers pass on a signal that the whole group got, so it often comes twice."""
@@ -27,8 +29,7 @@ def run(command: Callable[[], None]) -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)
     sys.unraisablehook = _unraisable
-    # Nothing here needs BLAS. Each of its threads takes tens of megabytes, and they double the time to import NumPy.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.update(OWN_VARIABLES)
     parent = os.getpid()
     receipt = _fork_under_watch() if memory_limit() < math.inf else None
     try:

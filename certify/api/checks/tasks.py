@@ -6,6 +6,7 @@ import gc
 import time
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ from certify.diagnostics.costs import Detail
 from certify.diagnostics.verdicts import Finding
 from certify.front import inputs
 from certify.front.loader import LoadOptions, load
-from certify.report.model import Report, joined
+from certify.report.model import Entry, Report, joined
 from certify.spec.ir import Kernel
 from certify.spec.records import record
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 Finished = Generator[tuple[int, Report]]
 """Reports as they come, each with the position of its source."""
+Kernels = Callable[[int, Entry], Sequence[Kernel]]
+"""Gives some among which is that of an entry, which has this place in its report."""
 
 
 @record
@@ -35,18 +38,19 @@ class Task:
     slot: Slot | None = None
     costs: Detail = "none"
     z3_only: bool = False
+    suggest: bool = False
     on_kernel: Callable[[Report], None] | None = None
     """Gets the report of each kernel but the file's last, as soon as it is made."""
 
 
 def make_task(
-    source: Source, options: LoadOptions, timeout: float, cache: bool, costs: Detail = "none", z3_only: bool = False
+    source: Source, options: LoadOptions, timeout: float, cache: bool, costs: Detail = "none", z3_only: bool = False, suggest: bool = False
 ) -> Task:
     if not cache:
-        return Task(source, options, timeout, costs=costs, z3_only=z3_only)
+        return Task(source, options, timeout, costs=costs, z3_only=z3_only, suggest=suggest)
     from certify.api.checks.cache import slot
 
-    return Task(source, keeping_ptx(options), timeout, slot(source, options, timeout, z3_only), costs, z3_only)
+    return Task(source, keeping_ptx(options), timeout, slot(source, options, timeout, z3_only, suggest), costs, z3_only, suggest)
 
 
 def keeping_ptx(options: LoadOptions, cache: bool = True) -> LoadOptions:
@@ -55,6 +59,12 @@ def keeping_ptx(options: LoadOptions, cache: bool = True) -> LoadOptions:
     from certify.api.checks.compilations import kept
 
     return replace(options, keeper=kept)
+
+
+def from_files(sources: Sequence[Source], options: LoadOptions) -> Kernels:
+    paths = {source.name: source.path for source in sources}
+    kernels = lru_cache(lambda file: load(paths[file], options))
+    return lambda _, entry: kernels(entry.result.file)
 
 
 def check_task(task: Task) -> Report:
@@ -95,7 +105,7 @@ def prove_task(task: Task, kernels: Sequence[Kernel], seen: inputs.Inputs) -> Re
     proofs = [Report((replace(entry, costs=None),)) for entry in kept.entries] if kept else []
     for kernel in kernels:
         start = time.monotonic()
-        proof = proofs.pop(0) if proofs else check_kernel(task.source, kernel, task.timeout, task.z3_only)
+        proof = proofs.pop(0) if proofs else check_kernel(task.source, kernel, task.timeout, task.z3_only, task.suggest)
         spent = 0.0 if task.options.timeout is None else time.monotonic() - start
         reports.append(with_costs(proof, kernel, task.costs, max(task.timeout - spent, 0.0)))
         if len(reports) < len(kernels):
@@ -109,8 +119,8 @@ def prove_task(task: Task, kernels: Sequence[Kernel], seen: inputs.Inputs) -> Re
     return joined(reports)
 
 
-def check_kernels(source: Source, kernels: Sequence[Kernel], timeout: float, costs: Detail, z3_only: bool) -> Report:
-    return joined(with_costs(check_kernel(source, k, timeout, z3_only), k, costs, timeout) for k in kernels)
+def check_kernels(source: Source, kernels: Sequence[Kernel], timeout: float, costs: Detail, z3_only: bool, suggest: bool) -> Report:
+    return joined(with_costs(check_kernel(source, k, timeout, z3_only, suggest), k, costs, timeout) for k in kernels)
 
 
 def free_last_proof() -> None:

@@ -46,7 +46,7 @@ class Normaliser:
     integers. Its results then have the same bits.
     """
 
-    def __init__(self, flow: Flow, reals: Reals) -> None:
+    def __init__(self, flow: Flow, reals: Reals, reindexer: Reindexer | None = None) -> None:
         self._exact = not reals.finite
         self._flow, self._context, self._reals = flow, flow.context, reals
         self._resolver, self._pieces = Resolver(flow, floats=True), Pieces(flow, self.rewrite)
@@ -55,7 +55,7 @@ class Normaliser:
         self._open: set[object] = set()
         self._all: Sequence[Piece] = ()
         self._saturates = any(isinstance(s, ir.Product) and s.saturates for s in ir.walk(flow.context.kernel.body))
-        self._reindexer, self._depth = Reindexer(flow, reals), 0
+        self._reindexer, self._depth = reindexer or Reindexer(flow, reals), 0
 
     def rewrite(self, p: Poly, type_: Type | None, scope: Scope) -> Poly:
         """A float's bits, or without a type an integer."""

@@ -34,6 +34,7 @@ _OF_LIBRARIES = {
     "half_t": "f16", "bfloat16_t": "bf16", "tfloat32_t": "f32", "float_e4m3_t": "e4m3", "float_e5m2_t": "e5m2",
     "Float8_e4m3fn": "e4m3", "Float8_e5m2": "e5m2",
 }  # fmt: skip
+_SPACES = ("global", "shared", "local", "const")
 _KEEPS_AN_ADDRESS = ("mov", "add", "sub", "mad", "cvta", "selp")
 
 
@@ -138,10 +139,12 @@ class Use:
 
 
 def uses(entry: Function) -> dict[str, Use]:
+    """Under the empty name are the accesses to global memory whose argument is not known."""
     found = {param.name: Use() for param in entry.params}
     origins: dict[str, set[str]] = defaultdict(set, {name: {name} for name in found})
+    found[""] = Use()
     instructions = list(entry.body.instructions()) if entry.body else []
-    for instruction in instructions * 2:  # The second pass follows pointers round loops.
+    for at, instruction in enumerate(instructions * 2):  # The second pass follows pointers round loops.
         opcode, *modifiers = instruction.opcode.split(".")
         opcode = {"load": "ld", "store": "st"}.get(modifiers[0], opcode) if opcode == "wmma" and modifiers else opcode
         terms = [term if isinstance(term, str) else "" for term in instruction.operands]
@@ -156,9 +159,12 @@ def uses(entry: Function) -> dict[str, Use]:
                 found[min(carried)].address = True
         elif opcode in ("ld", "st", "atom", "red", "cp") and "param" not in modifiers:
             bases = sources([term for term in terms if term.startswith("[")])
-            for use in map(found.__getitem__, bases):
+            space = next((word.partition("::")[0] for word in modifiers if word.startswith(_SPACES)), "global")
+            writes = opcode != "ld" and (opcode != "cp" or ("global" in modifiers and space == "global"))
+            is_lost = not bases and space == "global" and at >= len(instructions)
+            for use in map(found.__getitem__, {""} if is_lost and (writes or opcode == "ld") else bases):
                 use.read |= opcode != "st"
-                use.written |= opcode not in ("ld", "cp")
+                use.written |= writes
                 use.address |= len(bases) == 1
                 use.types.update(modifiers[-1:])
     return found

@@ -36,7 +36,7 @@ _VERSION = "14.2"
 def compile_raw(raw: Any, name: str, build: Build, target: str) -> Compiled:
     """`name` is that of the code in reports, and `build` is added to the kernel's options. Raises InputError."""
     try:
-        cupy = import_module("cupy")
+        cupy = None if hasattr(own := import_module("cupy"), "is_stand_in") else own
     except ImportError:
         cupy = None
     # Some of a kernel's settings show only in the state that it is pickled with.

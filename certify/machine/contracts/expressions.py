@@ -17,7 +17,7 @@ from certify.machine.storage.seeds import Contents
 from certify.machine.storage.structs import field_contents
 from certify.machine.storage.views import View
 from certify.spec.contract import Buffer, Cells, Contract, owner
-from certify.spec.expr import MOST_SHIFT, Call, Element, Expr, Name, Number, Reduce
+from certify.spec.expr import MOST_SHIFT, Call, Element, Expr, Name, Number, Reduce, walk
 from certify.spec.floats import to_bits
 from certify.spec.ops import Op
 from certify.spec.records import record
@@ -82,6 +82,8 @@ class Arguments:
     inputs: Mapping[str, Contents]
     budget: float = math.inf
     """The terms of reductions that may still be evaluated."""
+    computed: Callable[[str, Sequence[Array]], Result] | None = None
+    """Gives the cells of every buffer by their indices, where those are themselves results with errors."""
 
     def contents(self, view: Buffer) -> Contents:
         return self.inputs.get(view.name) or field_contents(view, self.inputs[owner(view.name)])
@@ -138,7 +140,7 @@ def value_of(expr: Expr, scope: Scope) -> Result:
         case Element():
             return _element(expr, scope)
         case Reduce():
-            return _reduction(expr, scope)
+            return _shared_reduction(expr, scope)
         case Call(op="if", args=(condition, yes, no)):
             return _choice(value_of(condition, scope), yes, no, scope)
         case Call(op="and" | "or", args=(first, *rest)):
@@ -164,9 +166,14 @@ def _unknown(args: Sequence[Result]) -> Array:
 
 
 def _element(expr: Element, scope: Scope) -> Result:
-    buffer = scope.arguments.contract.views[expr.buffer]
-    view, parts = View.of(buffer, scope.arguments.sizes), [value_of(i, scope) for i in expr.index]
+    parts = [value_of(i, scope) for i in expr.index]
     index = [part.value for part in parts]
+    if scope.arguments.computed:
+        found = scope.arguments.computed(expr.buffer, index)
+        invalid = reduce(np.logical_or, [part.invalid for part in parts], found.invalid)
+        return Result(found.value, found.error + _unknown(parts) if parts else found.error, invalid)
+    buffer = scope.arguments.contract.views[expr.buffer]
+    view = View.of(buffer, scope.arguments.sizes)
     outside = reduce(np.logical_or, [(i < 0) | (i >= n) for i, n in zip(index, view.shape, strict=True)])
     if scope.reads is not None:
         scope.reads.append((expr.buffer, index, ~outside))
@@ -270,6 +277,20 @@ def terms(counts: Array) -> Iterator[tuple[Array, Array]]:
         shares = np.minimum(ends[low : high + 1], last) - np.maximum(starts[low : high + 1], first)
         cells = np.arange(low, high + 1).repeat(shares)
         yield cells, np.arange(first, last) - starts[cells]
+
+
+def _shared_reduction(expr: Reduce, scope: Scope) -> Result:
+    """Once for each value of the indices that it names, as a row's mean is the same in each term of its variance."""
+    named = {node.name for node in walk(expr) if isinstance(node, Name)} & scope.indices.keys()
+    columns = [spread(scope.indices[name], scope.size) for name in sorted(named)]
+    if scope.size == 1 or scope.reads is not None or any(column.dtype == object for column in columns):
+        return _reduction(expr, scope)
+    group = np.zeros(scope.size, np.int64)
+    for column in columns:
+        values, ranks = np.unique(column, return_inverse=True)
+        group = np.unique(group * values.size + ranks, return_inverse=True)[1]
+    result = _reduction(expr, scope.narrowed(np.unique(group, return_index=True)[1]))
+    return Result(*(pick(own, group) for own in (result.value, result.error, result.invalid)))
 
 
 def _reduction(expr: Reduce, scope: Scope) -> Result:

@@ -82,9 +82,16 @@ def cell_name(buffer: str, index: Sequence[int]) -> str:
 class Storage:
     """Columns of data, tags and shadow memory, all indexed by the slot of a unit."""
 
-    def __init__(self, region: Region, copies: int = 1, initial: Contents | Array | None = None, busy: int = 0) -> None:
-        """`busy` is a guess at how many units will be touched."""
-        self.region = region
+    def __init__(
+        self,
+        region: Region,
+        copies: int = 1,
+        initial: Contents | Array | None = None,
+        busy: int = 0,
+        errors: Contents | None = None,
+    ) -> None:
+        """`busy` is a guess at how many units will be touched. `errors` are those of the initial elements."""
+        self.region, self._errors = region, errors
         self.units = -(-region.size // region.unit)
         """In each copy. Shared memory has a copy for each block, and local memory one for each lane."""
         self.columns: dict[str, Array] = {}
@@ -95,7 +102,7 @@ class Storage:
         self.capacity = copies * self.units
         if isinstance(initial, np.ndarray):
             self.columns["data"] = initial.view(self._dtype)
-        elif self.capacity > max(_DENSE_SEEDED if initial else _DENSE_BLANK, min(busy, _DENSE_BUSY)):
+        elif errors or self.capacity > max(_DENSE_SEEDED if initial else _DENSE_BLANK, min(busy, _DENSE_BUSY)):
             self._pages, self.capacity = {}, 16 * _PAGE
         elif initial and self.capacity:
             elements = -(-self.units * region.unit // region.type.size)
@@ -149,6 +156,10 @@ class Storage:
             elements = _PAGE * self.region.unit // self.region.type.size
             offsets = (pages[:, None] * elements + np.arange(elements)).ravel()
             self.data[frame * _PAGE : end] = self._contents(offsets).view(self._dtype)
+            if self._errors and some(errors := self._errors(offsets)):
+                self.tags.add("error")
+                by_byte = errors.repeat(self.region.type.size).reshape(-1, self.region.unit)
+                self.column("error", tag_type("error"))[frame * _PAGE : end] = by_byte.max(axis=1)
 
     def read(self, slots: Array) -> Value:
         """The value that each row of slots holds."""

@@ -15,6 +15,7 @@ from certify.core.reals.constants import Decimals, constant, decimals, literals,
 from certify.core.reals.reading import Real, make, read, results
 from certify.smt.terms import Poly, const
 from certify.spec import ir
+from certify.spec.expr import Number, walk
 from certify.spec.floats import FRACTION_BITS, to_bits
 from certify.spec.types import BF16, F16, F32, F64, Type
 
@@ -32,7 +33,7 @@ class _Factor(NamedTuple):
 
 def constants(context: Context, computed: Real, expected: Real) -> dict[Real, Real]:
     written = set(literals(expected))
-    own = [x for x in dict.fromkeys([*literals(computed), *_in_code(context.kernel)]) if x not in written]
+    own = [x for x in dict.fromkeys([*literals(computed), *_in_code(context.kernel), *_given(context)]) if x not in written]
     numbers = {x: number for x in own if isinstance(number := read(x), Fraction) and 1e-36 < number < 1e36}
     if not numbers:
         return {}
@@ -53,6 +54,13 @@ def _in_code(kernel: ir.Kernel) -> Iterator[Real]:
             given = (arg for arg in s.args if isinstance(arg, ir.Const))
             for arg, type_ in ((arg, t) for arg in given for t in (F16, BF16, F32, F64) if t.bits == arg.bits):
                 yield unsigned(Real(const(arg.value % (1 << arg.bits)), type_))
+
+
+def _given(context: Context) -> Iterator[Real]:
+    """The host may have folded constants too, and the contract then fixes an argument at the result."""
+    for node in (node for test in context.contract.on_floats for node in walk(test)):
+        if isinstance(node, Number) and node.type:
+            yield unsigned(Real(const(to_bits(Fraction(node.value), node.type)), node.type))
 
 
 def _products(floats: Floats, sources: Sequence[Real]) -> Iterator[tuple[float, tuple[_Factor, ...]]]:

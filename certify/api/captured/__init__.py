@@ -1,0 +1,1 @@
+"""Proves the launches that a Python program makes."""

@@ -1,0 +1,1 @@
+"""Captures the launches of C++ extensions that `load` and `load_inline` build."""

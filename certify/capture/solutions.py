@@ -1,0 +1,114 @@
+"""A process that captures a solution to a problem in KernelBench's form: `python -m` this, and its two files."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from certify.capture.programs import Run, names_of, with_parameters
+from certify.capture.recorder import span_at
+from certify.capture.session import Session, Settings, spooled, users_line
+from certify.spec.captures import Record
+from certify.spec.span import Span
+
+_FACTORIES = (torch.rand, torch.randn, torch.randint, torch.zeros, torch.ones, torch.empty, torch.full, torch.arange)
+_LARGE = 1 << 16
+
+
+class _InvalidError(Exception):
+    """Its arguments are a message and a place."""
+
+
+class _InputsOnDevice(TorchFunctionMode):
+    """Only the shapes of inputs matter, and they may be vast."""
+
+    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return function(*args, **{**(kwargs or {}), **({"device": "cuda"} if function in _FACTORIES else {})})
+
+
+class _Uninitialised(TorchFunctionMode):
+    """A parameter may hold anything, so a large one need not be filled."""
+
+    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        tensor = (kwargs or {}).get("tensor")
+        if getattr(function, "__module__", "") == "torch.nn.init" and isinstance(tensor, torch.nn.Parameter) and tensor.numel() > _LARGE:
+            return tensor
+        return function(*args, **(kwargs or {}))
+
+
+def _load(path: str, name: str, *needed: str) -> Any:
+    loader = SourceFileLoader(name, os.path.abspath(path))
+    spec = spec_from_loader(name, loader)
+    assert spec
+    module = sys.modules[name] = module_from_spec(spec)
+    sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
+    loader.exec_module(module)
+    for word in needed:
+        if not hasattr(module, word):
+            raise _InvalidError(f"this file defines no `{word}`", Span(path))
+    return module
+
+
+def _built(make: Callable[..., Any], problem: Any) -> Any:
+    torch.manual_seed(0)
+    args = problem.get_init_inputs()
+    torch.manual_seed(0)
+    with _Uninitialised():
+        return make(*args)
+
+
+def _capture(session: Session, write: Callable[[Record], None], files: tuple[str, str]) -> None:
+    run = Run(session, follows=True)
+    problem = _load(files[0], "certify_problem", "Model", "get_inputs", "get_init_inputs")
+    solution = _load(files[1], "certify_solution", "ModelNew")
+    modules = _built(problem.Model, problem), _built(solution.ModelNew, problem)
+    with _InputsOnDevice():
+        inputs = problem.get_inputs()
+    afresh = run.arguments(inputs, names_of(modules[0], len(inputs)))
+    reference, own = map(with_parameters, modules, run.parameters(*modules))
+    write(replace(run.compare(reference, own, afresh), files=files))
+
+
+def main(settings: Settings, files: tuple[str, str]) -> None:
+    records: list[Record] = []
+    with Session(records.append, settings, pretends=True) as session:
+        try:
+            _capture(session, records.append, files)
+        except _InvalidError as error:
+            session.recorder.gap(error.args[0], "see `certify check --help` for what --reference needs", error.args[1], True)
+        except (Exception, SystemExit) as error:
+            _explain(session, error, files)
+        write = spooled(settings)
+        for record in session.recorder.finished(records):
+            write(record)
+
+
+def _explain(session: Session, error: BaseException, files: tuple[str, str]) -> None:
+    """Only an error that no GPU or library could change is the user's for sure."""
+    if sys.flags.dev_mode:
+        sys.excepthook(type(error), error, error.__traceback__)
+    span, kind = users_line(error.__traceback__), type(error).__name__
+    if isinstance(error, SyntaxError) and error.filename:
+        span = span_at(error.filename, error.lineno or 0)
+    if kind != "NotBuiltError":
+        words = [line for line in str(getattr(error, "msg", error)).splitlines() if line.strip()]
+        reason = str(error) if kind == "NeedsValuesError" else f"the code raises {kind}: {words[-1 if 'Compil' in kind else 0] if words else ''}"
+        is_sure = isinstance(error, SyntaxError | NameError | ImportError) or kind == "CompilationError"
+        hint = "" if is_sure else session.recorder.caveat or "if it runs on a GPU, `certify trace` there proves it safe"
+        session.recorder.gap(reason, hint, span if span.file else Span(files[1]), is_sure)
+
+
+if __name__ == "__main__":
+    sys.dont_write_bytecode = True
+    main(Settings(**json.loads(sys.argv[1])), (sys.argv[2], sys.argv[3]))
+    sys.stdout.flush()
+    os._exit(0)  # PyTorch takes half a second to shut down.

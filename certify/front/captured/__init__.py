@@ -1,0 +1,1 @@
+"""Derives the contract of a launch that was captured."""

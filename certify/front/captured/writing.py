@@ -1,0 +1,134 @@
+"""Writes a draft as the TOML that `certify check` reads."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, reduce
+
+from certify.diagnostics.spelling import show
+from certify.front.captured.drafts import Alias, Draft, Region
+from certify.front.captured.layouts import Layouts
+from certify.spec.captures import Memory, Path, Size, Value, as_expr
+from certify.spec.expr import Call, Expr, Name, Number, walk
+from certify.spec.types import PRED, TYPES
+
+MOST_CELLS = (1 << 31) - 1
+"""Of a tensor with a dynamic shape."""
+_PLAIN_SHARED, _HINT = 48 << 10, 16
+
+
+def contract(draft: Draft) -> str:
+    launch, layouts = draft.launch, Layouts(draft.launch.path or Path())
+    sizes, requires = conditions(draft)
+    keys: dict[str, object] = {
+        "kernel": launch.code.entry,
+        "grid": _axes(launch.grid),
+        "block": _axes(launch.block),
+        "shared": _size(launch.shared),
+        "large_shared": launch.large_shared and layouts.value(launch.shared) > _PLAIN_SHARED,
+        "cluster": list(launch.cluster),
+        "cooperative": launch.cooperative,
+        "sizes": sizes,
+        "requires": [*map(show, requires), *_numbers(draft)],
+        "ensures": list(draft.ensures),
+    }
+    lines = [f"{key} = {_toml(value)}" for key, value in keys.items() if value]
+    params = (f"{name} = {json.dumps(_parameter(own, layouts))}" for name, own in draft.params.items())
+    return "\n".join([*lines, "", "[params]", *params, ""])
+
+
+def _toml(value: object) -> str:
+    text = json.dumps(value)
+    return "[\n" + "".join(f"  {json.dumps(own)},\n" for own in value) + "]" if isinstance(value, list) and text[100:] else text
+
+
+def _size(size: Size) -> int | str:
+    return size if isinstance(size, int) else show(size)
+
+
+def _axes(sizes: Iterable[Size]) -> list[int | str]:
+    axes = list(map(_size, sizes))
+    while axes[1:] and axes[-1] == 1:
+        axes.pop()
+    return axes
+
+
+def _list(sizes: Iterable[Size]) -> str:
+    return f"[{', '.join(str(_size(size)) for size in sizes)}]"
+
+
+def _parameter(own: Region | Alias | Value, layouts: Layouts) -> str:
+    if isinstance(own, Value):
+        return own.type
+    if isinstance(own, Alias):
+        return f"same as {own.buffer}" + (f" + ({_size(own.offset)})" if own.offset != 0 else "")
+    memory, view = own.memory, own.memory.view
+    words = [f"{own.direction} {own.type}{_list(view.shape or (1,))}"]
+    words += [f"strides {_list(view.strides)}"] * (0 not in view.shape and not layouts.is_row_major(view))
+    words += [f"align {memory.align}"] * (memory.align != 256)
+    words += [f"tensormap {_list(memory.box)}"] * bool(memory.box) + [f"swizzle {memory.swizzle}"] * bool(memory.swizzle)
+    if memory.state == "zeroed" and own.direction == "inout":
+        words.append("zeroed")
+    elif own.values and own.direction != "out":
+        words.append(f"values {show(own.values.least, 7)}..{show(own.values.beyond, 7)}")
+        words += [f"or {own.values.sentinel}"] * (own.values.sentinel is not None)
+    elif view.type == "bool" and own.direction != "out":
+        words.append("values 0..2")
+    return " ".join(words + ["rewrite"] * (own.rewrite and own.direction == "out"))
+
+
+def _numbers(draft: Draft) -> Iterator[str]:
+    """A float that is not known, or that depends on the sizes, may be any."""
+    for name, own in draft.params.items():
+        if name in draft.spans:
+            yield "{1} <= {0} <= {2}".format(name, *draft.spans[name])
+        elif isinstance(own, Value) and own.type != "null":
+            if isinstance(own.value, int) or (isinstance(own.value, float) and not math.isnan(own.value)):
+                yield f"{name} == {own.value}"
+            elif TYPES[own.type].is_integer and not isinstance(own.value, float):
+                yield f"{name} == {show(own.value)}"
+
+
+def names_in(sizes: Iterable[object]) -> set[str]:
+    return {node.name for size in sizes if isinstance(size, Expr) for node in walk(size) if isinstance(node, Name)}
+
+
+def conditions(draft: Draft) -> tuple[list[str], list[Expr]]:
+    """The sizes of the inputs that bear on a launch, and what they meet."""
+    launch = draft.launch
+    if not (launch.path and launch.path.example):
+        return [], []
+    views = [own.view for own in launch.arguments if isinstance(own, Memory)]
+    numbers = [own.value for own in launch.arguments if isinstance(own, Value)]
+    used = names_in([*launch.grid, *launch.block, launch.shared, *numbers])
+    used |= names_in(size for view in views for size in (*view.shape, *view.strides, view.offset))
+    used |= {name for name in launch.path.example if any(name in text for text in draft.ensures)}
+    hinted = [Call("==", (Call("%", (as_expr(n), Number(_HINT))), Number(0)), type=PRED) for n in launch.hinted]
+    return limited(launch.path, used, [view.shape for view in views], hinted)
+
+
+def limited(
+    path: Path, used: set[str], shapes: Iterable[tuple[Size, ...]], more: Iterable[Expr] = ()
+) -> tuple[list[str], list[Expr]]:
+    """Some sizes with all that are tied to them, and the conditions under which tensors of these shapes are meant."""
+    while tied := {name for test in path.requires if (own := names_in([test])) & used for name in own} - used:
+        used = used | tied
+    counts = [Name(name) for name in path.example if name in used] + [_product(own) for own in shapes if names_in(own)]
+    small = (Call("<=", (count, Number(MOST_CELLS)), type=PRED) for count in counts)
+    requires = dict.fromkeys([*(test for test in path.requires if names_in([test]) & used), *more, *small])
+    return [name for name in path.example if name in used], _pruned(tuple(path.example.items()), tuple(requires))
+
+
+def _product(shape: Iterable[Size]) -> Expr:
+    return reduce(lambda a, b: Call("*", (a, b)), (as_expr(extent) for extent in shape if extent != 1))
+
+
+@lru_cache(256)
+def _pruned(example: tuple[tuple[str, int], ...], requires: tuple[Expr, ...]) -> list[Expr]:
+    """The limits of each size stay, since the prover starts from those."""
+    limits = [test for test in requires if isinstance(test, Call) and {*map(type, test.args)} == {Name, Number}]
+    rest = sorted((test for test in requires if test not in limits), key=lambda test: len(list(walk(test))))
+    layouts = Layouts(Path(dict(example)))
+    return layouts.needed(rest, layouts.needed(limits, []))

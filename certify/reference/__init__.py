@@ -1,0 +1,1 @@
+"""Compares what a captured program computes with what its reference in PyTorch does."""

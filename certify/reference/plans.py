@@ -1,0 +1,151 @@
+"""Chooses a formula for each output of each launch, such that proving them all would prove the whole program."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from certify.front.captured.drafts import Draft, example_of
+from certify.front.captured.layouts import placeholders
+from certify.machine.contracts.expressions import TooLarge
+from certify.prove.surveys import formula_for
+from certify.reference.algebra import UnreadableError, finished, rewritten
+from certify.reference.assembly import Assembly, dense
+from certify.reference.claims import clause, in_buffers, in_graph
+from certify.reference.graph import Step
+from certify.reference.identities import identical
+from certify.reference.samples import Sample
+from certify.reference.workbench import Workbench
+from certify.spec.captures import Program, Size, Value, View, as_expr
+from certify.spec.expr import Expr
+
+Output = tuple[tuple[int, ...], str]
+"""The launches of a step, and the name of a buffer."""
+_CELLS, _SLACK = 48, 4
+_SECONDS_TO_RUN, _SECONDS_A_CANDIDATE = 20.0, 1.0
+_SPREAD = Sample(2**-4, seed=3)
+
+
+class Plan(Assembly):
+    """An output is taken for a node of the reference where it can be. Otherwise its formula is read off its kernel."""
+
+    def __init__(self, program: Program, drafts: Sequence[Draft], bench: Workbench, unmatched: Collection[Output]) -> None:
+        self._bench, self._unmatched = bench, unmatched
+        self.formulas: dict[Output, Expr] = {}
+        """Over the arguments of the launch."""
+        self.matched: set[Output] = set()
+        self.unread: list[Output] = []
+        self.conventions: dict[str, None] = {}
+        self._operands: dict[int, int] = {}
+        super().__init__(program, drafts)
+
+    def operand(self, number: int) -> int:
+        graph = self.graph
+        if number not in self._operands:
+            self._operands[number] = number
+            is_open = number not in graph.reference and graph.inputs(number) and graph.is_readable(number)
+            if is_open and (other := self._lookalike(number)) is not None:
+                own = graph.cell(number, placeholders(len(graph.nodes[number].shape)))
+                with suppress(UnreadableError):
+                    if self._identical(own, self._in_order(other, number), graph.nodes[number].shape):
+                        self._operands[number] = other
+        return self._operands[number]
+
+    def output(self, number: int, result: int | None) -> int:
+        graph, (step, name) = self.graph, self.graph.nodes[number].details
+        key = step.numbers, name
+        with suppress(UnreadableError):
+            if key not in self._unmatched and graph.reference:
+                other = self._lookalike(number) if result is None else None
+                if goal := self._goal(number, result) if result is not None else other is not None and self._in_order(other, number):
+                    self.formulas[key], graph.claimed[number] = in_buffers(graph, number, goal), goal
+                    self.matched.add(key)
+                    return number if other is None else other
+        with suppress(UnreadableError):
+            if value := self._summary(step, name):
+                self.formulas[key], graph.claimed[number] = finished(value), in_graph(graph, number, value)
+                return number
+        self.unread.append(key)
+        return number
+
+    def is_complete(self) -> bool:
+        """Whether the results follow from the clauses. Raises UnreadableError."""
+        for own, theirs in zip(self.results, self.expected, strict=True):
+            index = placeholders(len(own.shape))
+            if own != theirs and not self._identical(self.graph.read(own, index), self.graph.read(theirs, index), own.shape):
+                return False
+        return True
+
+    def _identical(self, own: Expr, theirs: Expr, shape: Sequence[Size]) -> bool:
+        used = identical(self.graph, own, theirs, shape, self._bench.timeout / 4)
+        self.conventions |= dict.fromkeys(used or ())
+        return used is not None
+
+    def _goal(self, number: int, result: int) -> Expr | None:
+        view, shape, layouts = self.program.results[result], self.graph.nodes[number].shape, self.graph.layouts
+        place = layouts.outside(view, shape) if layouts.covers(view, shape) else None
+        return place and self.graph.read(self.expected[result], place[0])
+
+    def _in_order(self, other: int, like: int) -> Expr:
+        """The cell of a node that has the offset of an arbitrary cell of another."""
+        node = self.graph.nodes[like]
+        view = dense(other, View(other, node.type, node.shape, ()), range(len(node.shape)))
+        return self.graph.read(view, placeholders(len(node.shape)))
+
+    def _summary(self, step: Step, name: str) -> Expr | None:
+        """The last launch is the one with the fewest hints."""
+        draft = step.drafts[-1]
+        if (kernel := self._bench.load(draft)) is None:
+            return None
+        value = formula_for(kernel, name, example_of(draft), self._bench.timeout / 4)
+        integers = {own: as_expr(given.value) for own, given in draft.params.items() if own in kernel.contract.size_names and isinstance(given, Value)}  # type: ignore[arg-type]
+        return value and rewritten(value, integers)
+
+    def _lookalike(self, number: int) -> int | None:
+        """The last node of the reference that has the same values in some cells, on one sample."""
+        graph, node, layouts = self.graph, self.graph.nodes[number], self.graph.layouts
+        earlier, cells = graph.ancestors([number]), layouts.count(node.shape)
+        others = (own for own in sorted(graph.reference - earlier) if graph.nodes[own].type == node.type)
+        candidates = [own for own in others if layouts.same(layouts.count(graph.nodes[own].shape), cells)]
+        if not candidates:
+            return None
+        free = {own for own in graph.ancestors([number], graph.reference.__contains__) if own in graph.reference and graph.inputs(own)}
+        evaluation, found = self._bench.evaluation(self, graph.path.example, _SPREAD, free=free), None
+        with suppress(TooLarge), np.errstate(all="ignore"):
+            evaluation.deadline = time.monotonic() + min(_SECONDS_TO_RUN, self._bench.timeout / 4)
+            is_launched = node.kind == "output" and number not in graph.claimed
+            offsets = evaluation.simulations.first_cells(number) if is_launched else np.arange(min(_CELLS, np.prod(evaluation.shape(number), dtype=int)))
+            values, errors = evaluation.cells(number, offsets := offsets[:_CELLS])
+            for other in candidates if (known := np.isfinite(errors)).any() else ():
+                with suppress(TooLarge):
+                    evaluation.deadline = time.monotonic() + _SECONDS_A_CANDIDATE
+                    theirs, slack = (own[known] for own in evaluation.cells(other, offsets))
+                    is_near = np.abs(values[known] - theirs) <= _SLACK * (errors[known] + slack) + 1e-6 * np.abs(theirs)
+                    found = other if is_near.all() and np.isfinite(slack).any() else found
+        return found
+
+
+class Established(Assembly):
+    """With the formulas that have been proved, which are quicker to work out than their kernels."""
+
+    def __init__(self, program: Program, drafts: Sequence[Draft], formulas: Mapping[Output, Expr]) -> None:
+        self._formulas = formulas
+        super().__init__(program, drafts)
+
+    def output(self, number: int, result: int | None) -> int:
+        step, name = self.graph.nodes[number].details
+        with suppress(UnreadableError, KeyError):
+            self.graph.claimed[number] = in_graph(self.graph, number, self._formulas[step.numbers, name])
+        return number
+
+
+def with_formulas(drafts: Sequence[Draft], formulas: Mapping[Output, Expr]) -> list[Draft]:
+    def ensures(number: int, draft: Draft) -> tuple[str, ...]:
+        own = {name: value for (numbers, name), value in formulas.items() if number in numbers}
+        return tuple(clause(name, draft.regions[name].memory.view, value) for name, value in own.items())
+
+    return [replace(draft, ensures=ensures(number, draft)) for number, draft in enumerate(drafts)]
