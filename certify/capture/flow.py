@@ -69,7 +69,14 @@ def is_whole(tensor: Any) -> bool:
     return bool(size and torch._prims_common.is_non_overlapping_and_dense_or_false(tensor))
 
 
-class Flow(TorchDispatchMode):
+class Mode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Or the first operation would import Dynamo, which takes seconds."""
+        return False
+
+
+class Flow(Mode):
     def __init__(self, recorder: Recorder, device: AbstractContextManager[object]) -> None:
         super().__init__()
         self._recorder, self._device = recorder, device
@@ -78,6 +85,8 @@ class Flow(TorchDispatchMode):
     def __torch_dispatch__(self, operation: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         with torch._C.DisableTorchFunction():
+            if operation.namespace == "prim":
+                return operation(*args, **kwargs)
             given = [own for own in tensors_in(args, kwargs) if own.layout == torch.strided]
             if kwargs.get("device") != torch.device("meta") and not any(map(is_pretended, given)):
                 return operation(*args, **kwargs)
@@ -99,6 +108,8 @@ class Flow(TorchDispatchMode):
             known = {allocation_of(own) for own in given}
             made = [own for own in tensors_in(result) if is_pretended(own) and allocation_of(own) not in known]
             changed = changed_by(operation, args, kwargs)
+            for tensor in made if self._recorder.sizes else ():
+                self._recorder.sizes.note(tensor.shape)  # type: ignore[union-attr]
             if self.graph:
                 self.graph.note(operation, args, kwargs, result, made, changed)
             self._note(operation.overloadpacket.__name__, args, made, changed)

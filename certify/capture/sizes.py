@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import reduce
 from typing import Any
@@ -19,8 +20,6 @@ from certify.spec.types import F32, PRED
 _INTEGER = {"Add": "+", "Mul": "*", "FloorDiv": "/", "CleanDiv": "/", "Mod": "%", "PythonMod": "%", "Max": "max"}
 _INTEGER |= {"Min": "min", "BitwiseFn_bitwise_and": "&", "BitwiseFn_bitwise_or": "|"}
 _FLOAT = {"Add": "+", "Mul": "*", "IntTrueDiv": "/", "FloatTrueDiv": "/", "Max": "max", "Min": "min"}
-_NAMES: dict[tuple[int, Any], str] = {}
-"""Of each symbol, with the identity of its environment."""
 
 
 class Sizes:
@@ -31,15 +30,24 @@ class Sizes:
         self.mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=self._shapes)
         self.example: dict[str, int] = {}
         self._symbols: dict[str, Any] = {}
+        self._long = self._shapes.certify_long = set[Any]()
+        self._names = self._shapes.certify_names = dict[Any, str]()
 
     def new(self, name: str, value: int) -> Any:
         """PyTorch's own code takes a size of 0 or 1 for another path, so those stay as they are."""
         if value > 1 and name not in self._symbols:
             source = ConstantSource(name)
             symbol = self._shapes.create_symbol(value, source, DimDynamic.DYNAMIC)
-            _NAMES[id(self._shapes), symbol], self.example[name] = name, value
+            self._names[symbol], self.example[name] = name, value
             self._symbols[name] = self._shapes.create_symintnode(symbol, hint=value, source=source)
         return self._symbols.get(name, value)
+
+    def note(self, shape: Sequence[Any]) -> None:
+        """Of a new tensor. Its extents are held above 1, as those of the inputs are."""
+        for extent in shape:
+            if isinstance(extent, torch.SymInt) and extent.node.expr not in self._long and extent.node.hint > 1:
+                self._long.add(extent.node.expr)
+                bool(extent >= 2)
 
     def fix(self, values: set[int]) -> None:
         for name, size in self._symbols.items():
@@ -90,9 +98,10 @@ class _Printer:
 
     def __init__(self, shapes: Any) -> None:
         self._shapes = shapes
+        self._long = {*shapes.certify_long, *map(shapes.replace, shapes.certify_long)}
 
     def name(self, symbol: Any) -> str:
-        if (name := _NAMES.get((id(self._shapes), symbol))) is None:
+        if (name := self._shapes.certify_names.get(symbol)) is None:
             raise ValueError("a size depends on the values in a tensor")
         return name
 
@@ -102,6 +111,8 @@ class _Printer:
             return Number(int(term))
         if term.is_Symbol:
             return Name(self.name(term))
+        if kind == "Max" and term.args[0] == 1 and len(term.args) == 2 and term.args[1] in self._long:
+            return self.integer(term.args[1])  # PyTorch's strides allow for an extent of 0.
         if kind == "Add":
             first, *rest = sorted(term.as_ordered_terms(), key=lambda part: part.could_extract_minus_sign())
             return reduce(self._plus, rest, self.integer(first))

@@ -79,7 +79,7 @@ def _written(launch: Launch, region: Region) -> Written:
     offsets = storage.written()
     slots = storage.cell_slots(offsets)
     cells, marks = storage.read(slots), storage.column("writer")[slots[:, 0]]
-    is_sure = (cells.tags.get("undefined", NONE) == 0) & (cells.doubt == 0) & (launch.whole or launch.is_final(region))
+    is_sure = (cells.tags.get("undefined", NONE) == 0) & (cells.tags.get("doubt", NONE) == 0) & (launch.whole or launch.is_final(region))
     # A branch that rounding decided may have skipped a later store.
     is_sure = is_sure & (not launch.fuzzy or bool(region.buffer and region.direction == "out" and not region.buffer.rewrite))
     errors = spread(np.where(is_sure, cells.tags.get("error", NONE), np.inf), offsets.size)

@@ -7,11 +7,14 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import count
 
+from certify.core.model.expressions import Translator
+from certify.smt.spelling import Speller
+from certify.smt.terms import variable
 from certify.spec.captures import Size, as_expr
-from certify.spec.expr import Call, Element, Expr, Name, Number, Reduce
+from certify.spec.expr import Call, Element, Expr, Name, Number, Reduce, walk
 from certify.spec.types import F32, F64, PRED, TYPES, Type
 
 _FOLDED = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.floordiv, "%": operator.mod}
@@ -101,6 +104,8 @@ def rewritten(
             return cell(replace(expr, index=tuple(rewritten(own, names, cell) for own in expr.index)))
         case Call(op="+" | "-" | "*" | "/" | "%", type=None):
             return call(expr.op, *(rewritten(arg, names, cell) for arg in expr.args))
+        case Call(op="!=", args=(Element(type=None) as flag, Number(value=0))):
+            return converted(rewritten(flag, names, cell), PRED)
         case Call():
             return replace(expr, args=tuple(rewritten(arg, names, cell) for arg in expr.args))
         case Reduce():
@@ -124,7 +129,7 @@ def finished(expr: Expr) -> Expr:
             case Name():
                 return names.get(own.name, own)
             case Element():
-                return replace(own, index=tuple(visit(index, names) for index in own.index))
+                return replace(own, index=tuple(plainer(visit(index, names)) for index in own.index))
             case Call():
                 return replace(own, args=tuple(visit(arg, names) for arg in own.args))
             case Reduce():
@@ -133,6 +138,19 @@ def finished(expr: Expr) -> Expr:
         return own
 
     return visit(expr, {})
+
+
+@lru_cache(1 << 12)
+def plainer(index: Expr) -> Expr:
+    """The same whole number, with `i / 8 * 8 + i % 8` as `i` and so on."""
+    nodes = list(walk(index))
+    if not all(isinstance(own, Name | Number) or getattr(own, "op", "") in _FOLDED for own in nodes):
+        return index
+    if any(isinstance(own, Call) and own.op in "/%" and not isinstance(own.args[1], Number) for own in nodes):
+        return index
+    terms = {own.name: variable(own.name).poly for own in nodes if isinstance(own, Name)}
+    shorter = Speller(lambda atom: Name(atom.data)).integer(Translator(terms).term(index))
+    return shorter if len(list(walk(shorter))) < len(nodes) else index
 
 
 def fresh_names(number: int) -> Iterator[Name]:

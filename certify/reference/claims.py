@@ -36,11 +36,6 @@ def in_buffers(graph: Graph, output: int, formula: Expr) -> Expr:
     return finished(converted(value, None) if value.type == PRED else value)
 
 
-def clause(name: str, view: View, value: Expr) -> str:
-    """Of `ensures`."""
-    return f"{name}[{', '.join(map(show, placeholders(len(view.shape) or 1)))}] ~= {show(value)}"
-
-
 def _readers(graph: Graph, step: Step) -> dict[int, _Reader]:
     """For each node that a launch is given whole, or a whole copy of, its cell at an index."""
     readers, layouts = dict[int, _Reader](), graph.layouts
@@ -82,18 +77,17 @@ def in_graph(graph: Graph, output: int, value: Expr) -> Expr:
         found = graph.read(source, cell.index[: len(source.shape)])
         return converted(found, None) if found.type == PRED else found
 
-    formula = rewritten(value, names | _numbers(step.drafts[-1].params), read)
+    formula = rewritten(value, names | _floats(step.drafts[-1].params), read)
     if any(isinstance(own, Name) and own.type for own in walk(formula)):
         raise UnreadableError("a float argument that was read from a tensor")
     return _widened(formula, view.type)
 
 
-def _numbers(params: Mapping[str, object]) -> dict[str, Expr]:
-    """A float that is not known is left out."""
-    values = {name: own for name, own in params.items() if isinstance(own, Value) and own.type != "null"}
-    floats = {name: own for name, own in values.items() if TYPES[own.type].is_float}
-    known = {name: constant(own.value, kind_of(own.type)) for name, own in floats.items() if own.value == own.value}
-    return known | {name: as_expr(own.value) for name, own in values.items() if name not in floats}  # type: ignore[arg-type]
+def _floats(params: Mapping[str, object]) -> dict[str, Expr]:
+    """One that is not known is left out."""
+    values = {name: own for name, own in params.items() if isinstance(own, Value) and own.type in TYPES}
+    known = {name: own for name, own in values.items() if TYPES[own.type].is_float and own.value == own.value}
+    return {name: constant(own.value, kind_of(own.type)) for name, own in known.items()}
 
 
 def _widened(value: Expr, stored: str) -> Expr:

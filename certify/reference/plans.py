@@ -9,18 +9,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from certify.front.captured.drafts import Draft, example_of
+from certify.front.captured.drafts import Draft, definitions, example_of
 from certify.front.captured.layouts import placeholders
 from certify.machine.contracts.expressions import TooLarge
 from certify.prove.surveys import formula_for
 from certify.reference.algebra import UnreadableError, finished, rewritten
 from certify.reference.assembly import Assembly, dense
-from certify.reference.claims import clause, in_buffers, in_graph
+from certify.reference.claims import in_buffers, in_graph
 from certify.reference.graph import Step
 from certify.reference.identities import identical
 from certify.reference.samples import Sample
 from certify.reference.workbench import Workbench
-from certify.spec.captures import Program, Size, Value, View, as_expr
+from certify.spec.captures import Program, Size, View
 from certify.spec.expr import Expr
 
 Output = tuple[tuple[int, ...], str]
@@ -102,8 +102,7 @@ class Plan(Assembly):
         if (kernel := self._bench.load(draft)) is None:
             return None
         value = formula_for(kernel, name, example_of(draft), self._bench.timeout / 4)
-        integers = {own: as_expr(given.value) for own, given in draft.params.items() if own in kernel.contract.size_names and isinstance(given, Value)}  # type: ignore[arg-type]
-        return value and rewritten(value, integers)
+        return value and rewritten(value, definitions(draft))
 
     def _lookalike(self, number: int) -> int | None:
         """The last node of the reference that has the same values in some cells, on one sample."""
@@ -144,8 +143,7 @@ class Established(Assembly):
 
 
 def with_formulas(drafts: Sequence[Draft], formulas: Mapping[Output, Expr]) -> list[Draft]:
-    def ensures(number: int, draft: Draft) -> tuple[str, ...]:
-        own = {name: value for (numbers, name), value in formulas.items() if number in numbers}
-        return tuple(clause(name, draft.regions[name].memory.view, value) for name, value in own.items())
-
-    return [replace(draft, ensures=ensures(number, draft)) for number, draft in enumerate(drafts)]
+    return [
+        replace(draft, ensures={name: value for (numbers, name), value in formulas.items() if number in numbers})
+        for number, draft in enumerate(drafts)
+    ]

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from certify.diagnostics.verdicts import Thread, Triple
-from certify.front.captured.drafts import Draft
+from certify.front.captured.drafts import Draft, example_of
 from certify.machine.arithmetic import rounding
 from certify.machine.arithmetic.arrays import Array
 from certify.machine.contracts.expressions import Arguments, Scope, numbers, patterns, value_of
 from certify.machine.excerpt import Given, Written, excerpt
 from certify.reference.graph import Step
 from certify.spec import ir
-from certify.spec.captures import Value, View
+from certify.spec.captures import View
 from certify.spec.evaluate import evaluate
 from certify.spec.floats import to_bits
 from certify.spec.span import Span
@@ -123,15 +123,11 @@ class Simulations:
         evaluation = self._evaluation
         if (kernel := self._load(draft)) is None:
             return None
-        sizes, scalars = {name: evaluation.sizes[name] for name in kernel.contract.sizes}, {}
-        for name, own in draft.params.items():
-            if isinstance(own, Value) and own.type != "null":
-                if TYPES[own.type].is_integer:
-                    sizes[name] = evaluation.size(own.value)  # type: ignore[arg-type]
-                elif math.isfinite(number := _real(own.value, kernel, evaluation.sizes)):
-                    scalars[name] = to_bits(Fraction(number), TYPES[own.type])
-                else:
-                    return None
+        sizes, scalars = example_of(draft, evaluation.sizes), {}
+        for name, type_ in kernel.contract.floats.items():
+            if not math.isfinite(number := _real(draft.params[name].value, kernel, evaluation.sizes)):  # type: ignore[union-attr]
+                return None
+            scalars[name] = to_bits(Fraction(number), type_)
         if not all(evaluate(test, sizes) for test in kernel.contract.requires):
             return None
         x, y, z = (evaluate(axis, sizes) for axis in kernel.contract.grid)

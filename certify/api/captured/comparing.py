@@ -26,6 +26,8 @@ from certify.spec.expr import Expr
 Row = tuple[Draft, Entry]
 _REALS = "over the reals"
 _SOFTPLUS = "`softplus` is log(1 + exp(x)) also above 20, where PyTorch gives x because an f32 cannot tell them apart"
+_CHEAP = 0.5
+"""Seconds. For so long, further samples are tried before any proof is."""
 _GLANCE = 1 / 6
 """The share of the time-out that the first search for a difference gets."""
 
@@ -50,8 +52,9 @@ class Comparison:
         if not self._parts:
             finding = Finding("no kernel of the code's own has a part in the result, so there is nothing to prove of it")
             return self._proved(self._drafts), [PropertyResult("ensures", "unknown", "", (finding,))] * bool(self._drafts)
-        first = Trial(self._program.path.example, SAMPLES[0])
-        if difference := find_difference(self._plain, self._bench, first, self._bench.timeout * _GLANCE):
+        end, trials = time.monotonic() + _CHEAP, (Trial(self._program.path.example, own) for own in SAMPLES)
+        found = (find_difference(self._plain, self._bench, own, self._bench.timeout * _GLANCE) for own in trials if time.monotonic() < end)
+        if difference := next(filter(None, found), None):
             if refuted := self._refuted(rows := self._proved(self._drafts), self._smaller(difference)):
                 return refuted
             if _is_unsafe(rows):

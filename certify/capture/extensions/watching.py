@@ -10,12 +10,11 @@ from functools import partial, wraps
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from certify.capture.arrays import Allocation, Array, alignment, allocation_of, of_tensor
 from certify.capture.extensions.bridge import argument_bytes
 from certify.capture.extensions.building import INCLUDE
-from certify.capture.flow import STATES, changed_by, tensors_in
+from certify.capture.flow import STATES, Mode, changed_by, tensors_in
 from certify.capture.kernels import Addresses, Kernel, Module, reach_of
 from certify.capture.recorder import Call, Recorder
 
@@ -30,7 +29,7 @@ def linker_flags() -> list[str]:
     return [f"-Wl,--wrap={name}" for name in re.findall(r"(?:__wrap_|(?<!define )WATCHED\()(\w+)", text)]
 
 
-class _Tensors(TorchDispatchMode):
+class _Tensors(Mode):
     """Those that one call of an extension is given or makes."""
 
     def __init__(self, given: object) -> None:

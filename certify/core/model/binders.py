@@ -9,11 +9,12 @@ from __future__ import annotations
 from math import inf
 from typing import Literal
 
-from certify.core.marks import REDUCED
+from certify.core.marks import CELL, REDUCED
 from certify.smt.digits import div, mod
 from certify.smt.logic import eq, flag, le, lt
 from certify.smt.rewrite import Replacement, Substitution, atoms
 from certify.smt.scope import Scope
+from certify.smt.sums import tidy
 from certify.smt.terms import ZERO, Atom, Bool, Function, Interval, Poly, apply, mask, times, variable
 from certify.spec.records import record
 from certify.spec.types import Type
@@ -37,6 +38,10 @@ def reduction(p: Poly) -> Reduction | None:
         kind, type_, index = p.atom.data.meaning
         return Reduction(kind, type_, index, le(1, p.atom.args[0]), p.atom.args[1])
     return None
+
+
+def is_cell(atom: Atom) -> bool:
+    return atom.kind == "apply" and bool(atom.data.marks & CELL)
 
 
 def reductions_in(*terms: Poly) -> list[Reduction]:
@@ -86,6 +91,7 @@ class Binders:
                 return None
             k = variable("flat", 0)
             body = Substitution({outer.index: div(k.poly, cols), inner.index: mod(k.poly, cols)})(inner.body)
+            body = Replacement(CELL, lambda cell: apply(cell.data, tidy(*cell.args)) if is_cell(cell) else None)(body)
             return self.bind(Reduction(outer.kind, outer.type, k, lt(k.poly, rows * cols), body))
 
         return Replacement(REDUCED, joined)(p)

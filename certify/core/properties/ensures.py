@@ -160,7 +160,9 @@ def _formula(analysis: Analysis, formula: Formula, region: Region, comparison: C
     if region.cells:
         scope = scope.assuming(expected.applies)
         if (writes := memory.writes(region)) and all(family.kind == "atomic" for family in writes):
-            goal = comparison.accumulation(scope, region, cell.offset, expected.value)
+            for value in dict.fromkeys([expected.value, analysis.context.binders.flattened(expected.value)]):
+                if (goal := comparison.accumulation(scope, region, cell.offset, value)) is not FALSE:
+                    break
             claim = f"the atomic operations leave in `{region.name}` what the formula says"
             yield Obligation(claim, writes[0].point.span, scope, goal, cell=(region, cell.offset), hint=_SUMS)
             return

@@ -28,6 +28,7 @@ from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Poly, variables
 from certify.spec.types import F32
 
 _MOST_PIECES = 2000
+_PARTIAL = CARRIED | DOT | READ | SHUFFLED
 
 
 class Pieces:
@@ -141,15 +142,16 @@ class Pieces:
 
     def _scaled(self, p: Poly, monoid: Monoid, scope: Scope) -> list[Piece] | None:
         """A partial sum times a factor is the sum of its terms times that factor."""
-        found = read(monoid.real(p)) if monoid.kind == "sum" and p.marks & (CARRIED | DOT) else None
+        found = read(monoid.real(p)) if monoid.kind == "sum" and p.marks & _PARTIAL else None
         if not isinstance(found, Step) or found.name not in ("mul", "div"):
             return None
         name, args = found.name, [operand.bits for operand in found.operands]
-        at = 0 if args[0].marks & (CARRIED | DOT) else 1
-        if args[1 - at].marks & (CARRIED | DOT) or (at and name == "div"):
+        marks = CARRIED | DOT if p.marks & (CARRIED | DOT) else _PARTIAL
+        at = 0 if args[0].marks & marks else 1
+        if args[1 - at].marks & marks or (at and name == "div"):
             return None
         # The factor is applied even where there is no term, so a zero stands in to keep its risks.
-        pieces = [*self._local(args[at], monoid, scope), Piece(ZERO)]
+        pieces = [*(self.of if marks is _PARTIAL else self._local)(args[at], monoid, scope), Piece(ZERO)]
         return [piece.scaled(monoid, name, args[1 - at]) for piece in pieces]
 
 

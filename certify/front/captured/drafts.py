@@ -9,6 +9,7 @@ from functools import cache
 from typing import Literal
 
 from certify.diagnostics.errors import InputError
+from certify.front.captured.extents import Extents
 from certify.front.captured.layouts import reach, share_cells
 from certify.front.cuda.prototypes import Use, uses
 from certify.front.ptx.syntax import parse
@@ -20,7 +21,7 @@ from certify.spec.records import record
 from certify.spec.targets import MAP_BYTES
 from certify.spec.types import TYPES, Type
 
-_TAKEN = re.compile(r"in|not|and|or|if|else|where|inf|null|[ik]\d+")
+_TAKEN = re.compile(r"in|not|and|or|if|else|where|inf|null|(i|k|extent)\d+")
 
 
 @record
@@ -60,7 +61,8 @@ class Alias:
 class Draft:
     launch: Launch
     params: Mapping[str, Region | Alias | Value]
-    ensures: tuple[str, ...] = ()
+    ensures: Mapping[str, Expr] = field(default_factory=dict)
+    """By buffer, over `placeholders` and over the reals."""
     spans: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     """The least and the greatest value of each number that varies between launches which this stands for."""
     assumptions: tuple[str, ...] = ()
@@ -72,6 +74,10 @@ class Draft:
     @property
     def example(self) -> Mapping[str, int]:
         return self.launch.path.example if self.launch.path else {}
+
+    @property
+    def extents(self) -> Extents:
+        return Extents((extent for own in self.regions.values() for extent in own.memory.view.shape), self.example)
 
     def with_region(self, name: str, region: Region) -> Draft:
         return replace(self, params={**self.params, name: region})
@@ -170,8 +176,14 @@ def _minus(a: Size, b: Size) -> Size:
     return 0 if a == b else a - b if isinstance(a, int) and isinstance(b, int) else Call("-", (as_expr(a), as_expr(b)))
 
 
-def example_of(draft: Draft) -> dict[str, int]:
-    """The value of each size of its contract in the call that was seen."""
+def definitions(draft: Draft) -> dict[str, Expr]:
+    """Each size of its contract that is no size of an input, in terms of those."""
     values = {name: own for name, own in draft.params.items() if isinstance(own, Value) and own.type in TYPES}
-    integers = {name: own.value for name, own in values.items() if TYPES[own.type].is_integer}
-    return {**draft.example, **{name: evaluate(as_expr(size), draft.example) for name, size in integers.items()}}  # type: ignore[arg-type]
+    integers = {name: as_expr(own.value) for name, own in values.items() if TYPES[own.type].is_integer}  # type: ignore[arg-type]
+    return integers | {name.name: extent for extent, name in draft.extents.names.items()}
+
+
+def example_of(draft: Draft, sizes: Mapping[str, int] | None = None) -> dict[str, int]:
+    """The value of each size of its contract, at these sizes of the inputs or else at those that were seen."""
+    given = draft.example if sizes is None else sizes
+    return {**given, **{name: evaluate(size, given) for name, size in definitions(draft).items()}}

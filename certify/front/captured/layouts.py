@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from math import inf, prod
@@ -13,10 +14,10 @@ from certify.core.model.expressions import Translator
 from certify.smt.digits import div, mod
 from certify.smt.logic import below, both, eq, every, le
 from certify.smt.scope import Scope
-from certify.smt.solver import GLANCE, Solver
+from certify.smt.solver import FAIR, GLANCE, Solver
 from certify.smt.spelling import Speller
 from certify.smt.sums import expand
-from certify.smt.terms import ONE, ZERO, Atom, Poly, total, variable
+from certify.smt.terms import COMPOUND, ONE, ZERO, Atom, Poly, total, variable
 from certify.spec.captures import Path, Size, View, as_expr
 from certify.spec.evaluate import evaluate
 from certify.spec.expr import Call, Expr, Name, Number
@@ -55,14 +56,15 @@ def placeholders(count: int) -> tuple[Expr, ...]:
 
 
 class Layouts:
-    """For the sizes of one path. It makes terms, so it must not be kept across a proof.
+    """For the sizes of one path, which are at least `least`. It makes terms, so it must not be kept across a proof.
 
     An index that it gives is an expression over `placeholders`, and is right wherever those are in range.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, least: float = 2) -> None:
         self.path = path
-        self._names = {name: variable(name).poly for name in path.example}
+        self._names = {name: variable(name, least).poly for name in path.example}
+        self._factors: dict[Poly, Poly] = {}
         self._spelling: dict[Atom | None, Expr] = {term.atom: Name(name) for name, term in self._names.items()}
 
     @cached_property
@@ -72,6 +74,17 @@ class Layouts:
 
     def term(self, size: Size) -> Poly:
         return Translator(self._names).term(as_expr(size))
+
+    def _factored(self, size: Size) -> Poly:
+        """With a variable for each positive factor that is a sum, which multiplied out would hide the axes."""
+        if isinstance(size, Call) and size.op == "*":
+            return prod(map(self._factored, size.args), start=ONE)
+        if len((whole := self.term(size)).terms) < 2 and whole.marks & COMPOUND == 0:
+            return whole
+        if whole not in self._factors:
+            self._factors[whole] = variable("extent", 1).poly if self._scope.proves(le(1, whole), FAIR) else whole
+            self._spelling.setdefault(self._factors[whole].atom, as_expr(size))
+        return self._factors[whole]
 
     def value(self, size: Size) -> int:
         return evaluate(as_expr(size), self.path.example)
@@ -105,10 +118,10 @@ class Layouts:
     def inside(self, view: View, shape: Sequence[Size]) -> tuple[Expr, ...]:
         """For a cell of a view, its index in the dense array that it is a view of."""
         index, scope, speller = self._any_index(view.shape)
-        offset = total([self.term(view.offset), *(i * self.term(s) for i, s in zip(index, view.strides, strict=True))])
+        offset = total([self.term(view.offset), *(i * self._factored(s) for i, s in zip(index, view.strides, strict=True))])
         found = []
         for extent in reversed(shape[1:]):
-            offset, rest = _split(offset, self.term(extent), scope)
+            offset, rest = _split(offset, self._factored(extent), scope)
             found.append(rest)
         return tuple(map(speller.integer, reversed([*found, offset]))) if shape else ()
 
@@ -118,22 +131,23 @@ class Layouts:
         None if the axes of the view are not known to nest.
         """
         index, scope, speller = self._any_index(shape)
-        order, strides = self.order(view), [self.term(stride) for stride in view.strides]
-        reaches = [(self.term(view.shape[axis]) - 1) * strides[axis] for axis in order]
+        order, strides = self.order(view), list(map(self._factored, view.strides))
+        steps = [self.term(view.strides[axis]) for axis in order]
+        reaches = [(self.term(view.shape[axis]) - 1) * step for axis, step in zip(order, steps, strict=True)]
         covers = self.covers(view, shape)
-        if not covers and not all(self._scope.proves(le(total(reaches[k + 1 :]) + 1, strides[a])) for k, a in enumerate(order)):
+        if not covers and not all(self._scope.proves(le(total(reaches[k + 1 :]) + 1, step)) for k, step in enumerate(steps)):
             return None
-        offset = total(i * self.count(shape[axis + 1 :]) for axis, i in enumerate(index)) - self.term(view.offset)
+        offset = total(prod(map(self._factored, shape[axis + 1 :]), start=i) for axis, i in enumerate(index)) - self.term(view.offset)
         found = [ZERO] * len(view.shape)
         for axis in order:
             found[axis], offset = _split(offset, strides[axis], scope)
-        there = scope(both(eq(offset, 0), *(below(found[axis], self.term(view.shape[axis])) for axis in order)))
+        there = scope(both(eq(offset, 0), *(below(found[axis], self._factored(view.shape[axis])) for axis in order)))
         return tuple(map(speller.integer, found)), None if covers else speller.condition(there)
 
     def _any_index(self, shape: Sequence[Size]) -> tuple[list[Poly], Scope, Speller]:
-        extents = [self.term(extent) for extent in shape]
+        extents = list(map(self._factored, shape))
         index = [variable("index", 0, n.hi - 1).poly if n.hi > 1 else ZERO for n in extents]
-        spelling = self._spelling | dict(zip((i.atom for i in index), placeholders(len(index)), strict=True))
+        spelling = ChainMap(dict(zip((i.atom for i in index), placeholders(len(index)), strict=True)), self._spelling)
         return index, self._scope.assuming(*map(below, index, extents)), Speller(spelling.__getitem__)
 
     def needed(self, requires: Sequence[Expr], kept: Sequence[Expr]) -> list[Expr]:

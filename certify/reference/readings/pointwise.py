@@ -29,7 +29,9 @@ def _sum(op: str, cell: Cell, a: Any, b: Any, alpha: Any = 1) -> Expr:
 
 
 def _mul(cell: Cell, a: Any, b: Any) -> Expr:
-    return call("and", cell(a), cell(b)) if cell.type == PRED else cell.wrapped(call("*", cell(a), cell(b)))
+    if cell.type == PRED:
+        return call("and", cell(a), cell(b))
+    return cell(a) if b == 1 else cell.wrapped(call("*", cell(a), cell(b)))
 
 
 def _div(cell: Cell, a: Any, b: Any, mode: str | None = None) -> Expr:

@@ -9,9 +9,8 @@ from math import prod
 
 import numpy as np
 
-from certify.core.marks import CELL
 from certify.core.memory.routes import Flow
-from certify.core.model.binders import Reduction
+from certify.core.model.binders import Reduction, is_cell
 from certify.core.reals.monoids import Monoid, Piece
 from certify.core.reals.ratios import UnsupportedError
 from certify.core.reals.reals import Reals
@@ -116,7 +115,7 @@ class Progressions(Reindexer):
 
 
 def _cells(term: Poly) -> list[Atom]:
-    return [atom for atom in atoms([term]) if atom.kind == "apply" and atom.data.marks & CELL]
+    return [atom for atom in atoms([term]) if is_cell(atom)]
 
 
 def _first(scope: Scope, condition: Bool, unknowns: Sequence[Atom]) -> Model | None:
