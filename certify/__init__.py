@@ -3,12 +3,33 @@
 The names in `__all__` are the Python API. Every submodule is private.
 """
 
-__all__ = ["InputError", "Kernel", "NotProvedError", "Report", "__version__", "assert_proved", "check", "check_call", "equiv", "load"]
+__all__ = [
+    "InputError",
+    "Kernel",
+    "NotProvedError",
+    "Report",
+    "__version__",
+    "assert_proved",
+    "check",
+    "check_call",
+    "equiv",
+    "load",
+]
 __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # Not from `typing`: until `__main__` runs, Ctrl-C prints a traceback, so nothing is imported.
 if TYPE_CHECKING:
-    from certify.api.public import InputError, Kernel, NotProvedError, Report, assert_proved, check, check_call, equiv, load
+    from certify.api.public import (
+        InputError,
+        Kernel,
+        NotProvedError,
+        Report,
+        assert_proved,
+        check,
+        check_call,
+        equiv,
+        load,
+    )
 else:
 
     def __getattr__(name: str) -> object:

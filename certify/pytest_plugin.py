@@ -53,9 +53,13 @@ class _Capture:
             self._settings: Settings = Settings(**json.loads(os.environ[_PLACES]))
         else:
             try:
-                self._tracing = trace.main([*shlex.split(flags), "--", "pytest"], "--certify-flags", standalone_mode=False, obj=Tracing)
+                self._tracing = trace.main(
+                    [*shlex.split(flags), "--", "pytest"], "--certify-flags", standalone_mode=False, obj=Tracing
+                )
             except (click.ClickException, InputError, ValueError) as error:
-                raise pytest.UsageError(f"--certify-flags: {getattr(error, 'format_message', error.__str__)()}") from None
+                raise pytest.UsageError(
+                    f"--certify-flags: {getattr(error, 'format_message', error.__str__)()}"
+                ) from None
             if not isinstance(self._tracing, Tracing):
                 raise pytest.UsageError("--certify-flags: these flags prove nothing")
             self._settings = self._stack.enter_context(self._tracing.settings())

@@ -269,7 +269,10 @@ def _tasks(given: Sequence[object], options: Options, card: str | None = None) -
     tasks, errors, cache, z3_only = [], [], options.get("cache", True), bool(options.get("z3"))
     for each in given:
         subjects, wrong = objects.subjects(each, options.get("contract"), shared)
-        tasks += [make_task(*subject, timeout, cache, z3_only=z3_only, suggest=bool(options.get("suggest"))) for subject in subjects]
+        tasks += [
+            make_task(*subject, timeout, cache, z3_only=z3_only, suggest=bool(options.get("suggest")))
+            for subject in subjects
+        ]
         errors += wrong
     return tasks, errors
 

@@ -38,7 +38,9 @@ class Watcher:
         for key, rows in pending.items():
             library = sys.modules["torch" if hasattr(rows[0][0], "is_cuda") else "cupy"]
             with suppress(RuntimeError):  # A kernel may have ended the GPU's context, which the program will hear of.
-                for row in set(zip(*(library.stack(column).tolist() for column in zip(*rows, strict=True)), strict=True)):
+                for row in set(
+                    zip(*(library.stack(column).tolist() for column in zip(*rows, strict=True)), strict=True)
+                ):
                     known = self._known.get(key)
                     if (wider := Extremes(*row) | (known or Extremes(*row))) != known:
                         self._known[key] = wider

@@ -55,7 +55,9 @@ class _Launcher:
             values = np.unique(array).tolist()
             own.extremes = Extremes(values[0], values[min(1, len(values) - 1)], values[-1])
         strides, data = tuple(step // width for step in array.strides), array if is_integer else None
-        return Array(own, type_name(array.dtype), array.shape, strides, offset // width, alignment(offset), own.state, data)
+        return Array(
+            own, type_name(array.dtype), array.shape, strides, offset // width, alignment(offset), own.state, data
+        )
 
     def _kernel(self, raw: Any, arch: str) -> Kernel:
         if (key := (raw.code, raw.name, tuple(raw.options), raw.backend)) not in self._kernels:
@@ -68,12 +70,16 @@ class _Launcher:
             self._kernels[key] = kernel
         return self._kernels[key]
 
-    def record(self, raw: Any, arch: str, grid: Sequence[int], block: Sequence[int], args: Sequence[Any], shared: int) -> None:
+    def record(
+        self, raw: Any, arch: str, grid: Sequence[int], block: Sequence[int], args: Sequence[Any], shared: int
+    ) -> None:
         with self._recorder.guarded(f"`{raw.name}`"):
             kernel, arrays, values = self._kernel(raw, arch), dict[int, Array](), []
             for arg in args:
                 if hasattr(arg, "untyped_storage") or (hasattr(arg, "strides") and not isinstance(arg, np.generic)):
-                    arrays[address := (len(arrays) + 1) << 56] = of_tensor(arg) if hasattr(arg, "is_cuda") else self._array(arg)
+                    arrays[address := (len(arrays) + 1) << 56] = (
+                        of_tensor(arg) if hasattr(arg, "is_cuda") else self._array(arg)
+                    )
                     arg = np.uint64(address)
                 values.append(np.asarray(0 if arg is None else arg).tobytes())
             arguments = kernel.arguments(values, arrays.get)
@@ -111,7 +117,7 @@ def capture(recorder: Recorder, patches: Patches, cupy: Any) -> None:
             launcher.record(self._described, arch, grid, block, args, options.get("shared_mem", 0))
             self._kernel(grid, block, args, **options)
 
-    class RawModule(cupy.RawModule):  # type: ignore[misc]
+    class RawModule(cupy.RawModule):
         def get_function(self, name: str) -> Watched:
             described = _Raw(self.code, name, self.options, self.backend, name_expressions=self.name_expressions)
             return Watched(super().get_function(name), described)
@@ -147,7 +153,9 @@ class StandIn(ModuleType):
         idle = SimpleNamespace(synchronize=lambda: None, use=lambda: None)
         streams = SimpleNamespace(null=idle)
         runtime = SimpleNamespace(deviceSynchronize=lambda: None, getDeviceCount=lambda: 1)
-        self.cuda = SimpleNamespace(Device=lambda *_: _Device(), Stream=streams, runtime=runtime, get_current_stream=lambda: idle)
+        self.cuda = SimpleNamespace(
+            Device=lambda *_: _Device(), Stream=streams, runtime=runtime, get_current_stream=lambda: idle
+        )
         self.asnumpy, self.ndarray, self.is_stand_in = np.array, _HostArray, True
 
     def __getattr__(self, name: str) -> Any:
@@ -160,8 +168,16 @@ class StandIn(ModuleType):
         def on_host(*args: Any, **kwargs: Any) -> Any:
             is_draw = self._inner is np.random and name not in ("randint", "default_rng")
             dtype = kwargs.pop("dtype", None) if is_draw else None
-            result = self._launcher.marked(_MAKERS[name], found, *args, **kwargs) if name in _MAKERS else found(*args, **kwargs)
-            return result.astype(dtype or result.dtype, copy=False).view(_HostArray) if isinstance(result, np.ndarray) else result
+            result = (
+                self._launcher.marked(_MAKERS[name], found, *args, **kwargs)
+                if name in _MAKERS
+                else found(*args, **kwargs)
+            )
+            return (
+                result.astype(dtype or result.dtype, copy=False).view(_HostArray)
+                if isinstance(result, np.ndarray)
+                else result
+            )
 
         return on_host
 

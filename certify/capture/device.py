@@ -52,7 +52,9 @@ def properties(arch: str) -> SimpleNamespace:
 
 
 def _moved(value: Any) -> Any:
-    is_gpu = value.type == "cuda" if isinstance(value, torch.device) else type(value) is str and value.startswith("cuda")
+    is_gpu = (
+        value.type == "cuda" if isinstance(value, torch.device) else type(value) is str and value.startswith("cuda")
+    )
     return META if is_gpu else value
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -14,12 +14,11 @@ from certify.capture.arrays import allocation_of, is_pretended
 from certify.capture.recorder import Recorder
 from certify.spec.captures import Extremes, State
 
-if TYPE_CHECKING:
-    from certify.capture.graph import Graph
-
 aten = torch.ops.aten
 STATES: dict[str, State] = {
-    **dict.fromkeys(("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"), "fresh"),
+    **dict.fromkeys(
+        ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"), "fresh"
+    ),
     **dict.fromkeys(("zeros", "zeros_like", "new_zeros", "zero_"), "zeroed"),
 }
 _FILLS = {"full": 1, "full_like": 1, "new_full": 2, "fill_": 1}
@@ -42,7 +41,7 @@ class Unknown(float):
     def __new__(cls, *_args: object) -> Unknown:
         return super().__new__(cls, "nan")
 
-    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = __bool__ = __int__ = _needs_values  # type: ignore[assignment]
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = __bool__ = __int__ = _needs_values
     __hash__ = float.__hash__
 
 
@@ -80,7 +79,8 @@ class Flow(Mode):
     def __init__(self, recorder: Recorder, device: AbstractContextManager[object]) -> None:
         super().__init__()
         self._recorder, self._device = recorder, device
-        self.graph: Graph | None = None
+        self.note: Callable[..., None] | None = None
+        """Is told of each operation, where values are followed."""
 
     def __torch_dispatch__(self, operation: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -110,8 +110,8 @@ class Flow(Mode):
             changed = changed_by(operation, args, kwargs)
             for tensor in made if self._recorder.sizes else ():
                 self._recorder.sizes.note(tensor.shape)  # type: ignore[union-attr]
-            if self.graph:
-                self.graph.note(operation, args, kwargs, result, made, changed)
+            if self.note:
+                self.note(operation, args, kwargs, result, made, changed)
             self._note(operation.overloadpacket.__name__, args, made, changed)
             return result
 
@@ -141,7 +141,9 @@ class Flow(Mode):
             torch._C._set_throw_on_mutable_data_ptr(tensor)  # Or compiled code would launch on a null pointer.
         for tensor in changed:
             self._recorder.changed(allocation_of(tensor))
-        is_zero = name in _FILLS and type(args[_FILLS[name]]) in (int, float) and str(args[_FILLS[name]]) in ("0", "0.0")
+        is_zero = (
+            name in _FILLS and type(args[_FILLS[name]]) in (int, float) and str(args[_FILLS[name]]) in ("0", "0.0")
+        )
         for tensor in made or changed:
             own = allocation_of(tensor)
             if (state := "zeroed" if is_zero else STATES.get(name)) and (made or is_whole(tensor)):

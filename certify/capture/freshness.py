@@ -22,7 +22,11 @@ def _marked(state: State, make: Callable[..., Any], *args: Any, **kwargs: Any) -
     tensor = make(*args, **kwargs)
     if not torch.compiler.is_compiling() and type(tensor) is torch.Tensor and tensor.is_cuda and "out" not in kwargs:
         is_counted = not (tensor.is_inference() or torch._C._dispatch_tls_is_dispatch_key_excluded(_COUNTER))
-        if is_counted and tensor.layout == torch.strided and not torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        if (
+            is_counted
+            and tensor.layout == torch.strided
+            and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        ):
             own = allocation_of(tensor)
             own.state, own.version = state, tensor._version
     return tensor

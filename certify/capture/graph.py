@@ -36,7 +36,9 @@ class Graph:
             return View(node, type_, tuple(dense.shape), dense.stride())
         if (own := allocation_of(tensor)).node is None:
             cells = tensor.untyped_storage().nbytes() // tensor.element_size()
-            own.node = self._add(Node("operation", type_, (cells,), ("an unseen operation", (len(self.nodes),), 0, (0,))))
+            own.node = self._add(
+                Node("operation", type_, (cells,), ("an unseen operation", (len(self.nodes),), 0, (0,)))
+            )
         return View(own.node, type_, tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
 
     def start(self, tensor: Any, kind: Any, *details: object) -> int:
@@ -93,7 +95,11 @@ class Graph:
             return False
         finally:
             self._opened.pop()
-        pairs = [(a, b) for a, b in zip(tree_leaves(result), tree_leaves(parts), strict=False) if any(a is own for own in made)]
+        pairs = [
+            (a, b)
+            for a, b in zip(tree_leaves(result), tree_leaves(parts), strict=False)
+            if any(a is own for own in made)
+        ]
         if len(pairs) < len(made) or not all(isinstance(b, torch.Tensor) for _, b in pairs):
             return False
         for tensor, part in pairs:

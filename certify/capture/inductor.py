@@ -36,7 +36,9 @@ def _load(load: Callable[..., None], kernel: Any, *args: Any) -> None:
 _CODES: dict[str, Code] = {}
 
 
-def _run(recorder: Recorder, run: Callable[..., None], kernel: Any, x: int, y: int, z: int, stream: int, *args: Any) -> None:
+def _run(
+    recorder: Recorder, run: Callable[..., None], kernel: Any, x: int, y: int, z: int, stream: int, *args: Any
+) -> None:
     with recorder.guarded(f"`{kernel.name}`"):
         if kernel.hash not in _CODES:
             raise ValueError("torch.compile's cache has no PTX for it; empty that cache")

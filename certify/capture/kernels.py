@@ -45,7 +45,8 @@ class Module:
             return None
         found = (d.function for text in self.sources for d in outline(text) if "__global__" in d.head)
         lists = [params for name, params in filter(None, found) if name == signature.name.plain]
-        written = next((own for own in lists if len(own) == len(signature.params)), [[]] * len(signature.params))
+        unnamed: Sequence[Any] = [[]] * len(signature.params)
+        written = next((own for own in lists if len(own) == len(signature.params)), unnamed)
         names = [(words and declarator(words).name) or f"arg{at}" for at, words in enumerate(written)]
         return Kernel(Code(str(signature.name), entry, self.ptx, self._span(entry), self.assumptions), signature, names)
 
@@ -69,7 +70,9 @@ class Kernel:
             raise ValueError(f"it takes {len(self.names)} arguments, and is given {len(values)}")
         meanings = [*symbolic, *[None] * len(values)]
         rows = zip(self.names, self.signature.params, values, meanings, strict=False)
-        return tuple(argument for name, param, data, meant in rows for argument in _read(name, param, data, resolve, meant))
+        return tuple(
+            argument for name, param, data, meant in rows for argument in _read(name, param, data, resolve, meant)
+        )
 
 
 def _read(name: str, param: Parameter, data: bytes, resolve: Resolve, meant: Any) -> Iterator[tuple[str, Any]]:
@@ -133,16 +136,23 @@ class Addresses:
         if not inside:
             return None
         # Of two views with one start, either may be meant.
-        start, size, describe = max(exact or inside, key=lambda own: own[1])
-        if exact:
-            return describe()
-        array, skipped = describe(), address - start
+        start, _, describe = max(exact or inside, key=lambda own: own[1])
+        array: Array = describe()
+        if not (skipped := address - start):
+            return array
         width = TYPES[array.type].size if array.type in TYPES else 1
         reach = 1 + sum((extent - 1) * stride for extent, stride in zip(array.shape, array.strides, strict=True))
         if skipped % width:
             raise ValueError("a pointer is to the middle of a cell")
         align = min(array.align, skipped & -skipped)
-        return array._replace(shape=(reach - skipped // width,), strides=(1,), offset=array.offset + skipped // width, align=align, state=array.state.replace("fresh", ""), data=None)  # type: ignore[arg-type]
+        return array._replace(
+            shape=(reach - skipped // width,),
+            strides=(1,),
+            offset=array.offset + skipped // width,
+            align=align,
+            state=array.state.replace("fresh", ""),
+            data=None,
+        )
 
 
 def reach_of(tensor: Any) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,14 +27,20 @@ class Run:
         assert session.flow
         self._recorder, self._sources, self._doubt = session.recorder, list[Source](), ""
         self._recorder.guesses_sizes = False
+        self._graph: Graph | None = None
         if follows:
             self._recorder.nodes = []
-            session.flow.graph = Graph(self._recorder.nodes, session.flow)
-        self._graph = session.flow.graph
+            self._graph = Graph(self._recorder.nodes, session.flow)
+            session.flow.note = self._graph.note
 
     def arguments(self, given: Sequence[Any], names: Sequence[str]) -> Callable[[], list[Any]]:
         """Gives a way to make them afresh. Tensors that share memory go on sharing it, and then keep their shapes."""
-        leaves = [(f"{name}{keystr(path)}", own, at if not path else None) for at, (name, value) in enumerate(zip(names, given, strict=True)) for path, own in tree_flatten_with_path(value)[0] if isinstance(own, torch.Tensor)]
+        leaves = [
+            (f"{name}{keystr(path)}", own, at if not path else None)
+            for at, (name, value) in enumerate(zip(names, given, strict=True))
+            for path, own in tree_flatten_with_path(value)[0]
+            if isinstance(own, torch.Tensor)
+        ]
         owners = [own.untyped_storage()._cdata for _, own, _ in leaves]
         makers, nodes = dict[int, Callable[[dict[int, Any]], Any]](), dict[int, int]()
 
@@ -42,13 +49,21 @@ class Run:
             if owners.count(owner) == 1 and is_whole(tensor):
                 word = "".join(c if c.isalnum() else "_" for c in name).strip("_")
                 shape = [sizes.new(f"{word}_dim{axis}", n) if sizes else n for axis, n in enumerate(tensor.shape)]
-                order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis)) if not tensor.is_contiguous() else range(tensor.dim())
+                order = (
+                    sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis))
+                    if not tensor.is_contiguous()
+                    else range(tensor.dim())
+                )
                 own = whole = torch.empty_permuted(shape, list(order), dtype=tensor.dtype, device="cuda")
             else:
                 if sizes:
-                    self._recorder.gap(f"`{name}` is a view of a larger tensor, so its shape is not dynamic", "give a copy")
+                    self._recorder.gap(
+                        f"`{name}` is a view of a larger tensor, so its shape is not dynamic", "give a copy"
+                    )
                 cells = tensor.untyped_storage().nbytes() // tensor.element_size()
-                whole = made[owner] = made[owner] if owner in made else torch.empty(cells, dtype=tensor.dtype, device="cuda")
+                whole = made[owner] = (
+                    made[owner] if owner in made else torch.empty(cells, dtype=tensor.dtype, device="cuda")
+                )
                 own = whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
             allocation = allocation_of(whole)
             allocation.state, allocation.extremes = "", _extremes(tensor)
@@ -61,7 +76,7 @@ class Run:
             return own.detach().requires_grad_(tensor.requires_grad and not self._graph)
 
         for name, own, position in leaves:
-            makers.setdefault(id(own), lambda made, name=name, own=own, position=position: make(name, own, position, made))  # type: ignore[misc]
+            makers.setdefault(id(own), partial(make, name, own, position))
 
         def afresh() -> list[Any]:
             made: dict[int, Any] = {}
@@ -88,7 +103,7 @@ class Run:
         return moved
 
     def _pairs(self, theirs: Mapping[str, Any], own: Mapping[str, Any]) -> Iterator[tuple[str | None, str | None]]:
-        """Parameters whose names differ are paired by their shapes, and then by the ends of their names and their order."""
+        """Parameters whose names differ are paired by their shapes, then by the ends of their names, then in order."""
 
         def kind(tensor: Any) -> object:
             return tensor.dtype, [(n, step) for n, step in zip(tensor.shape, tensor.stride(), strict=True) if n != 1]
@@ -107,7 +122,9 @@ class Run:
             yield named[0] if named else None, name
         yield from ((name, None) for name in left)
 
-    def compare(self, reference: Callable[..., Any], solution: Callable[..., Any], afresh: Callable[[], list[Any]]) -> Program:
+    def compare(
+        self, reference: Callable[..., Any], solution: Callable[..., Any], afresh: Callable[[], list[Any]]
+    ) -> Program:
         graph = self._graph
         assert graph
         with torch.no_grad():
@@ -117,17 +134,34 @@ class Run:
             changed = [label for label, view in _tensors(theirs, graph) if view.node != before[label].node]
             graph.draws, own = 0, afresh()
             sides = [
-                dict(_tensors(result, graph)) | {f"argument{label}": view for label, view in _tensors(args, graph) if label in changed}
+                dict(_tensors(result, graph))
+                | {f"argument{label}": view for label, view in _tensors(args, graph) if label in changed}
                 for result, args in ((wanted, theirs), (solution(*own), own))
             ]
-        sides = [{label.replace("[0]", "", 1) if len(side) == 1 and label == "[0]" else label: view for label, view in side.items()} for side in sides]
+        sides = [
+            {
+                label.replace("[0]", "", 1) if len(side) == 1 and label == "[0]" else label: view
+                for label, view in side.items()
+            }
+            for side in sides
+        ]
         mismatch = _mismatch(*sides)
         expected, results = (tuple(side[label] for label in sides[0] if not mismatch) for side in sides)
         if not sides[0]:
             self._recorder.gap("the reference returns no tensor, and changes none of its arguments")
         live = tuple(map(_with_cells, graph.nodes))
         path = self._recorder.sizes.path() if self._recorder.sizes else Path()
-        return Program(live, expected, results, tuple(sides[0]), tuple(self._sources), path, mismatch, self._doubt, tuple(repr(x) if isinstance(x, int | float | str | None) else "..." for x in own))
+        return Program(
+            live,
+            expected,
+            results,
+            tuple(sides[0]),
+            tuple(self._sources),
+            path,
+            mismatch,
+            self._doubt,
+            tuple(repr(x) if isinstance(x, int | float | str | None) else "..." for x in own),
+        )
 
 
 def _tensors(value: Any, graph: Graph) -> Iterator[tuple[str, View]]:
@@ -163,7 +197,7 @@ def _held(module: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _distinct(tensors: Mapping[str, Any]) -> dict[str, Any]:
-    first = {id(own): name for name, own in reversed(tensors.items())}
+    first = {id(own): name for name, own in reversed([*tensors.items()])}
     return {name: own for name, own in tensors.items() if first[id(own)] == name}
 
 

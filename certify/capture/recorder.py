@@ -81,7 +81,7 @@ class Recorder:
             if self._open is not None:
                 yield
                 return
-            self._open = made = []
+            self._open = made = list[tuple[int, list[Allocation]]]()
             try:
                 yield
             finally:
@@ -138,7 +138,9 @@ class Recorder:
         offset = own.offset
         if self.nodes is None:  # Only the distances within an allocation matter.
             alike = [x for x in arrays if x.allocation is own.allocation]
-            offset = offset - min((x.offset for x in alike), key=example) if len({x.type for x in alike}) == 1 else offset
+            offset = (
+                offset - min((x.offset for x in alike), key=example) if len({x.type for x in alike}) == 1 else offset
+            )
         view = View(allocations.index(own.allocation), own.type, own.shape, own.strides, offset)
         return Memory(name, view, own.align, own.state, own.box, own.swizzle)
 

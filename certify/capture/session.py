@@ -50,7 +50,9 @@ def has_gpu() -> bool:
         return False
     with suppress(OSError):
         library, count = ctypes.CDLL("nvml.dll" if os.name == "nt" else "libnvidia-ml.so.1"), ctypes.c_uint()
-        return bool(not library.nvmlInit_v2() and not library.nvmlDeviceGetCount_v2(ctypes.byref(count)) and count.value)
+        return bool(
+            not library.nvmlInit_v2() and not library.nvmlDeviceGetCount_v2(ctypes.byref(count)) and count.value
+        )
     return False
 
 
@@ -75,7 +77,9 @@ class Session(Patches):
             self.provide("cupy", lambda: import_module("certify.capture.cupy_launches").StandIn(self.recorder))
 
     def _hook(self, library: str, own: str, more: Callable[[Any], tuple[object, ...]]) -> None:
-        self.on_import(library, lambda module: import_module(f"certify.capture.{own}").capture(self.recorder, self, *more(module)))
+        self.on_import(
+            library, lambda module: import_module(f"certify.capture.{own}").capture(self.recorder, self, *more(module))
+        )
 
     def _torch(self, _module: object) -> None:
         if not self.recorder.arch:

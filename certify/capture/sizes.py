@@ -103,7 +103,7 @@ class _Printer:
     def name(self, symbol: Any) -> str:
         if (name := self._shapes.certify_names.get(symbol)) is None:
             raise ValueError("a size depends on the values in a tensor")
-        return name
+        return str(name)
 
     def integer(self, term: Any) -> Expr:
         kind = type(term).__name__

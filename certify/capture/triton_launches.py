@@ -31,7 +31,9 @@ _PLUMBING = 9
 
 def capture(recorder: Recorder, patches: Patches) -> None:
     if ".".join(triton.__version__.split(".")[:2]) not in TESTED:
-        recorder.caveat = f"Triton {triton.__version__} is not among the releases that certify supports: {', '.join(TESTED)}"
+        recorder.caveat = (
+            f"Triton {triton.__version__} is not among the releases that certify supports: {', '.join(TESTED)}"
+        )
     with recorder.guarded("Triton"):
         hooks = _Hooks(recorder)
         patches.set(CompiledKernel, "run", property(partial(hooks.launcher, CompiledKernel.run.fget)))
@@ -72,20 +74,26 @@ class _Hooks:
         return launch
 
     def record(self, kernel: Any, grid: Sequence[Any], args: Sequence[Any], hinted: Sequence[Any] | None = ()) -> None:
-        """`hinted` are the symbolic sizes that the compiler took for multiples of 16. None says that it had no hints."""
+        """`hinted` are the symbolic sizes that the compiler took for multiples of 16. None is for no hints at all."""
         with self._recorder.guarded(f"`{kernel.name}`"):
             if all(extent > 0 for extent in grid):  # Triton skips an empty grid.
                 meta, maps = kernel.metadata, iter(getattr(kernel.metadata, "tensordesc_meta", None) or ())
                 types = kernel.src.signature.items()
-                given = [x for (name, type_), arg in zip(types, args, strict=True) for x in _flat(name, type_, arg, maps)]
+                given = [
+                    x for (name, type_), arg in zip(types, args, strict=True) for x in _flat(name, type_, arg, maps)
+                ]
                 blocks = (grid[0] * meta.num_ctas, *grid[1:])
                 given += _scratch(meta.global_scratch_size, blocks)
-                call = Call(self._code(kernel, hinted is None), blocks, (meta.num_warps * WARP,), meta.shared, tuple(given))
-                self._recorder.launch(call._replace(
-                    cluster=(meta.num_ctas,) * (meta.num_ctas > 1),
-                    cooperative=meta.launch_cooperative_grid,
-                    hinted=tuple(hinted or ()),
-                ))
+                call = Call(
+                    self._code(kernel, hinted is None), blocks, (meta.num_warps * WARP,), meta.shared, tuple(given)
+                )
+                self._recorder.launch(
+                    call._replace(
+                        cluster=(meta.num_ctas,) * (meta.num_ctas > 1),
+                        cooperative=meta.launch_cooperative_grid,
+                        hinted=tuple(hinted or ()),
+                    )
+                )
 
     def _code(self, kernel: Any, is_general: bool) -> Code:
         if (key := (kernel.hash, is_general)) not in self._codes:
@@ -124,15 +132,22 @@ class _Hooks:
             raise failure
         return kernel
 
-    def compile_only(self, run: Callable[..., Any], function: Any, *args: Any, grid: Any, warmup: bool, **options: Any) -> Any:
+    def compile_only(
+        self, run: Callable[..., Any], function: Any, *args: Any, grid: Any, warmup: bool, **options: Any
+    ) -> Any:
         names = [param.name for param in function.params]
         bound = function.signature.bind(*args, **{name: options.pop(name) for name in names if name in options})
         bound.apply_defaults()
         options = {name: _fixed(value) for name, value in options.items()}
-        values = {p.name: _fixed(v) if p.is_constexpr else v for p, v in zip(function.params, bound.arguments.values(), strict=True)}
+        values = {
+            p.name: _fixed(v) if p.is_constexpr else v
+            for p, v in zip(function.params, bound.arguments.values(), strict=True)
+        }
 
         def compiled(size: Callable[[Any], int]) -> Any:
-            return run(function, *(_stand_in(value, size) for value in values.values()), grid=None, warmup=True, **options)
+            return run(
+                function, *(_stand_in(value, size) for value in values.values()), grid=None, warmup=True, **options
+            )
 
         kernel = compiled(example)
         if warmup or kernel is None:
@@ -194,7 +209,10 @@ def _flat(name: str, type_: Any, arg: Any, maps: Iterator[Any]) -> Iterator[tupl
         if tensor is None and arg:
             raise ValueError(f"`{name}` is an address, and not a tensor")
         array = tensor is not None and of_tensor(tensor)
-        yield name, array._replace(type=_NAMES.get(element, element)) if array and tensor is not arg else array or ("null", 0)
+        yield (
+            name,
+            array._replace(type=_NAMES.get(element, element)) if array and tensor is not arg else array or ("null", 0),
+        )
     elif type_ != "constexpr":
         own = _NAMES.get(type_, type_)
         yield name, (own, arg if hasattr(arg, "node") else float(arg) if "f" in own else int(arg))

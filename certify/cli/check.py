@@ -55,7 +55,9 @@ _FOR_FILES = ("contract", "kernel_name", "includes", "defines", "settings", "cos
     metavar="DIR",
     help="Write each proof to this folder, for `certify verify`.",
 )
-@click.option("--reference", metavar="FILE", help="Run the Python file PATH, and prove its ModelNew equal to this file's Model.")
+@click.option(
+    "--reference", metavar="FILE", help="Run the Python file PATH, and prove its ModelNew equal to this file's Model."
+)
 @options.dynamic
 @options.contracts
 def check(

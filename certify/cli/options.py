@@ -119,11 +119,15 @@ output = click.option(
 )
 no_cache = click.option("--no-cache", is_flag=True, help="Neither read nor write the cache of verdicts and PTX.")
 unchecked = click.option("--unchecked", is_flag=True, help="Go on without a proof.")
-jobs = click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Files to check at once.  [default: one a core]")
+jobs = click.option(
+    "--jobs", type=click.IntRange(min=1), metavar="N", help="Files to check at once.  [default: one a core]"
+)
 z3 = click.option("--z3", "z3_only", is_flag=True, help="Leave every comparison to Z3, with no intervals. Slower.")
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Prove on the Dask cluster with this scheduler.")
 suggest = click.option("--suggest", is_flag=True, help="For a refuted kernel, find sizes at which it is proved.")
-dynamic = click.option("--dynamic", is_flag=True, help="Prove captured launches for every size that takes the same path.")
+dynamic = click.option(
+    "--dynamic", is_flag=True, help="Prove captured launches for every size that takes the same path."
+)
 contracts = click.option(
     "--contracts",
     type=click.Path(path_type=Path, file_okay=False),

@@ -31,7 +31,12 @@ if TYPE_CHECKING:
 @options.dynamic
 @options.contracts
 @options.kernel
-@click.option("--arch", type=options.ARCHES, metavar="ARCH", help="Use no GPU, and pretend this one.  [default: the card's, else sm_86]")
+@click.option(
+    "--arch",
+    type=options.ARCHES,
+    metavar="ARCH",
+    help="Use no GPU, and pretend this one.  [default: the card's, else sm_86]",
+)
 @options.timeout
 @reviewed
 @options.jobs
@@ -69,7 +74,8 @@ def trace(
     is_for_programs = any(format_ != "text" and path == STANDARD_OUTPUT for format_, path in review.outputs)
     with tracing.settings() as settings:
         capture, status = traced(command, settings, is_for_programs)
-        say(f"certify: the program ended with {ending(status)}, after {counted(len(capture.launches), 'distinct launch')}")
+        launches = counted(len(capture.launches), "distinct launch")
+        say(f"certify: the program ended with {ending(status)}, after {launches}")
         if status and not capture.gaps:
             capture.gaps[Gap(f"the program ended with {ending(status)}, so it may have more launches")] = None
         sys.exit(tracing.conclude(capture, next((word for word in command if word.endswith(".py")), command[0])))

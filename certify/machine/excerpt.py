@@ -64,7 +64,9 @@ def excerpt(
         return launch
 
     with np.errstate(all="ignore"):
-        if not (launch := prepared()).possible or any(a.space in ("global", "const") and a.data is None for a in kernel.arrays):
+        if not (launch := prepared()).possible or any(
+            a.space in ("global", "const") and a.data is None for a in kernel.arrays
+        ):
             return None
         execute(launch)
         launch = reconsidered(launch, prepared)
@@ -79,9 +81,15 @@ def _written(launch: Launch, region: Region) -> Written:
     offsets = storage.written()
     slots = storage.cell_slots(offsets)
     cells, marks = storage.read(slots), storage.column("writer")[slots[:, 0]]
-    is_sure = (cells.tags.get("undefined", NONE) == 0) & (cells.tags.get("doubt", NONE) == 0) & (launch.whole or launch.is_final(region))
+    is_sure = (
+        (cells.tags.get("undefined", NONE) == 0)
+        & (cells.tags.get("doubt", NONE) == 0)
+        & (launch.whole or launch.is_final(region))
+    )
     # A branch that rounding decided may have skipped a later store.
-    is_sure = is_sure & (not launch.fuzzy or bool(region.buffer and region.direction == "out" and not region.buffer.rewrite))
+    is_sure = is_sure & (
+        not launch.fuzzy or bool(region.buffer and region.direction == "out" and not region.buffer.rewrite)
+    )
     errors = spread(np.where(is_sure, cells.tags.get("error", NONE), np.inf), offsets.size)
 
     def writer(position: int) -> tuple[Thread, Span]:

@@ -41,7 +41,11 @@ def suggested(kernel: Kernel, result: KernelResult, seconds: float) -> KernelRes
             found.append(own)
     texts = tuple(" and ".join(map(_spelt, own)) for own in _weakest(kernel.contract, found)[:_MOST_SHOWN])
     notes = [Note(f"the kernel is proved if `{text}`") for text in texts]
-    reason = "no condition on the sizes was found that mends it" if search.sizes else "no size is free, so none can be narrowed"
+    reason = (
+        "no condition on the sizes was found that mends it"
+        if search.sizes
+        else "no size is free, so none can be narrowed"
+    )
     at = next(at for at, own in enumerate(result.properties) if own.verdict == "refuted")
     first, *rest = (refuted := result.properties[at]).findings
     noted = replace(refuted, findings=(replace(first, notes=(*first.notes, *(notes or [Note(reason)]))), *rest))
@@ -119,9 +123,17 @@ class _Search:
     def _steps(self) -> dict[Expr, int]:
         """For each size, a number that any tile is likely to divide, and of which some positive multiple is allowed."""
         contract, steps = self._kernel.contract, dict[Expr, int]()
-        numbers = (own.value for axis in (*contract.grid, *contract.block) for own in walk(axis) if isinstance(own, Number))
-        odd = math.lcm(*(n // (n & -n) for n in numbers if isinstance(n, int) and 0 < n <= _LARGEST_TILE and n & (n + 1)))
-        tiles = [factor << shift for factor in dict.fromkeys((odd, 1)) for shift in reversed(range(_LARGEST_TILE.bit_length()))]
+        numbers = (
+            own.value for axis in (*contract.grid, *contract.block) for own in walk(axis) if isinstance(own, Number)
+        )
+        odd = math.lcm(
+            *(n // (n & -n) for n in numbers if isinstance(n, int) and 0 < n <= _LARGEST_TILE and n & (n + 1))
+        )
+        tiles = [
+            factor << shift
+            for factor in dict.fromkeys((odd, 1))
+            for shift in reversed(range(_LARGEST_TILE.bit_length()))
+        ]
 
         def choose(solver: Solver) -> None:
             if (sizes := symbolic_sizes(contract, solver)) is None:
@@ -129,7 +141,12 @@ class _Search:
             condition, scope = Translator(sizes.terms).condition, Scope(solver, sizes.allowed)
             for size in self.sizes:
                 for step in (own for own in tiles if own > 1):
-                    if solver.check(every([scope.hypothesis, wish := condition(_multiple(size, step)), condition(_test(">", size, 0))]), FAIR).model:
+                    if solver.check(
+                        every(
+                            [scope.hypothesis, wish := condition(_multiple(size, step)), condition(_test(">", size, 0))]
+                        ),
+                        FAIR,
+                    ).model:
                         steps[size], scope = step, scope.assuming(wish)
                         break
 
@@ -148,13 +165,19 @@ class _Search:
                     own[size] = 1
             for size, step in list(own.items()):
                 divisors = (n for n in range(2, step) if step % n == 0)
-                own[size] = next((n for n in divisors if self._holds((*self._multiples(own | {size: n}), *others))), step)
+                own[size] = next(
+                    (n for n in divisors if self._holds((*self._multiples(own | {size: n}), *others))), step
+                )
         return *self._multiples(own), *others
 
     def _quantities(self) -> list[Expr]:
         """The cells of each buffer, and each size."""
-        shapes = ([extent for extent in own.shape if extent != Number(1)] for own in self._kernel.contract.buffers.values())
-        counts = {frozenset(own): reduce(lambda a, b: Call("*", (a, b)), own) for own in reversed(list(shapes)) if own[1:]}
+        shapes = (
+            [extent for extent in own.shape if extent != Number(1)] for own in self._kernel.contract.buffers.values()
+        )
+        counts = {
+            frozenset(own): reduce(lambda a, b: Call("*", (a, b)), own) for own in reversed(list(shapes)) if own[1:]
+        }
         return [*(own for own in counts.values() if any(isinstance(node, Name) for node in walk(own))), *self.sizes]
 
     def _most(self, quantity: Expr, others: Conditions) -> int | None:

@@ -68,9 +68,13 @@ class _Ranges:
             if self._allow(name, None):
                 continue
             contract = self._context.contract
-            extents = [e for buffer in contract.buffers.values() for n in buffer.shape for e in (n, Call("+", (n, _ONE)))]
+            extents = [
+                e for buffer in contract.buffers.values() for n in buffer.shape for e in (n, Call("+", (n, _ONE)))
+            ]
             beyond = self._largest(name, sorted(dict.fromkeys(extents), key=self._value))
-            if not self._allow(name, (Call("neg", (beyond,)) if self._is_dynamic else Number(-self._value(beyond)), beyond, None)):
+            if not self._allow(
+                name, (Call("neg", (beyond,)) if self._is_dynamic else Number(-self._value(beyond)), beyond, None)
+            ):
                 arguments = (self._example[own] for own, scalar in contract.scalars.items() if scalar.type.is_integer)
                 sentinels = dict.fromkeys([*(value for value in arguments if value < 0), *_SENTINELS])
                 any(self._allow(name, (_ZERO, beyond, value)) for value in sentinels)
@@ -120,4 +124,11 @@ class _Ranges:
 
 def _cells(obligation: Obligation) -> list[Atom]:
     found = (own for own in atoms([obligation.goal, obligation.scope.hypothesis]) if own.kind == "apply")
-    return [own for own in found if own.data.marks & CELL and own.data.meaning.buffer and own.data.meaning.element.is_integer and not own.data.meaning.buffer.values]
+    return [
+        own
+        for own in found
+        if own.data.marks & CELL
+        and own.data.meaning.buffer
+        and own.data.meaning.element.is_integer
+        and not own.data.meaning.buffer.values
+    ]

@@ -63,7 +63,7 @@ def choice(test: Expr | None, yes: Expr, no: Expr) -> Expr:
 
 
 def product(sizes: Iterable[Size]) -> Expr:
-    return reduce(lambda a, b: call("*", a, b), sizes, as_expr(1))  # type: ignore[arg-type]
+    return reduce(lambda a, b: call("*", a, b), sizes, as_expr(1))
 
 
 def constant(value: object, type_: Type | None) -> Expr:
@@ -93,9 +93,7 @@ def converted(x: Expr, type_: Type | None) -> Expr:
     return constant(x.value, type_) if isinstance(x, Number) and x.type is None else Call(type_.name, (x,), type=type_)
 
 
-def rewritten(
-    expr: Expr, names: Mapping[str, Expr], cell: Callable[[Element], Expr] = lambda own: own
-) -> Expr:
+def rewritten(expr: Expr, names: Mapping[str, Expr], cell: Callable[[Element], Expr] = lambda own: own) -> Expr:
     """`cell` gets each one with its index rewritten. Reductions are given names that nothing else has."""
     match expr:
         case Name():
@@ -134,7 +132,9 @@ def finished(expr: Expr) -> Expr:
                 return replace(own, args=tuple(visit(arg, names) for arg in own.args))
             case Reduce():
                 name = f"k{len(names)}"
-                return replace(own, name=name, count=visit(own.count, names), term=visit(own.term, {**names, own.name: Name(name)}))
+                return replace(
+                    own, name=name, count=visit(own.count, names), term=visit(own.term, {**names, own.name: Name(name)})
+                )
         return own
 
     return visit(expr, {})

@@ -67,9 +67,9 @@ class Assembly:
             return self.graph.add(node)
         node = replace(node, details=with_views(node.details, self.moved))
         number = self.graph.add(node)
-        if node.kind == "operation" and self.graph.reference and number not in self.graph.reference:
-            if not self.graph.is_readable(number) or node.details[0] in HEAVY:
-                return self.graph.add(replace(node, details=with_views(node.details, self._as_operand)))
+        is_new = node.kind == "operation" and self.graph.reference and number not in self.graph.reference
+        if is_new and (not self.graph.is_readable(number) or node.details[0] in HEAVY):
+            return self.graph.add(replace(node, details=with_views(node.details, self._as_operand)))
         return number
 
     def _as_operand(self, view: View) -> View:
@@ -84,7 +84,9 @@ class Assembly:
                 self.steps[numbers] = Step(numbers, drafts, self._reads(drafts))
             view, layouts = replace(drafts[0].regions[name].memory.view, node=current), self.graph.layouts
             order = storage_order(view, layouts.order(view))
-            number = self.graph.add(Node("output", view.type, tuple(view.shape[a] for a in order), (self.steps[numbers], name)))
+            number = self.graph.add(
+                Node("output", view.type, tuple(view.shape[a] for a in order), (self.steps[numbers], name))
+            )
             before = self.graph.nodes[current]
             if _covers(self.graph, view, before):
                 results = (at for at, own in enumerate(self.program.results) if own.node == raw)
@@ -117,7 +119,11 @@ def _covers(graph: Graph, view: View, node: Node) -> bool:
     if view.type == node.type:
         return graph.layouts.covers(view, node.shape)
     width = stored(view.type).size // stored(node.type).size
-    return bool(width) and graph.layouts.covers(view, view.shape) and graph.layouts.same(graph.layouts.count(view.shape) * width, graph.layouts.count(node.shape))
+    return (
+        bool(width)
+        and graph.layouts.covers(view, view.shape)
+        and graph.layouts.same(graph.layouts.count(view.shape) * width, graph.layouts.count(node.shape))
+    )
 
 
 def _writes(draft: Draft, allocation: int) -> list[str]:

@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from certify.diagnostics.spelling import show
 from certify.front.captured.layouts import placeholders
 from certify.reference.algebra import UnreadableError, constant, converted, finished, kind_of, rewritten
 from certify.reference.assembly import storage_order
 from certify.reference.graph import COPIES, Graph, Step, at, node_of, typed_cell
-from certify.spec.captures import Value, View, as_expr
+from certify.spec.captures import Value, View
 from certify.spec.expr import Call, Element, Expr, Name, Reduce, walk
 from certify.spec.types import PRED, TYPES
 

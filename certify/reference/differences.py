@@ -89,7 +89,8 @@ def _gaps(view: View, values: Array, wanted: Array, errors: Array) -> Array:
 
 def _indices(evaluation: Evaluation, view: View, trial: Trial) -> Iterator[list[Array]]:
     """Few at first. They are cells that a block or two give, if a launch writes the result."""
-    layout = Layout(*(tuple(map(evaluation.size, own)) or (1,) for own in (view.shape, view.strides)))
+    shape, strides = (tuple(map(evaluation.size, own)) or (1,) for own in (view.shape, view.strides))
+    layout = Layout(shape, strides)
     node, count = evaluation.graph.nodes[view.node], math.prod(layout.shape)
     named = [cell for cell in trial.cells if len(cell) == len(view.shape) and all(map(int.__lt__, cell, layout.shape))]
     if named:
@@ -99,7 +100,9 @@ def _indices(evaluation: Evaluation, view: View, trial: Trial) -> Iterator[list[
         written = evaluation.simulations.first_cells(view.node, trial.blocks.get(node.details[0].numbers, ()))
         index, inside = layout.locate(written - evaluation.size(view.offset))
         cheap = np.ravel_multi_index([axis[inside] for axis in index], layout.shape)
-        ordinals = np.concatenate([cheap, np.setdiff1d(ordinals, cheap)]) if count <= _MOST_CELLS or not cheap.size else cheap
+        ordinals = (
+            np.concatenate([cheap, np.setdiff1d(ordinals, cheap)]) if count <= _MOST_CELLS or not cheap.size else cheap
+        )
     elif count > _MOST_CELLS:
         ordinals = np.concatenate([ordinals[: _FIRST * _GROWTH], np.arange(count - _FIRST * _GROWTH, count), ordinals])
     size = _FIRST
@@ -111,10 +114,14 @@ def _indices(evaluation: Evaluation, view: View, trial: Trial) -> Iterator[list[
         ordinals, size = ordinals[size:], min(size * _GROWTH, _MOST_CELLS)
 
 
-def _explained(assembly: Assembly, evaluation: Evaluation, result: int, index: tuple[int, ...], computed: float, expected: float) -> Difference:
+def _explained(
+    assembly: Assembly, evaluation: Evaluation, result: int, index: tuple[int, ...], computed: float, expected: float
+) -> Difference:
     graph, view, simulations = assembly.graph, assembly.results[result], evaluation.simulations
     last = max((own for own in graph.ancestors([view.node]) if graph.nodes[own].kind == "output"), default=None)
     launch = simulations.launched(graph.nodes[last].details[0]) if last is not None else None
     offset = int(evaluation.offsets(view, [np.array([own]) for own in index])[0])
     thread, span = (last == view.node and simulations.writer(view.node, offset)) or (None, NOWHERE)
-    return Difference(assembly, evaluation, result, index, computed, expected, launch, thread, span, simulations.partial)
+    return Difference(
+        assembly, evaluation, result, index, computed, expected, launch, thread, span, simulations.partial
+    )

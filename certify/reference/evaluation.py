@@ -17,13 +17,12 @@ from certify.reference.graph import Graph
 from certify.reference.products import Products
 from certify.reference.samples import Filling, Sample
 from certify.reference.simulation import Simulations
+from certify.reference.valuation import Cells
 from certify.spec.captures import Size, View, as_expr
 from certify.spec.contract import Contract
 from certify.spec.evaluate import evaluate
 from certify.spec.expr import Number, Reduce, walk
 
-Cells = tuple[Array, Array]
-"""Values and their errors. Nothing is known of a value whose error is infinite."""
 _MOST_KEPT = 1 << 25
 _NO_CONTRACT = Contract((Number(1),) * 3, (Number(1),) * 3, ())
 
@@ -83,11 +82,16 @@ class Evaluation:
             cells = node.details[0][offsets]
             return cells if cells.dtype.kind == "f" else cells.astype(np.int64), np.zeros(offsets.size)
         if not (number in self._last and np.array_equal(self._last[number][0], offsets)):
-            self._last[number] = offsets, (self._remembered if self._is_costly(number) else self._fresh)(number, offsets)
+            self._last[number] = (
+                offsets,
+                (self._remembered if self._is_costly(number) else self._fresh)(number, offsets),
+            )
         return self._last[number][1]
 
     def _is_costly(self, number: int) -> bool:
-        return self.graph.is_readable(number) and any(isinstance(own, Reduce) for own in walk(self.graph.formula(number)))
+        return self.graph.is_readable(number) and any(
+            isinstance(own, Reduce) for own in walk(self.graph.formula(number))
+        )
 
     def _remembered(self, number: int, offsets: Array) -> Cells:
         if (count := prod(self.shape(number))) > _MOST_KEPT:
@@ -131,5 +135,7 @@ class Evaluation:
         return Result(*self.cells(number, np.where(outside, 0, offsets)), outside)
 
 
-def _unknown(type_: str, shape: tuple[int, ...], errors: Callable[..., Array] = lambda shape: np.full(shape, np.inf)) -> Cells:
+def _unknown(
+    type_: str, shape: tuple[int, ...], errors: Callable[..., Array] = lambda shape: np.full(shape, np.inf)
+) -> Cells:
     return np.zeros(shape, np.float64 if stored(type_).is_float else np.int64), errors(shape)

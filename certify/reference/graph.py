@@ -88,7 +88,11 @@ class Graph:
         if not view.type == source.type == copy.type or len(view.shape) != len(order):
             return False
         is_alike = tuple(view.shape[axis] for axis in order) == copy.shape
-        return is_alike and layouts.covers(view, source.shape) and layouts.is_dense(view, [a for a in order if view.shape[a] != 1])
+        return (
+            is_alike
+            and layouts.covers(view, source.shape)
+            and layouts.is_dense(view, [a for a in order if view.shape[a] != 1])
+        )
 
     def inputs(self, number: int) -> list[int]:
         return list(dict.fromkeys(view.node for view in views_in(self.nodes[number].details)))
@@ -143,9 +147,13 @@ class Graph:
             target, value = node.details
             if (found := self.layouts.outside(target, node.shape)) is None or target.type != node.type:
                 raise UnreadableError("an assignment to cells that overlap")
-            return choice(found[1], self.read(value, found[0]), converted(self.cell(target.node, index), kind_of(node.type)))
+            return choice(
+                found[1], self.read(value, found[0]), converted(self.cell(target.node, index), kind_of(node.type))
+            )
         if node.kind != "operation":
-            raise UnreadableError({"fresh": "memory that was never written", "output": "a launch"}.get(node.kind, "an input"))
+            raise UnreadableError(
+                {"fresh": "memory that was never written", "output": "a launch"}.get(node.kind, "an input")
+            )
         name, arguments, place, order = node.details
         if name not in READINGS:
             raise UnreadableError(f"the operation `{name}`")

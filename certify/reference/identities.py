@@ -13,7 +13,17 @@ from certify.diagnostics.deadlines import OutOfTimeError, interrupted_at
 from certify.front.captured.drafts import stored
 from certify.front.captured.writing import limited
 from certify.prove.session import session
-from certify.reference.algebra import ONE, ZERO, UnreadableError, call, converted, finished, fresh_names, kind_of, rewritten
+from certify.reference.algebra import (
+    ONE,
+    ZERO,
+    UnreadableError,
+    call,
+    converted,
+    finished,
+    fresh_names,
+    kind_of,
+    rewritten,
+)
 from certify.reference.assembly import HEAVY
 from certify.reference.graph import Graph, node_of
 from certify.smt.budget import TooLargeError
@@ -70,12 +80,20 @@ def _joined(expr: Expr) -> Expr:
         case Reduce():
             term = _joined(expr.term)
             inner, around = _inner(term, expr.op)
-            if inner is None or any(own == Name(expr.name) for own in walk(inner.count)) or not isinstance(inner.count, Number):
+            if (
+                inner is None
+                or any(own == Name(expr.name) for own in walk(inner.count))
+                or not isinstance(inner.count, Number)
+            ):
                 return replace(expr, term=term)
             (flat,) = fresh_names(1)
             names = {expr.name: call("/", flat, inner.count), inner.name: call("%", flat, inner.count)}
             whole = rewritten(around(inner.term), names)
-            return replace(expr, name=flat.name, count=call("*", expr.count, inner.count), term=whole) if inner.count.value > 0 else expr
+            return (
+                replace(expr, name=flat.name, count=call("*", expr.count, inner.count), term=whole)
+                if inner.count.value > 0
+                else expr
+            )
     return expr
 
 
@@ -84,7 +102,9 @@ def _inner(term: Expr, op: str) -> tuple[Reduce | None, Callable[[Expr], Expr]]:
     if isinstance(term, Reduce) and term.op == op:
         return term, lambda own: own
     if op == "sum" and isinstance(term, Call) and term.type:
-        for at in {"*": (0, 1), "/": (0,), "neg": (0,), "f32": (0,), "f64": (0,), "f16": (0,), "bf16": (0,)}.get(term.op, ()):
+        for at in {"*": (0, 1), "/": (0,), "neg": (0,), "f32": (0,), "f64": (0,), "f16": (0,), "bf16": (0,)}.get(
+            term.op, ()
+        ):
             inner, around = _inner(term.args[at], op)
             if inner and inner.type:
                 return inner, lambda own: replace(term, args=(*term.args[:at], around(own), *term.args[at + 1 :]))  # noqa: B023
@@ -111,7 +131,12 @@ def _proved(graph: Graph, sides: Sequence[Expr], shape: Sequence[Size], seconds:
 
 def _buffer(graph: Graph, number: int) -> Buffer:
     node, kind = graph.nodes[number], kind_of(graph.nodes[number].type)
-    buffer = Buffer(f"t{number}", "in", kind if kind and kind != PRED else stored(node.type), tuple(map(as_expr, node.shape)) or (ONE,))
+    buffer = Buffer(
+        f"t{number}",
+        "in",
+        kind if kind and kind != PRED else stored(node.type),
+        tuple(map(as_expr, node.shape)) or (ONE,),
+    )
     if node.kind == "input" and (extremes := node.details[1]):
         sentinels = () if extremes.sentinel is None else (Number(extremes.sentinel),)
         return replace(buffer, values=(Number(extremes.range[0]), Number(extremes.range[1])), sentinels=sentinels)

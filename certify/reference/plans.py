@@ -33,7 +33,9 @@ _SPREAD = Sample(2**-4, seed=3)
 class Plan(Assembly):
     """An output is taken for a node of the reference where it can be. Otherwise its formula is read off its kernel."""
 
-    def __init__(self, program: Program, drafts: Sequence[Draft], bench: Workbench, unmatched: Collection[Output]) -> None:
+    def __init__(
+        self, program: Program, drafts: Sequence[Draft], bench: Workbench, unmatched: Collection[Output]
+    ) -> None:
         self._bench, self._unmatched = bench, unmatched
         self.formulas: dict[Output, Expr] = {}
         """Over the arguments of the launch."""
@@ -61,7 +63,11 @@ class Plan(Assembly):
         with suppress(UnreadableError):
             if key not in self._unmatched and graph.reference:
                 other = self._lookalike(number) if result is None else None
-                if goal := self._goal(number, result) if result is not None else other is not None and self._in_order(other, number):
+                if (
+                    goal := self._goal(number, result)
+                    if result is not None
+                    else other is not None and self._in_order(other, number)
+                ):
                     self.formulas[key], graph.claimed[number] = in_buffers(graph, number, goal), goal
                     self.matched.add(key)
                     return number if other is None else other
@@ -76,7 +82,9 @@ class Plan(Assembly):
         """Whether the results follow from the clauses. Raises UnreadableError."""
         for own, theirs in zip(self.results, self.expected, strict=True):
             index = placeholders(len(own.shape))
-            if own != theirs and not self._identical(self.graph.read(own, index), self.graph.read(theirs, index), own.shape):
+            if own != theirs and not self._identical(
+                self.graph.read(own, index), self.graph.read(theirs, index), own.shape
+            ):
                 return False
         return True
 
@@ -112,12 +120,20 @@ class Plan(Assembly):
         candidates = [own for own in others if layouts.same(layouts.count(graph.nodes[own].shape), cells)]
         if not candidates:
             return None
-        free = {own for own in graph.ancestors([number], graph.reference.__contains__) if own in graph.reference and graph.inputs(own)}
+        free = {
+            own
+            for own in graph.ancestors([number], graph.reference.__contains__)
+            if own in graph.reference and graph.inputs(own)
+        }
         evaluation, found = self._bench.evaluation(self, graph.path.example, _SPREAD, free=free), None
         with suppress(TooLarge), np.errstate(all="ignore"):
             evaluation.deadline = time.monotonic() + min(_SECONDS_TO_RUN, self._bench.timeout / 4)
             is_launched = node.kind == "output" and number not in graph.claimed
-            offsets = evaluation.simulations.first_cells(number) if is_launched else np.arange(min(_CELLS, np.prod(evaluation.shape(number), dtype=int)))
+            offsets = (
+                evaluation.simulations.first_cells(number)
+                if is_launched
+                else np.arange(min(_CELLS, np.prod(evaluation.shape(number), dtype=int)))
+            )
             values, errors = evaluation.cells(number, offsets := offsets[:_CELLS])
             for other in candidates if (known := np.isfinite(errors)).any() else ():
                 with suppress(TooLarge):

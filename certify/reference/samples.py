@@ -29,7 +29,7 @@ class Filling:
 
     def __call__(self, offsets: Array) -> Array:
         whole = offsets % PRIME * (offsets % PRIME + self.seed) % PRIME % self.levels + self.least
-        return whole if self.scale is None else whole * self.scale
+        return np.asarray(whole if self.scale is None else whole * self.scale)
 
 
 @record
@@ -49,7 +49,9 @@ class Sample:
             extremes = node.details[1] if node.kind == "input" else None
             least, beyond = extremes.range if extremes else (0, 2)
             return Filling(seed % PRIME, min(beyond - least, PRIME), least)
-        scale = self.scale / 2 ** round(log2(max(prod(shape[1:]), 1)) / 2 + 1) if is_parameter and shape[1:] else self.scale
+        scale = (
+            self.scale / 2 ** round(log2(max(prod(shape[1:]), 1)) / 2 + 1) if is_parameter and shape[1:] else self.scale
+        )
         is_positive = self.positive or (node.kind == "input" and node.details[0].endswith("running_var"))
         return Filling(seed % PRIME, LEVELS, 1 if is_positive else -(LEVELS // 2), scale)
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,15 +16,13 @@ from certify.machine.arithmetic.arrays import Array
 from certify.machine.contracts.expressions import Arguments, Scope, numbers, patterns, value_of
 from certify.machine.excerpt import Given, Written, excerpt
 from certify.reference.graph import Step
+from certify.reference.valuation import Cells, Valuation
 from certify.spec import ir
 from certify.spec.captures import View
 from certify.spec.evaluate import evaluate
 from certify.spec.floats import to_bits
 from certify.spec.span import Span
 from certify.spec.types import TYPES, Type
-
-if TYPE_CHECKING:
-    from certify.reference.evaluation import Cells, Evaluation
 
 _FEW_LANES, _MOST_LANES = 1 << 13, 1 << 22
 _ROUNDS = 12
@@ -51,7 +48,7 @@ class _Run:
 class Simulations:
     """`choice` says which of a step's launches runs."""
 
-    def __init__(self, load: Callable[[Draft], ir.Kernel | None], choice: int, evaluation: Evaluation) -> None:
+    def __init__(self, load: Callable[[Draft], ir.Kernel | None], choice: int, evaluation: Valuation) -> None:
         self._load, self._choice, self._evaluation = load, choice, evaluation
         self._runs: dict[Step, _Run | None] = {}
 
@@ -86,7 +83,9 @@ class Simulations:
             if found.all() or run.is_over:
                 break
             # Most grids go through their output in order. Otherwise the blocks are taken from the first on.
-            near = set(np.unique(offsets[~found] * (blocks / math.prod(evaluation.shape(number))) // 1).astype(int).tolist())
+            near = set(
+                np.unique(offsets[~found] * (blocks / math.prod(evaluation.shape(number))) // 1).astype(int).tolist()
+            )
             self._more(step, run, near - run.done or range(min(4 * len(run.done) + 4, blocks)))
             values, errors, found = _looked_up(run.parts.get(name, []), wanted, run.draft.regions[name].type.is_float)
         if run.is_whole and name in step.reads and not found.all():
@@ -131,7 +130,9 @@ class Simulations:
         if not all(evaluate(test, sizes) for test in kernel.contract.requires):
             return None
         x, y, z = (evaluate(axis, sizes) for axis in kernel.contract.grid)
-        return _Run(draft, kernel, sizes, scalars, (x, y, z), math.prod(evaluate(axis, sizes) for axis in kernel.contract.block))
+        return _Run(
+            draft, kernel, sizes, scalars, (x, y, z), math.prod(evaluate(axis, sizes) for axis in kernel.contract.block)
+        )
 
     def _more(self, step: Step, run: _Run, numbers: Iterable[int]) -> None:
         (x, y, z), new = run.grid, sorted(set(numbers) - run.done)

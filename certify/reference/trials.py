@@ -64,7 +64,10 @@ def _cells(step: Step, witness: Witness, sizes: dict[str, int]) -> dict[int, dic
     for cell, text in witness.inputs.items():
         if (parts := re.fullmatch(r"(\w+)\[(.*)]", cell)) and (view := step.reads.get(parts[1])):
             index = [*map(int, parts[2].split(", ")), 1]
-            offset = sum(at * evaluate(as_expr(size), sizes) for at, size in zip(index[-len(view.strides) - 1 :], (*view.strides, view.offset), strict=True))
+            offset = sum(
+                at * evaluate(as_expr(size), sizes)
+                for at, size in zip(index[-len(view.strides) - 1 :], (*view.strides, view.offset), strict=True)
+            )
             with suppress(ValueError):
                 if math.isfinite(value := int(text) if view.type[0] in "iub" and view.type != "bf16" else float(text)):
                     cells.setdefault(view.node, {})[offset] = value

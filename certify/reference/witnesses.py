@@ -13,8 +13,17 @@ from certify.reference.samples import PRIME
 from certify.spec.captures import Source
 
 _SHOWN, _FEW = 2, 12
-_TORCH = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64", "bool": "bool", "e5m2": "float8_e5m2"}
-_TORCH |= {"e4m3": "float8_e4m3fn"} | {f"{a}{n}": f"{b}int{n}" for a, b in (("i", ""), ("u", "u")) for n in (8, 16, 32, 64)}
+_TORCH = {
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f32": "float32",
+    "f64": "float64",
+    "bool": "bool",
+    "e5m2": "float8_e5m2",
+}
+_TORCH |= {"e4m3": "float8_e4m3fn"} | {
+    f"{a}{n}": f"{b}int{n}" for a, b in (("i", ""), ("u", "u")) for n in (8, 16, 32, 64)
+}
 _FILL = f"""\
 def fill(shape, seed, levels, least, scale, dtype=torch.float32):
     i = torch.arange(torch.Size(shape).numel(), device="cuda") % {PRIME}
@@ -61,7 +70,8 @@ def _tensor(difference: Difference, source: Source) -> str:
         text = f'torch.tensor({cells}, {dtype}, device="cuda")'
     else:
         scale = f"2**{int(np.log2(filling.scale))}" if filling.scale else "1"
-        text = f"fill({whole}, {filling.seed}, {filling.levels}, {filling.least}, {scale}{f', {dtype}' * (view.type != 'f32')})"
+        rest = scale + f", {dtype}" * (view.type != "f32")
+        text = f"fill({whole}, {filling.seed}, {filling.levels}, {filling.least}, {rest})"
         for offset, value in evaluation.sample.cells.get(number, {}).items():
             text += f'.put(torch.tensor({offset}, device="cuda"), torch.tensor({value}, {dtype}, device="cuda"))'
     is_plain = whole == shape and view.offset == 0 and difference.assembly.graph.layouts.is_row_major(view)
@@ -84,10 +94,13 @@ def _script(difference: Difference) -> Iterator[str]:
             is_plain = all(word.isidentifier() and not iskeyword(word) for word in words)
             target = f"{side}.{path}" if is_plain else f"{side}.state_dict(keep_vars=True)[{path!r}]"
             yield from [f"{target}.data = {tensors[source]}"] * bool(path)
-    arguments = dict(enumerate(program.arguments)) | {own.position: tensors[own] for own in program.sources if own.position is not None}
+    arguments = dict(enumerate(program.arguments)) | {
+        own.position: tensors[own] for own in program.sources if own.position is not None
+    }
     label = program.labels[difference.result]
     yield "for call in (reference, function):"
     yield f"    argument = [{', '.join(arguments.values())}]"
     if label.startswith("argument"):
         yield "    call(*argument)"
-    yield f"    print({label if label.startswith('argument') else f'call(*argument){label}'}{list(difference.index) or ''}.item())"
+    result = label if label.startswith("argument") else f"call(*argument){label}"
+    yield f"    print({result}{list(difference.index) or ''}.item())"

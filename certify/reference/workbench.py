@@ -30,4 +30,6 @@ class Workbench:
         shared: Collection[int] = (),
     ) -> Evaluation:
         parameters = {assembly.moved(source.view).node for source in assembly.program.sources if any(source.paths)}
-        return Evaluation(assembly.graph, sizes, sample, partial(Simulations, self.load, choice), parameters, free, shared)
+        return Evaluation(
+            assembly.graph, sizes, sample, partial(Simulations, self.load, choice), parameters, free, shared
+        )

@@ -126,7 +126,9 @@ def _witness(witness: Witness) -> Fields:
         "threads": [asdict(thread) for thread in witness.threads],
         **_present(buffer=witness.buffer),
         **({} if witness.index is None else {"index": witness.index}),
-        **_present(inputs=dict(witness.inputs), computed=witness.computed, expected=witness.expected, python=witness.python),
+        **_present(
+            inputs=dict(witness.inputs), computed=witness.computed, expected=witness.expected, python=witness.python
+        ),
     }
 
 

@@ -17,19 +17,25 @@ _STOPPED = ("NeedsValuesError", "NotBuiltError")
 _UNSEEN = "Cannot access data pointer"
 
 
-def called(function: Callable[..., Any], args: Sequence[Any], reference: Callable[..., Any] | None, settings: Settings) -> Capture:
+def called(
+    function: Callable[..., Any], args: Sequence[Any], reference: Callable[..., Any] | None, settings: Settings
+) -> Capture:
     """What the function itself raises is passed on."""
     if not find_spec("torch"):
         raise InputError("check_call needs PyTorch and Triton, which are not here", hint=INSTALL)
     if is_active():
-        raise InputError("check_call cannot run inside another capture", hint="leave out `--certify`, or `certify trace`")
+        raise InputError(
+            "check_call cannot run inside another capture", hint="leave out `--certify`, or `certify trace`"
+        )
     import torch
 
     from certify.capture.flow import tensors_in
     from certify.capture.programs import Run, names_of, with_parameters
 
     records: list[Record] = []
-    is_real = reference is None and any(own.is_cuda for own in tensors_in(args)) or any(hasattr(own, "__cuda_array_interface__") and not isinstance(own, torch.Tensor) for own in args)
+    is_real = (reference is None and any(own.is_cuda for own in tensors_in(args))) or any(
+        hasattr(own, "__cuda_array_interface__") and not isinstance(own, torch.Tensor) for own in args
+    )
     with Session(records.append, settings, pretends=not is_real) as session:
         try:
             if not session.recorder.arch:
@@ -42,11 +48,17 @@ def called(function: Callable[..., Any], args: Sequence[Any], reference: Callabl
         except RuntimeError as error:
             if _UNSEEN in str(error):
                 hint = "call `load` or `load_inline` inside the function, or use `certify trace`"
-                session.recorder.gap("compiled code that was built before this call is given a tensor", hint, users_line(error.__traceback__))
+                session.recorder.gap(
+                    "compiled code that was built before this call is given a tensor",
+                    hint,
+                    users_line(error.__traceback__),
+                )
             elif type(error).__name__ not in _STOPPED:
                 raise
             elif type(error).__name__ == _STOPPED[0]:
-                session.recorder.gap(str(error), "give it tensors on a GPU, and no reference", users_line(error.__traceback__))
+                session.recorder.gap(
+                    str(error), "give it tensors on a GPU, and no reference", users_line(error.__traceback__)
+                )
         session.recorder.close()
         writer = spool.Spool(file := io.BytesIO())
         for record in session.recorder.finished(records):

@@ -44,7 +44,9 @@ class Capture:
                 case Contents(number, name, seen):
                     self.contents[first + number, name] = seen | self.contents.get((first + number, name), seen)
                 case Reuse(number, _, later):
-                    self.reuses.append(replace(record, launch=first + number, later=later and (first + later[0], later[1])))
+                    self.reuses.append(
+                        replace(record, launch=first + number, later=later and (first + later[0], later[1]))
+                    )
                 case Assumption():
                     self.assumptions[record.text] = None
                 case Gap():
@@ -57,7 +59,9 @@ class Capture:
 @contextmanager
 def scratch_settings(arch: str | None, dynamic: bool, keeps_builds: bool) -> Iterator[Settings]:
     with TemporaryDirectory(prefix="certify-") as folder:
-        yield Settings(folder, os.path.abspath(cache.folder() / "extensions" if keeps_builds else folder), arch, dynamic)
+        yield Settings(
+            folder, os.path.abspath(cache.folder() / "extensions" if keeps_builds else folder), arch, dynamic
+        )
 
 
 def gathered(settings: Settings) -> Capture:
@@ -72,7 +76,11 @@ def traced(command: Sequence[str], settings: Settings, to_stderr: bool) -> tuple
     """With the command's exit status, or minus the signal that ended it. Ctrl-C is the command's to answer."""
     folders = os.pathsep.join(filter(None, (str(STARTUP), os.environ.get("PYTHONPATH"))))
     variables = {**_users_environment(), VARIABLE: settings.encoded(), "PYTHONPATH": folders}
-    previous = signal.signal(signal.SIGINT, lambda *_: None) if signal.getsignal(signal.SIGINT) != signal.SIG_IGN else signal.SIG_IGN
+    previous = (
+        signal.signal(signal.SIGINT, lambda *_: None)
+        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN
+        else signal.SIG_IGN
+    )
     try:
         status = subprocess.run(command, env=variables, stdout=2 if to_stderr else None).returncode
     except OSError as error:

@@ -47,13 +47,23 @@ class Comparison:
     def rows(self) -> tuple[list[Row], list[PropertyResult]]:
         """With the verdict on its own, where no launch has a part in it."""
         if self._program.mismatch:
-            finding = Finding(self._program.mismatch, witness=Witness(dict(self._program.path.example), buffer="result"))
+            finding = Finding(
+                self._program.mismatch, witness=Witness(dict(self._program.path.example), buffer="result")
+            )
             return self._stamped(self._proved(self._drafts), "refuted", finding, len(self._drafts) - 1)
         if not self._parts:
-            finding = Finding("no kernel of the code's own has a part in the result, so there is nothing to prove of it")
-            return self._proved(self._drafts), [PropertyResult("ensures", "unknown", "", (finding,))] * bool(self._drafts)
+            finding = Finding(
+                "no kernel of the code's own has a part in the result, so there is nothing to prove of it"
+            )
+            return self._proved(self._drafts), [PropertyResult("ensures", "unknown", "", (finding,))] * bool(
+                self._drafts
+            )
         end, trials = time.monotonic() + _CHEAP, (Trial(self._program.path.example, own) for own in SAMPLES)
-        found = (find_difference(self._plain, self._bench, own, self._bench.timeout * _GLANCE) for own in trials if time.monotonic() < end)
+        found = (
+            find_difference(self._plain, self._bench, own, self._bench.timeout * _GLANCE)
+            for own in trials
+            if time.monotonic() < end
+        )
         if difference := next(filter(None, found), None):
             if refuted := self._refuted(rows := self._proved(self._drafts), self._smaller(difference)):
                 return refuted
@@ -67,7 +77,9 @@ class Comparison:
         while True:
             plan = Plan(self._program, self._drafts, self._bench, unmatched)
             rows = self._proved(with_formulas(self._drafts, plan.formulas))
-            failed = {key for key in plan.formulas if any(_verdict(rows[number], "ensures") != "proved" for number in key[0])}
+            failed = {
+                key for key in plan.formulas if any(_verdict(rows[number], "ensures") != "proved" for number in key[0])
+            }
             self._established |= {key: value for key, value in plan.formulas.items() if key not in failed}
             if (obstacle := self._obstacle(plan, rows, failed)) is None:
                 self._assumptions |= plan.conventions
@@ -94,9 +106,14 @@ class Comparison:
     def _obstacle(self, plan: Plan, rows: Sequence[Row], failed: set[Output]) -> Finding | None:
         for numbers, name in plan.unread:
             hint = "a kernel is easier to follow if its output is one that the reference computes too"
-            return Finding(f"no formula was found for what `{self._drafts[numbers[0]].launch.code.name}` leaves in `{name}`", hint=hint)
+            return Finding(
+                f"no formula was found for what `{self._drafts[numbers[0]].launch.code.name}` leaves in `{name}`",
+                hint=hint,
+            )
         for number in (number for numbers, _ in sorted(failed) for number in numbers):
-            for finding in (f for own in rows[number][1].result.properties if own.verdict != "proved" for f in own.findings):
+            for finding in (
+                f for own in rows[number][1].result.properties if own.verdict != "proved" for f in own.findings
+            ):
                 if not finding.witness:
                     return finding
                 note = Note("no inputs of the whole program were found that show this in its results")
@@ -106,12 +123,19 @@ class Comparison:
                 return None
         except UnreadableError as error:
             return Finding(f"the results cannot be compared, since certify has no formula for {error}")
-        return Finding("could not show that the formulas of the launches add up to the reference's", hint=_NO_DIFFERENCE)
+        return Finding(
+            "could not show that the formulas of the launches add up to the reference's", hint=_NO_DIFFERENCE
+        )
 
     def _trials(self, assembly: Assembly, rows: Sequence[Row]) -> Iterator[Trial]:
         """What the prover found for a launch comes first. The time for them all is about one time-out."""
-        end, sizes = time.monotonic() + self._bench.timeout / 2, [*small_sizes(self._program), self._program.path.example]
-        found = ((n, f.witness) for n, (_, entry) in enumerate(rows) for p in entry.result.properties for f in p.findings)
+        end, sizes = (
+            time.monotonic() + self._bench.timeout / 2,
+            [*small_sizes(self._program), self._program.path.example],
+        )
+        found = (
+            (n, f.witness) for n, (_, entry) in enumerate(rows) for p in entry.result.properties for f in p.findings
+        )
         hinted = (trial for number, witness in found if witness for trial in from_witness(assembly, number, witness))
         choices = range(max(map(len, assembly.steps)))
         plain = (Trial(own, sample, choice) for sample in SAMPLES for own in sizes for choice in choices)
@@ -145,12 +169,20 @@ class Comparison:
         for number in sorted(self._parts | ({blamed} if blamed is not None and rows else set())):
             draft, entry = rows[number]
             method = next((own.method for own in entry.result.properties if own.name == "ensures"), "")
-            ensures = PropertyResult("ensures", verdict, "simulator" if finding and finding.witness else method * (not finding), (finding,) if finding else (), _REALS)
+            ensures = PropertyResult(
+                "ensures",
+                verdict,
+                "simulator" if finding and finding.witness else method * (not finding),
+                (finding,) if finding else (),
+                _REALS,
+            )
             if blamed not in (None, number):
                 ensures = PropertyResult("ensures", "unknown", "", (_ELSEWHERE,), _REALS)
             others = (own for own in entry.result.properties if own.name != "ensures")
             properties = tuple(sorted([*others, ensures], key=lambda own: PROPERTIES.index(own.name)))
-            result = replace(entry.result, properties=properties, assumptions=(*entry.result.assumptions, *self._assumptions))
+            result = replace(
+                entry.result, properties=properties, assumptions=(*entry.result.assumptions, *self._assumptions)
+            )
             stamped[number] = draft, replace(entry, result=result)
         return stamped, [PropertyResult("ensures", verdict, "", (finding,))] if finding and not rows else []
 
@@ -169,8 +201,12 @@ class Comparison:
         if names := dict.fromkeys(node.details[0] for node in used if node.kind == "operation"):
             yield f"PyTorch computes its own operations rightly, which here come to {', '.join(names)}"
         for node in (own for own in graph.nodes if own.kind == "input" and own.details[1]):
-            yield "the cells of `{}` are from {} to below {}, as in the example".format(node.details[0], *node.details[1].range)
-        if not self._plain.thresholds and any(own.kind == "operation" and own.details[0] == "softplus" for own in graph.nodes):
+            yield "the cells of `{}` are from {} to below {}, as in the example".format(
+                node.details[0], *node.details[1].range
+            )
+        if not self._plain.thresholds and any(
+            own.kind == "operation" and own.details[0] == "softplus" for own in graph.nodes
+        ):
             yield _SOFTPLUS
 
 

@@ -47,13 +47,23 @@ class Prover:
         """Its files are in memory."""
         if id(draft) not in self._sources:
             path = Path("<launch>", f"{stem(draft)}.ptx")
-            files = (str(path), draft.launch.code.ptx.encode()), (str(path.with_suffix(".toml")), contract(draft).encode())
+            files = (
+                (str(path), draft.launch.code.ptx.encode()),
+                (str(path.with_suffix(".toml")), contract(draft).encode()),
+            )
             self._sources[id(draft)] = draft, Source(path, unsaved=files)
         return self._sources[id(draft)][1]
 
     def task(self, draft: Draft, cache: bool = False) -> Task:
         own, source = self.options, self.source(draft)
-        return make_task(source, LoadOptions(source.path.with_suffix(".toml")), own.timeout, cache, z3_only=own.z3_only, suggest=own.suggest)
+        return make_task(
+            source,
+            LoadOptions(source.path.with_suffix(".toml")),
+            own.timeout,
+            cache,
+            z3_only=own.z3_only,
+            suggest=own.suggest,
+        )
 
     def load(self, draft: Draft) -> Kernel | None:
         if (source := self.source(draft)) not in self._kernels:

@@ -23,7 +23,9 @@ def families(drafts: Mapping[int, Draft]) -> list[list[int]]:
     for number, draft in drafts.items():
         launch, numbers = draft.launch, _numbers(draft)
         params = tuple((name, own.type) if name in numbers else repr(own) for name, own in draft.params.items())  # type: ignore[union-attr]
-        groups.setdefault((launch.code.ptx, launch.code.entry, launch.grid, launch.block, launch.shared, params), []).append(number)
+        groups.setdefault(
+            (launch.code.ptx, launch.code.entry, launch.grid, launch.block, launch.shared, params), []
+        ).append(number)
     return [group for group in groups.values() if len(group) > FEW]
 
 

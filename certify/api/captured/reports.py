@@ -82,7 +82,9 @@ def _chosen(drafts: Mapping[int, Draft], kernel: str | None, subject: str) -> Ma
     return chosen
 
 
-def _safety(drafts: Mapping[int, Draft], capture: Capture, prover: Prover, gaps: list[Gap]) -> list[tuple[Draft, Entry]]:
+def _safety(
+    drafts: Mapping[int, Draft], capture: Capture, prover: Prover, gaps: list[Gap]
+) -> list[tuple[Draft, Entry]]:
     """A family that fails as a whole may fail only between its members, so some of those are then proved alone."""
     families = repeats.families(drafts)
     hidden = {number for family in families for number in family[1:]}
@@ -90,14 +92,21 @@ def _safety(drafts: Mapping[int, Draft], capture: Capture, prover: Prover, gaps:
     for family in families:
         for (number, name), seen in capture.contents.items():
             contents |= {(family[0], name): seen | contents.get((family[0], name), seen)} if number in family else {}
-    first = {n: own for n, own in drafts.items() if n not in hidden} | {own[0]: repeats.hull(drafts, own) for own in families}
+    first = {n: own for n, own in drafts.items() if n not in hidden} | {
+        own[0]: repeats.hull(drafts, own) for own in families
+    }
     found = settling.proved(settling.with_ranges(first, replace(capture, contents=contents), prover), capture, prover)
     for family in (own for own in families if found[own[0]][1].result.verdict != "proved"):
-        alone = {number: drafts[number] for number in family[: _MOST_ALONE]}
+        alone = {number: drafts[number] for number in family[:_MOST_ALONE]}
         found |= settling.proved(settling.with_ranges(alone, capture, prover), capture, prover)
         if left := family[_MOST_ALONE:]:
             launch = drafts[left[0]].launch
-            gaps.append(Gap(f"{len(left)} more launches of `{launch.code.name}`, with other numbers, were not checked", launch.site))
+            gaps.append(
+                Gap(
+                    f"{len(left)} more launches of `{launch.code.name}`, with other numbers, were not checked",
+                    launch.site,
+                )
+            )
     return [found[number] for number in sorted(found)]
 
 
@@ -111,7 +120,9 @@ def _named(rows: Sequence[tuple[Draft, Entry]], common: Iterable[str]) -> Iterat
         name = code.name + f" #{counts[code.name, file]}" * (counts[code.name, file] > 1)
         reach = _DYNAMIC if conditions(own)[0] else _SEEN
         assumptions = (*entry.result.assumptions, *code.assumptions, *own.assumptions, reach, *common)
-        properties = tuple(replace(p, findings=tuple(_placed(f, site) for f in p.findings)) for p in entry.result.properties)
+        properties = tuple(
+            replace(p, findings=tuple(_placed(f, site) for f in p.findings)) for p in entry.result.properties
+        )
         warnings = tuple(_placed(warning, Span("")) for warning in entry.result.warnings)
         result = replace(entry.result, name=name, file=file, properties=properties, warnings=warnings)
         yield replace(entry, result=replace(result, assumptions=tuple(dict.fromkeys(assumptions))), unnamed=())
@@ -140,7 +151,10 @@ def save_contracts(found: Checked, folder: Path) -> None:
         texts = [text for _, text in found.prover.source(own).unsaved]
         for number in count(1):
             paths = [folder / f"{stem(own)}{f'-{number}' * (number > 1)}{suffix}" for suffix in (".ptx", ".toml")]
-            if all(not os.path.lexists(path) or (path.is_file() and path.read_bytes() == text) for path, text in zip(paths, texts, strict=True)):
+            if all(
+                not os.path.lexists(path) or (path.is_file() and path.read_bytes() == text)
+                for path, text in zip(paths, texts, strict=True)
+            ):
                 break
         for path, text in zip(paths, texts, strict=True):
             write_whole(path, text)

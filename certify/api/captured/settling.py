@@ -23,12 +23,17 @@ _Ranges = dict[str, surveys.Range]
 
 
 def as_seen(extremes: Extremes) -> Range:
-    return Range(*map(Number, extremes.range), extremes.sentinel)  # type: ignore[call-arg]
+    least, beyond = extremes.range
+    return Range(Number(least), Number(beyond), extremes.sentinel)
 
 
 def _tables(draft: Draft) -> list[str]:
     regions = draft.regions.items()
-    return [name for name, own in regions if own.is_read and own.type.is_integer and own.type.bits > 8 and not (own.values or own.memory.state)]
+    return [
+        name
+        for name, own in regions
+        if own.is_read and own.type.is_integer and own.type.bits > 8 and not (own.values or own.memory.state)
+    ]
 
 
 def _survey(work: tuple[Task, Mapping[str, int]]) -> _Ranges:
@@ -73,7 +78,9 @@ def proved(drafts: Mapping[int, Draft], capture: Capture, prover: Prover) -> dic
     settled = dict(drafts)
     for rounds_left in reversed(range(_ROUNDS)):
         entries = dict(zip(settled, prover.entries(list(settled.values())), strict=True))
-        again = {n: own for n in settled if (own := _relaxed(settled[n], entries[n], set(_completed(n, drafts, capture))))}
+        again = {
+            n: own for n in settled if (own := _relaxed(settled[n], entries[n], set(_completed(n, drafts, capture))))
+        }
         if not (again and rounds_left) or prover.interrupted:
             break
         settled |= again
@@ -100,5 +107,7 @@ def _relaxed(draft: Draft, entry: Entry, completed: set[int]) -> Draft | None:
                 return draft.with_region(name, replace(own, rewrite=True))
             if is_unwritten and own.memory.view.node in completed and not own.is_read:
                 words = f"the cells of `{name}` that this launch leaves alone are written later, before they are read"
-                return replace(draft.with_region(name, replace(own, direction="inout")), assumptions=(*draft.assumptions, words))
+                return replace(
+                    draft.with_region(name, replace(own, direction="inout")), assumptions=(*draft.assumptions, words)
+                )
     return None

@@ -74,7 +74,9 @@ class Slot:
         return sha256(self.path.name.encode() + payload).digest()
 
 
-def slot(source: Source, options: LoadOptions, timeout: float, z3_only: bool = False, suggest: bool = False) -> Slot | None:
+def slot(
+    source: Source, options: LoadOptions, timeout: float, z3_only: bool = False, suggest: bool = False
+) -> Slot | None:
     try:
         suffix = source.path.suffix.lower()
         is_cuda = suffix in (".cu", ".cuh")

@@ -30,7 +30,9 @@ def load_kernel(source: Source, options: LoadOptions) -> Kernel:
     return kernel
 
 
-def check_kernel(source: Source, kernel: Kernel, timeout: float, z3_only: bool = False, suggest: bool = False) -> Report:
+def check_kernel(
+    source: Source, kernel: Kernel, timeout: float, z3_only: bool = False, suggest: bool = False
+) -> Report:
     """The search for suggestions gets a time-out of its own."""
     process.raise_if_interrupted()
     try:

@@ -156,7 +156,9 @@ def _pack(task: Task) -> _Parcel | Report:
         return read
     task = after_reading(task, read[1])
     try:
-        return _Parcel(pickle.dumps((task.source, read[0], task.timeout, task.costs, task.z3_only, task.suggest)), read[1])
+        return _Parcel(
+            pickle.dumps((task.source, read[0], task.timeout, task.costs, task.z3_only, task.suggest)), read[1]
+        )
     except RecursionError as error:
         return failed(task.source, None, error)
 

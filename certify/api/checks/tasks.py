@@ -44,13 +44,21 @@ class Task:
 
 
 def make_task(
-    source: Source, options: LoadOptions, timeout: float, cache: bool, costs: Detail = "none", z3_only: bool = False, suggest: bool = False
+    source: Source,
+    options: LoadOptions,
+    timeout: float,
+    cache: bool,
+    costs: Detail = "none",
+    z3_only: bool = False,
+    suggest: bool = False,
 ) -> Task:
     if not cache:
         return Task(source, options, timeout, costs=costs, z3_only=z3_only, suggest=suggest)
     from certify.api.checks.cache import slot
 
-    return Task(source, keeping_ptx(options), timeout, slot(source, options, timeout, z3_only, suggest), costs, z3_only, suggest)
+    return Task(
+        source, keeping_ptx(options), timeout, slot(source, options, timeout, z3_only, suggest), costs, z3_only, suggest
+    )
 
 
 def keeping_ptx(options: LoadOptions, cache: bool = True) -> LoadOptions:
@@ -119,7 +127,9 @@ def prove_task(task: Task, kernels: Sequence[Kernel], seen: inputs.Inputs) -> Re
     return joined(reports)
 
 
-def check_kernels(source: Source, kernels: Sequence[Kernel], timeout: float, costs: Detail, z3_only: bool, suggest: bool) -> Report:
+def check_kernels(
+    source: Source, kernels: Sequence[Kernel], timeout: float, costs: Detail, z3_only: bool, suggest: bool
+) -> Report:
     return joined(with_costs(check_kernel(source, k, timeout, z3_only, suggest), k, costs, timeout) for k in kernels)
 
 

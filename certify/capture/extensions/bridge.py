@@ -29,7 +29,12 @@ _FIXED = "C++ host code uses a size in a way that certify does not follow, so th
 
 
 class _Object(ctypes.Structure):
-    _fields_ = (("kind", ctypes.c_long), ("whole", ctypes.c_longlong), ("real", ctypes.c_double), ("handle", ctypes.c_long))
+    _fields_ = (
+        ("kind", ctypes.c_long),
+        ("whole", ctypes.c_longlong),
+        ("real", ctypes.c_double),
+        ("handle", ctypes.c_long),
+    )
 
 
 _Objects = ctypes.POINTER(_Object)
@@ -87,7 +92,11 @@ class Bridge:
         named = [note for note in notes if isinstance(note, list)]
 
         def function(*args: Any, **kwargs: Any) -> Any:
-            rest = [kwargs.pop(own[0]) if own[0] in kwargs else own[1] for own in named[len(args) :] if own[0] in kwargs or own[1:]]
+            rest = [
+                kwargs.pop(own[0]) if own[0] in kwargs else own[1]
+                for own in named[len(args) :]
+                if own[0] in kwargs or own[1:]
+            ]
             if kwargs or len(given := [*args, *rest]) != count:
                 raise TypeError(f"{name}(): incompatible function arguments")
             result, self._error = _Object(), None

@@ -23,7 +23,9 @@ _LEFT_EMPTY = re.compile(r"cublas\w*\.h|cudnn\w*\.h")
 """Often included and seldom used. certify could not follow a call into either."""
 _HALVES = re.compile(r"(?i)half|float16")
 _TARGET = re.compile(r"(?:sm|compute)_(\d+)([af]?)")
-_NOT_PASSED = re.compile(r"-O\d|-g|-l.*|-L.*|--?(gencode|arch|code|generate-code|gpu-architecture)(=.*)?|(arch=compute|sm)_.*")
+_NOT_PASSED = re.compile(
+    r"-O\d|-g|-l.*|-L.*|--?(gencode|arch|code|generate-code|gpu-architecture)(=.*)?|(arch=compute|sm)_.*"
+)
 
 
 class BuildError(Exception):
@@ -55,7 +57,9 @@ def build(recipe: Recipe, arch: str, folder: Path, dynamic: bool) -> Built:
     if not (nvcc := toolkit.nvcc_path()):
         raise BuildError("nvcc is not on PATH")
     texts = [read_source(Path(file)).text for file in recipe.sources]
-    headers = [read_source(file).text for own in _folders(recipe) for file in own.glob("*h") if file.suffix in (".h", ".cuh")]
+    headers = [
+        read_source(file).text for own in _folders(recipe) for file in own.glob("*h") if file.suffix in (".h", ".cuh")
+    ]
     _write_stand_ins(folder / "include", [*texts, *headers])
     common = [f"-I{own}" for own in (folder / "include", INCLUDE, *_folders(recipe), *recipe.includes)]
     common += [f"-DTORCH_EXTENSION_NAME={recipe.name}", "-w", "-Xcompiler", "-fPIC", *["-DCERTIFY_DYNAMIC"] * dynamic]
@@ -70,16 +74,19 @@ def build(recipe: Recipe, arch: str, folder: Path, dynamic: bool) -> Built:
         is_cuda = file.endswith((".cu", ".cuh"))
         unit, flags = folder / f"unit{at}{'.cu' if is_cuda else '.cpp'}", device if is_cuda else host
         try:
-            text = f'#include "certify_bridge.h"\n{line_directive(1, file)}{with_symbolic_numbers(text) if dynamic else text}'
+            text = with_symbolic_numbers(text) if dynamic else text
         except (ValueError, StopIteration) as error:
             raise BuildError(str(error)) from None
-        unit.write_text(text, encoding="utf-8")
+        unit.write_text(f'#include "certify_bridge.h"\n{line_directive(1, file)}{text}', encoding="utf-8")
         standard = [] if any("-std=" in flag for flag in flags) else ["-std=c++17"]
         commands.insert(0, [nvcc, *standard, *common, *flags, "-c", unit.name])
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda command: _run(command, folder), commands))
     objects = sorted(file.name for file in folder.glob("*.o"))
-    _run([os.environ.get("CXX", "c++"), "-shared", "-Wl,--no-undefined,-Bsymbolic", *objects, "-o", "extension.so"], folder)
+    _run(
+        [os.environ.get("CXX", "c++"), "-shared", "-Wl,--no-undefined,-Bsymbolic", *objects, "-o", "extension.so"],
+        folder,
+    )
     modules = [file.read_text(encoding="utf-8", errors="replace") for file in sorted(folder.glob("*.ptx"))]
     return Built(folder / "extension.so", modules, [f"-arch=sm_{number}", *settings])
 

@@ -87,12 +87,23 @@ def _modules(ptx: Sequence[str], sources: Sequence[str], settings: Sequence[str]
     return [Module(text, texts, (shipping("nvcc", text, settings), *assumptions)) for text in ptx]
 
 
-def _pretended(recorder: Recorder, folder: Path, torch_module: Any, compile_: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _pretended(
+    recorder: Recorder, folder: Path, torch_module: Any, compile_: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
     if (given := _arguments(compile_, args, kwargs)) is None:
         return compile_(*args, **kwargs)
     own = flags_of(given["extra_cuda_cflags"])
-    includes = [*map(os.path.abspath, given["extra_include_paths"] or ()), os.path.join(os.path.dirname(torch.__file__), "include")]
-    recipe = Recipe(given["name"], given["sources"], flags_of(given["extra_cflags"]), [*torch_module.COMMON_NVCC_FLAGS, *own], includes)
+    includes = [
+        *map(os.path.abspath, given["extra_include_paths"] or ()),
+        os.path.join(os.path.dirname(torch.__file__), "include"),
+    ]
+    recipe = Recipe(
+        given["name"],
+        given["sources"],
+        flags_of(given["extra_cflags"]),
+        [*torch_module.COMMON_NVCC_FLAGS, *own],
+        includes,
+    )
     for dynamic in (True, False) if recorder.sizes else (False,):
         with tempfile.TemporaryDirectory(prefix="certify-") as scratch:
             try:
@@ -116,8 +127,15 @@ def _refuse(recorder: Recorder, recipe: Recipe, log: str) -> NoReturn:
     if error := _ERROR.search(log):
         span = span_at(error[1], int(error[2] or error[3]))
         texts = (read_source(Path(file)).text for file in recipe.sources)
-        kernels = (text[d.tokens[0].start() : d.tokens[-1].end()] for text in texts for d in outline(text) if {"__global__", "__device__"} & {*d.head})
-        is_sure = bool(span.text.strip()) and any(span.text.strip() in code for code in kernels) and "::" not in span.text
+        kernels = (
+            text[d.tokens[0].start() : d.tokens[-1].end()]
+            for text in texts
+            for d in outline(text)
+            if {"__global__", "__device__"} & {*d.head}
+        )
+        is_sure = (
+            bool(span.text.strip()) and any(span.text.strip() in code for code in kernels) and "::" not in span.text
+        )
         recorder.gap(message := f"the extension does not compile: {error[4]}", hint * (not is_sure), span, is_sure)
     else:
         missing = _UNDEFINED.search(log)
@@ -126,7 +144,9 @@ def _refuse(recorder: Recorder, recipe: Recipe, log: str) -> NoReturn:
     raise NotBuiltError(message)
 
 
-def _real(recorder: Recorder, folder: Path, _torch_module: Any, compile_: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _real(
+    recorder: Recorder, folder: Path, _torch_module: Any, compile_: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
     if (given := _arguments(compile_, args, kwargs)) is None or given["is_standalone"]:
         return compile_(*args, **kwargs)
     sources, settings = given["sources"], flags_of(given["extra_cuda_cflags"])

@@ -29,7 +29,9 @@ def with_symbolic_numbers(text: str) -> str:
                 before[declaration.tokens[at].start()] += edit
             for at, edit in function.after.items():
                 before[declaration.tokens[at].end()] = edit + before[declaration.tokens[at].end()]
-            instead |= {(own := declaration.tokens[at]).start(): (own.end(), new) for at, new in function.instead.items()}
+            instead |= {
+                (own := declaration.tokens[at]).start(): (own.end(), new) for at, new in function.instead.items()
+            }
     parts, done = [], 0
     for at in sorted({*before, *instead}):
         end, new = instead.get(at, (at, ""))
@@ -89,7 +91,9 @@ class _Function:
             end += 1
         start = at - 2 if words[at - 2 : at] == ["std", "::"] else at
         name = end + (words[end] == "&")
-        declares = words[name].isidentifier() and words[name] not in ("char", "const", "double") and words[name + 1] != "["
+        declares = (
+            words[name].isidentifier() and words[name] not in ("char", "const", "double") and words[name + 1] != "["
+        )
         converts = words[end] == "(" or (words[start - 1], words[end]) == ("(", ")")
         holder = words[start - 2] if (words[start - 1], words[end]) == ("<", ">") else ""
         if declares or converts or holder in _CONTAINERS or (holder, words[at]) == ("vector", "int64_t"):
@@ -132,7 +136,9 @@ class _Function:
         for position in range(start, at):  # The arguments of a template are constants.
             for edits in (self.before, self.after, self.instead):
                 edits.pop(position, None)
-        self.before[start] = "::certify::launch([&](dim3 _grid, dim3 _block, size_t _shared, cudaStream_t _stream, auto... _args) { "
+        self.before[start] = (
+            "::certify::launch([&](dim3 _grid, dim3 _block, size_t _shared, cudaStream_t _stream, auto... _args) { "
+        )
         self.after[at + 2] = "_grid, _block, _shared, _stream>>>(_args...); }, "
         end = next(k for k in range(at, len(words)) if words[k : k + 4] == [">", ">", ">", "("])
         self.instead |= {end: "", end + 1: "", end + 2: ")"}

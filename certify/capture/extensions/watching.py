@@ -19,7 +19,9 @@ from certify.capture.kernels import Addresses, Kernel, Module, reach_of
 from certify.capture.recorder import Call, Recorder
 
 LISTENER = INCLUDE / "watch.cpp"
-_Listener = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint), ctypes.c_size_t, ctypes.c_void_p, ctypes.c_int)
+_Listener = ctypes.CFUNCTYPE(
+    None, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint), ctypes.c_size_t, ctypes.c_void_p, ctypes.c_int
+)
 _current = threading.local()
 _listeners: list[object] = []
 
@@ -68,12 +70,15 @@ def watched(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _resolve(address: int) -> Array | None:
     """A tensor that the extension keeps, or gets through the dispatcher, is known only as a block of PyTorch's."""
-    tensors = getattr(_current, "tensors", None)
+    tensors: _Tensors | None = getattr(_current, "tensors", None)
     if tensors and (array := tensors.addresses(address)):
         return array
     for segment in torch.cuda.memory_snapshot() if address >> 32 else ():
         for block in segment["blocks"]:
-            if block["state"] == "active_allocated" and 0 <= (offset := address - block["address"]) < block["requested_size"]:
+            if (
+                block["state"] == "active_allocated"
+                and 0 <= (offset := address - block["address"]) < block["requested_size"]
+            ):
                 blocks = vars(_current).setdefault("blocks", {})
                 allocation = blocks.setdefault(block["address"], Allocation())
                 return Array(allocation, "bytes", (block["requested_size"] - offset,), (1,), offset, alignment(address))
@@ -91,7 +96,9 @@ def listen(recorder: Recorder, library: str, modules: Sequence[Module]) -> None:
                 raise ValueError("the build made no PTX for it")
             arguments = kernel.arguments(argument_bytes(kernel, pointers), _resolve)
             cluster = tuple(shape[6:9]) * (shape[6:9] != [1, 1, 1])
-            recorder.launch(Call(kernel.code, tuple(shape[:3]), tuple(shape[3:6]), shared, arguments, cluster, bool(cooperative)))
+            recorder.launch(
+                Call(kernel.code, tuple(shape[:3]), tuple(shape[3:6]), shared, arguments, cluster, bool(cooperative))
+            )
 
     _listeners.append(listener := _Listener(hear))
     ctypes.CDLL(library).certify_listen(listener)

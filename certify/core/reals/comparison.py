@@ -69,7 +69,11 @@ class Comparison:
     def identity(self, scope: Scope, element: Type, computed: Poly, expected: Poly) -> Bool:
         """The same for two formulas."""
         readings = self._readings(element, computed, expected)
-        return TRUE if computed is expected else _first(own._compared(scope, element, computed, expected) for own in readings)
+        return (
+            TRUE
+            if computed is expected
+            else _first(own._compared(scope, element, computed, expected) for own in readings)
+        )
 
     def accumulation(self, scope: Scope, region: Region, offset: Poly, expected: Poly) -> Bool:
         """The same for an element that only atomic additions write, in an order that no one knows."""

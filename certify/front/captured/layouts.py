@@ -28,7 +28,7 @@ _MOST_WORK = 1 << 16
 def reach(view: View) -> Size:
     """The cells from its first to its last."""
     if _is_static(view):
-        return 1 + sum((n - 1) * step for n, step in zip(view.shape, view.strides, strict=True))  # type: ignore[operator]
+        return 1 + sum((n - 1) * step for n, step in zip(view.shape, view.strides, strict=True))  # type: ignore[operator, misc]
     end: Expr = Number(1)
     for n, step in zip(view.shape, view.strides, strict=True):
         end = Call("+", (end, Call("*", (Call("-", (as_expr(n), Number(1))), as_expr(step)))))
@@ -118,7 +118,9 @@ class Layouts:
     def inside(self, view: View, shape: Sequence[Size]) -> tuple[Expr, ...]:
         """For a cell of a view, its index in the dense array that it is a view of."""
         index, scope, speller = self._any_index(view.shape)
-        offset = total([self.term(view.offset), *(i * self._factored(s) for i, s in zip(index, view.strides, strict=True))])
+        offset = total(
+            [self.term(view.offset), *(i * self._factored(s) for i, s in zip(index, view.strides, strict=True))]
+        )
         found = []
         for extent in reversed(shape[1:]):
             offset, rest = _split(offset, self._factored(extent), scope)
@@ -135,9 +137,13 @@ class Layouts:
         steps = [self.term(view.strides[axis]) for axis in order]
         reaches = [(self.term(view.shape[axis]) - 1) * step for axis, step in zip(order, steps, strict=True)]
         covers = self.covers(view, shape)
-        if not covers and not all(self._scope.proves(le(total(reaches[k + 1 :]) + 1, step)) for k, step in enumerate(steps)):
+        if not covers and not all(
+            self._scope.proves(le(total(reaches[k + 1 :]) + 1, step)) for k, step in enumerate(steps)
+        ):
             return None
-        offset = total(prod(map(self._factored, shape[axis + 1 :]), start=i) for axis, i in enumerate(index)) - self.term(view.offset)
+        offset = total(
+            prod(map(self._factored, shape[axis + 1 :]), start=i) for axis, i in enumerate(index)
+        ) - self.term(view.offset)
         found = [ZERO] * len(view.shape)
         for axis in order:
             found[axis], offset = _split(offset, strides[axis], scope)
@@ -163,4 +169,7 @@ class Layouts:
 def _split(p: Poly, divisor: Poly, scope: Scope) -> tuple[Poly, Poly]:
     if divisor is ONE:
         return p, ZERO
-    return (scope.divide(p, divisor) if divisor.value is None else None) or (scope(div(p, divisor)), scope(mod(p, divisor)))
+    return (scope.divide(p, divisor) if divisor.value is None else None) or (
+        scope(div(p, divisor)),
+        scope(mod(p, divisor)),
+    )

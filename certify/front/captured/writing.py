@@ -70,9 +70,13 @@ class _Writer:
             return f"same as {own.buffer}" + (f" + ({self._size(own.offset)})" if own.offset != 0 else "")
         memory, view = own.memory, own.memory.view
         words = [f"{own.direction} {own.type}{self._list(view.shape or (1,))}"]
-        words += [f"strides {self._list(view.strides)}"] * (0 not in view.shape and not self._layouts.is_row_major(view))
+        words += [f"strides {self._list(view.strides)}"] * (
+            0 not in view.shape and not self._layouts.is_row_major(view)
+        )
         words += [f"align {memory.align}"] * (memory.align != 256)
-        words += [f"tensormap {list(memory.box)}"] * bool(memory.box) + [f"swizzle {memory.swizzle}"] * bool(memory.swizzle)
+        words += [f"tensormap {list(memory.box)}"] * bool(memory.box) + [f"swizzle {memory.swizzle}"] * bool(
+            memory.swizzle
+        )
         if memory.state == "zeroed" and own.direction == "inout":
             words.append("zeroed")
         elif own.values and own.direction != "out":

@@ -32,14 +32,22 @@ def _pad(cell: Cell, view: View, pad: Sequence[Size], value: Any = 0) -> Expr:
     index, tests = list(cell.index), []
     for axis, before, after in zip(reversed(range(len(index))), pad[::2], pad[1::2], strict=False):
         index[axis] = call("-", index[axis], before)
-        tests += [call("<=", 0, index[axis])] * (before != 0) + [call("<", index[axis], view.shape[axis])] * (after != 0)
+        tests += [call("<=", 0, index[axis])] * (before != 0) + [call("<", index[axis], view.shape[axis])] * (
+            after != 0
+        )
     return choice(all_of(tests), cell.at(view, index), cell(value))
 
 
 def _flip(cell: Cell, view: View, dims: Sequence[int]) -> Expr:
     axes = {dim % max(len(view.shape), 1) for dim in dims}
     ends = (call("-", extent, 1) for extent in view.shape)
-    return cell.at(view, [call("-", end, at) if axis in axes else at for axis, (at, end) in enumerate(zip(cell.index, ends, strict=True))])
+    return cell.at(
+        view,
+        [
+            call("-", end, at) if axis in axes else at
+            for axis, (at, end) in enumerate(zip(cell.index, ends, strict=True))
+        ],
+    )
 
 
 def _triangle(op: str, cell: Cell, view: View, diagonal: Size = 0) -> Expr:

@@ -157,7 +157,9 @@ READINGS: dict[str, Reading] = {
     "log10": _unary(lambda cell, x: call("/", call("log", x), call("log", cell(10)))),
     "erfc": _unary(lambda cell, x: call("-", cell(1), call("erf", x))),
     "softplus": _softplus,
-    "sign": _unary(lambda cell, x: choice(call(">", x, cell(0)), cell(1), choice(call("<", x, cell(0)), cell(-1), cell(0)))),
+    "sign": _unary(
+        lambda cell, x: choice(call(">", x, cell(0)), cell(1), choice(call("<", x, cell(0)), cell(-1), cell(0)))
+    ),
     "floor": _whole(lambda _, x: call("floor", x)),
     "ceil": _whole(lambda _, x: _ceil(x)),
     "round": _whole(lambda _, x: call("rint", x)),
@@ -170,9 +172,15 @@ READINGS: dict[str, Reading] = {
     "minimum": lambda cell, a, b: call("min", *_numbers(cell, a, b)),
     "where": lambda cell, test, a, b: choice(cell.operand(test, PRED), cell(a), cell(b)),
     "masked_fill": lambda cell, a, test, value: choice(cell.operand(test, PRED), cell(value), cell(a)),
-    **{name: partial(_comparison, op) for name, op in zip(("lt", "le", "gt", "ge", "eq", "ne"), ("<", "<=", ">", ">=", "==", "!="), strict=True)},
+    **{
+        name: partial(_comparison, op)
+        for name, op in zip(("lt", "le", "gt", "ge", "eq", "ne"), ("<", "<=", ">", ">=", "==", "!="), strict=True)
+    },
     **{f"logical_{op}": partial(_logical, op) for op in ("and", "or", "xor", "not")},
-    **{f"bitwise_{op}": partial(_bitwise, op, symbol) for op, symbol in zip(("and", "or", "xor", "not"), "&|^~", strict=True)},
+    **{
+        f"bitwise_{op}": partial(_bitwise, op, symbol)
+        for op, symbol in zip(("and", "or", "xor", "not"), "&|^~", strict=True)
+    },
     **dict.fromkeys(("clone", "_to_copy", "prims.convert_element_type", "lift_fresh_copy"), _copy),
     **dict.fromkeys(("zeros", "zeros_like", "new_zeros", "zero"), lambda cell, *_: cell(0)),
     **dict.fromkeys(("ones", "ones_like", "new_ones"), lambda cell, *_: cell(1)),

@@ -60,20 +60,26 @@ def _count(is_all: bool, cell: Cell, view: View, *rest: Any) -> Expr:
     if _dims(rest) == ():
         raise UnreadableError("a test along no axis")
     found = _reduced("sum", cell, view, _dims(rest), None, as_test=True)
-    return call("==", found, product(view.shape[a] for a in _axes(view, _dims(rest)))) if is_all else call(">", found, 0)
+    return (
+        call("==", found, product(view.shape[a] for a in _axes(view, _dims(rest)))) if is_all else call(">", found, 0)
+    )
 
 
 def _cumsum(cell: Cell, view: View, dim: int, *_type: Any) -> Expr:
     if not view.shape:
         return cell(view)
     axis, index = dim % len(view.shape), cell.index
-    return cell.wrapped(over("sum", [call("+", index[axis], 1)], lambda k: cell.at(view, [*index[:axis], *k, *index[axis + 1 :]])))
+    return cell.wrapped(
+        over("sum", [call("+", index[axis], 1)], lambda k: cell.at(view, [*index[:axis], *k, *index[axis + 1 :]]))
+    )
 
 
 def _product(cell: Cell, a: View, b: View, *_type: Any) -> Expr:
     rows, columns = cell.index[: len(a.shape) - 1], cell.index[len(a.shape) - 1 :]
     batch = rows[: len(b.shape) - 2] if columns else ()
-    return cell.wrapped(over("sum", a.shape[-1:], lambda k: call("*", cell.at(a, [*rows, *k]), cell.at(b, [*batch, *k, *columns]))))
+    return cell.wrapped(
+        over("sum", a.shape[-1:], lambda k: call("*", cell.at(a, [*rows, *k]), cell.at(b, [*batch, *k, *columns])))
+    )
 
 
 READINGS: dict[str, Reading] = {

@@ -52,11 +52,16 @@ def _sources(axes: Sequence[_Axis], taps: Sequence[Expr]) -> tuple[list[Expr], E
     return index, all_of(tests)
 
 
-def _convolution(cell: Cell, x: View, weight: View, bias: Any, stride: Any, padding: Any, dilation: Any, *rest: Any) -> Expr:
+def _convolution(
+    cell: Cell, x: View, weight: View, bias: Any, stride: Any, padding: Any, dilation: Any, *rest: Any
+) -> Expr:
     transposed, _, groups = rest
     if bias is not None or cell.type is None:
         raise UnreadableError("this convolution")
-    axes, (batch, channel) = _axes(cell, x, len(weight.shape) - 2, weight.shape[2:], stride, padding, dilation), cell.index[:2]
+    axes, (batch, channel) = (
+        _axes(cell, x, len(weight.shape) - 2, weight.shape[2:], stride, padding, dilation),
+        cell.index[:2],
+    )
     inputs, outputs = call("/", x.shape[1], groups), call("/", cell.shape[1], groups)
     first = call("*", call("/", channel, outputs), inputs) if groups != 1 else 0
 
@@ -64,12 +69,16 @@ def _convolution(cell: Cell, x: View, weight: View, bias: Any, stride: Any, padd
         (own, *taps), source = names, call("+", first, names[0])
         index, is_there = (_sources if transposed else _window)(axes, taps)
         pair = (source, call("%", channel, outputs) if groups != 1 else channel) if transposed else (channel, own)
-        return choice(is_there, call("*", cell.at(x, [batch, source, *index]), cell.at(weight, [*pair, *taps])), cell(0))
+        return choice(
+            is_there, call("*", cell.at(x, [batch, source, *index]), cell.at(weight, [*pair, *taps])), cell(0)
+        )
 
     return over("sum", [getattr(inputs, "value", inputs), *weight.shape[2:]], term)
 
 
-def _pooled(cell: Cell, view: View, axes: Sequence[_Axis], overhangs: bool, outside: Expr) -> Callable[[Sequence[Expr]], Expr]:
+def _pooled(
+    cell: Cell, view: View, axes: Sequence[_Axis], overhangs: bool, outside: Expr
+) -> Callable[[Sequence[Expr]], Expr]:
     def term(taps: Sequence[Expr]) -> Expr:
         index, is_there = _window(axes, taps, overhangs)
         return choice(is_there, cell.at(view, [*cell.index[: -len(axes)], *index]), outside)
@@ -77,7 +86,9 @@ def _pooled(cell: Cell, view: View, axes: Sequence[_Axis], overhangs: bool, outs
     return term
 
 
-def _max_pool(rank: int, cell: Cell, view: View, size: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> Expr:
+def _max_pool(
+    rank: int, cell: Cell, view: View, size: Any, stride: Any, padding: Any, dilation: Any, ceil: bool
+) -> Expr:
     if cell.place or cell.type is None:
         raise UnreadableError("the place of a maximum")
     axes = _axes(cell, view, rank, size, stride or size, padding, dilation)
@@ -110,7 +121,9 @@ def _adaptive_pool(rank: int, cell: Cell, view: View, _shape: Any) -> Expr:
         else:
             starts.append(call("/", call("*", at, extent), result))
             counts.append(call("-", call("cdiv", call("*", call("+", at, 1), extent), result), starts[-1]))
-    total = over("sum", counts, lambda taps: cell.at(view, [*cell.index[:-rank], *map(partial(call, "+"), starts, taps)]))
+    total = over(
+        "sum", counts, lambda taps: cell.at(view, [*cell.index[:-rank], *map(partial(call, "+"), starts, taps)])
+    )
     return call("/", total, cell.number(product(counts)))
 
 

@@ -48,7 +48,11 @@ def _stored(analysis: Analysis, normaliser: Normaliser, region: Region, cell: An
         if cell.scope.assuming(hits).proves(FALSE, BRIEF):
             continue
         stored, scope = own.put(analysis.flow.stored(family)), memory.scope(own)
-        value = normaliser.float_value(stored, element, scope) if element.is_float else normaliser.integer_sum(stored, element, scope)
+        value = (
+            normaliser.float_value(stored, element, scope)
+            if element.is_float
+            else normaliser.integer_sum(stored, element, scope)
+        )
         ways.append((hits, cell.scope.assuming(hits)(writer.put(value))))
     if ways and (region.cells is None or cell.scope.proves(some(hits for hits, _ in ways), FAIR)):
         value = ways.pop()[1]
@@ -59,5 +63,11 @@ def _stored(analysis: Analysis, normaliser: Normaliser, region: Region, cell: An
     for hits, own_value in reversed(ways):
         # The copies of an unrolled loop give one value by several ways.
         is_new = cell.scope.assuming(hits)(value) is not own_value
-        value = own_value if is_new and cell.scope.assuming(negate(hits))(own_value) is value else ite(hits, own_value, value) if is_new else value
+        value = (
+            own_value
+            if is_new and cell.scope.assuming(negate(hits))(own_value) is value
+            else ite(hits, own_value, value)
+            if is_new
+            else value
+        )
     return value

@@ -53,8 +53,13 @@ class Progressions(Reindexer):
     def _whole(self, group: Sequence[Piece], monoid: Monoid, scope: Scope) -> list[Piece]:
         """At the first output that has any term. Others that have fewer are taken to stop at the end of a buffer."""
         context, bound = self._context, mask(v for piece in group for v in piece.bound)
-        where = every(c for c in group[0].guard.conjuncts if not c.free & bound and all(c in x.guard.conjuncts for x in group))
-        given, free = both(scope.hypothesis, where, self._sizes), mask([*(x.guard for x in group), *(x.term for x in group)])
+        where = every(
+            c for c in group[0].guard.conjuncts if not c.free & bound and all(c in x.guard.conjuncts for x in group)
+        )
+        given, free = (
+            both(scope.hypothesis, where, self._sizes),
+            mask([*(x.guard for x in group), *(x.term for x in group)]),
+        )
         if (model := _first(scope, given, variables(free & ~bound & ~context.binders.free & ~context.fixed))) is None:
             return []
         listed = [self._listed(piece, model) for piece in group]
@@ -63,17 +68,25 @@ class Progressions(Reindexer):
             return [] if not len(table) else [*group]
         lead = sorted(range(table.shape[1]), key=lambda column: np.unique(table[:, column]).size)
         order = np.lexsort(table[:, lead].T)
-        rows = table[order] if monoid.kind == "sum" else table[order][np.r_[True, np.diff(table[order], axis=0).any(axis=1)]]
+        rows = (
+            table[order]
+            if monoid.kind == "sum"
+            else table[order][np.r_[True, np.diff(table[order], axis=0).any(axis=1)]]
+        )
         ends = np.cumsum([len(offsets) for offsets, _ in listed])
         first = int(np.searchsorted(ends, order[0], side="right"))
         piece, (offsets, grid) = group[first], listed[first]
-        start = Substitution({v: const(int(grid.columns[v][order[0] - ends[first] + len(offsets)])) for v in piece.bound})
+        start = Substitution(
+            {v: const(int(grid.columns[v][order[0] - ends[first] + len(offsets)])) for v in piece.bound}
+        )
         axes = [(variable("k", 0), count, steps) for count, steps in _axes(rows)]
         counts = [self._size(count, model) for _, count, _ in axes]
         inside = scope.assuming(where, *(below(k.poly, count) for (k, _, _), count in zip(axes, counts, strict=True)))
         moved, limits = {}, []
         for at, cell in enumerate(_cells(piece.term)):
-            offset = tidy(start(cell.args[0]) + total(k.poly * self._size(int(steps[at]), model) for k, _, steps in axes))
+            offset = tidy(
+                start(cell.args[0]) + total(k.poly * self._size(int(steps[at]), model) for k, _, steps in axes)
+            )
             moved[cell], exists = apply(cell.data, offset), lt(offset, cell.data.meaning.count)
             if not (cell.data.meaning.view or offset.free & context.binders.free or inside.proves(exists, BRIEF)):
                 limits.append(exists)
@@ -81,7 +94,9 @@ class Progressions(Reindexer):
             raise TooLargeError
         term = ite(every(limits), term, monoid.identity)
         for (k, _, _), count in zip(axes, counts, strict=True):
-            term = context.binders.bind(Reduction(monoid.kind, monoid.type if monoid.type.is_float else None, k, lt(k.poly, count), term))
+            term = context.binders.bind(
+                Reduction(monoid.kind, monoid.type if monoid.type.is_float else None, k, lt(k.poly, count), term)
+            )
         return [Piece(term, where)]
 
     def _listed(self, piece: Piece, model: Model) -> tuple[Array, Grid]:
@@ -89,7 +104,7 @@ class Progressions(Reindexer):
         offsets = [cell.args[0] for cell in _cells(piece.term)]
         others = variables(mask([piece.guard, *offsets]) & ~mask(piece.bound))
         put = Substitution({v: const(model[v.poly]) for v in others})
-        if any(own.marks & OPAQUE for own in (piece.guard, *offsets)):
+        if piece.guard.marks & OPAQUE or any(own.marks & OPAQUE for own in offsets):
             raise TooLargeError
         guard = put(piece.guard)
         ranges = Scope(self._context.solver, both(guard, put(piece.known))).ranges
@@ -100,7 +115,9 @@ class Progressions(Reindexer):
         columns = np.ix_(*(np.arange(int(lo), int(hi) + 1) for lo, hi in ends))
         grid = Grid(dict(zip(piece.bound, columns, strict=True))).rows([guard])
         count = grid.shape[0] if piece.bound else int(not is_empty)
-        return np.array([np.broadcast_to(grid(put(own)), count) for own in offsets], np.int64).reshape(len(offsets), count).T, grid
+        return np.array([np.broadcast_to(grid(put(own)), count) for own in offsets], np.int64).reshape(
+            len(offsets), count
+        ).T, grid
 
     def _size(self, number: int, model: Model) -> Poly:
         """The extent, the stride or the argument that has this value, or else the number itself."""

@@ -21,7 +21,10 @@ from certify.spec.floats import infinity
 from certify.spec.types import F32, F64, PRED, Type
 
 _SAME = {"add": "+", "sub": "-", "mul": "*", "div": "/", "round ": "rint", "round rm": "floor"}
-_SAME |= {name: name for name in ("neg", "abs", "min", "max", "fma", "sqrt", "rsqrt", "exp", "log", "tanh", "erf", "sin", "cos")}
+_SAME |= {
+    name: name
+    for name in ("neg", "abs", "min", "max", "fma", "sqrt", "rsqrt", "exp", "log", "tanh", "erf", "sin", "cos")
+}
 _MOST_PARTS = 20_000
 
 
@@ -31,11 +34,13 @@ class Values:
     def __init__(self, context: Context, index: Sequence[Poly]) -> None:
         self._context, self._parts = context, 0
         self._names: dict[Atom | None, Expr] = {own.atom: Name(f"i{axis}") for axis, own in enumerate(index)}
-        for name, term in reversed(context.sizes.terms.items()):
+        for name, term in reversed([*context.sizes.terms.items()]):
             ((monomial, factor), *others) = term.terms.items() or [((), 0)]
             if len(monomial) == 1 and not others and (factor == 1 or monomial[0] not in self._names):
                 self._names[monomial[0]] = Name(name) if factor == 1 else Call("/", (Name(name), Number(factor)))
-        self._names |= {context.names[name].atom: Name(name, type=type_) for name, type_ in context.contract.floats.items()}
+        self._names |= {
+            context.names[name].atom: Name(name, type=type_) for name, type_ in context.contract.floats.items()
+        }
 
     def value(self, x: Real, scope: Scope) -> Expr:
         self._parts += 1
@@ -50,7 +55,9 @@ class Values:
             case Fraction() as number:
                 return _literal(number, type_)
             case Choice(test, yes, no):
-                return Call("if", (self._condition(test, scope), self.value(yes, scope), self.value(no, scope)), type=type_)
+                return Call(
+                    "if", (self._condition(test, scope), self.value(yes, scope), self.value(no, scope)), type=type_
+                )
             case Step(name, operands):
                 return _step(name, [self.value(own, scope) for own in operands], type_)
         if bits.value in (infinity(type_), minus_infinity(type_)):
@@ -65,11 +72,15 @@ class Values:
 
     def _condition(self, b: Bool, scope: Scope) -> Expr:
         if b.parts:
-            return Call("and" if b.kind == "all" else "or", tuple(self._condition(own, scope) for own in b.parts), type=PRED)
+            return Call(
+                "and" if b.kind == "all" else "or", tuple(self._condition(own, scope) for own in b.parts), type=PRED
+            )
         for atom, holds in (((b.poly + 1).atom, True), ((-b.poly).atom, False)) if b.kind == "ge" else ():
             if atom and (test := as_test(atom)):
                 sides = self.value(test.low, scope), self.value(test.high, scope)
-                return Call(("<" if test.strict else "<=") if holds else (">=" if test.strict else ">"), sides, type=PRED)
+                return Call(
+                    ("<" if test.strict else "<=") if holds else (">=" if test.strict else ">"), sides, type=PRED
+                )
         return self._speller(scope).condition(b)
 
     def _leaf(self, scope: Scope, atom: Atom) -> Expr:
@@ -108,13 +119,17 @@ def _literal(number: Fraction, type_: Type) -> Expr:
 
 def _step(name: str, args: Sequence[Expr], type_: Type) -> Expr:
     def make(op: str, *operands: Expr | int) -> Expr:
-        return Call(op, tuple(_literal(Fraction(own), type_) if isinstance(own, int) else own for own in operands), type=type_)
+        return Call(
+            op, tuple(_literal(Fraction(own), type_) if isinstance(own, int) else own for own in operands), type=type_
+        )
 
     match name, args:
         case _ if name in _SAME:
             return make(_SAME[name], *args)
         case "convert", [x]:
-            return make(type_.name, Call("f32", (x,), type=F32) if isinstance(x, Number) and x.type and type_ == F64 else x)
+            return make(
+                type_.name, Call("f32", (x,), type=F32) if isinstance(x, Number) and x.type and type_ == F64 else x
+            )
         case "rcp", [x]:
             return make("/", 1, x)
         case "fraction", [x, y]:

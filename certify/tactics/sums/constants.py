@@ -33,7 +33,9 @@ class _Factor(NamedTuple):
 
 def constants(context: Context, computed: Real, expected: Real) -> dict[Real, Real]:
     written = set(literals(expected))
-    own = [x for x in dict.fromkeys([*literals(computed), *_in_code(context.kernel), *_given(context)]) if x not in written]
+    own = [
+        x for x in dict.fromkeys([*literals(computed), *_in_code(context.kernel), *_given(context)]) if x not in written
+    ]
     numbers = {x: number for x in own if isinstance(number := read(x), Fraction) and 1e-36 < number < 1e36}
     if not numbers:
         return {}
