@@ -3,6 +3,7 @@
 import os
 import shutil
 from functools import cache
+from importlib.util import find_spec
 
 import pytest
 
@@ -31,10 +32,16 @@ def missing_for_nvrtc():
     return None
 
 
+def missing_for_torch():
+    absent = [name for name in ("torch", "triton") if not find_spec(name)]
+    return f"not installed: {', '.join(absent)}" if absent else None
+
+
 MARKS = {
     "gpu": ("an NVIDIA GPU and CuPy", missing_for_gpu),
     "nvcc": ("the CUDA toolkit", missing_for_nvcc),
     "nvrtc": ("the `cuda` extra", missing_for_nvrtc),
+    "torch": ("the `torch` extra", missing_for_torch),
 }
 
 

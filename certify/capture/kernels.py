@@ -150,7 +150,7 @@ class Addresses:
             strides=(1,),
             offset=array.offset + skipped // width,
             align=align,
-            state=array.state.replace("fresh", ""),
+            state="" if array.state == "fresh" else array.state,
             data=None,
         )
 
