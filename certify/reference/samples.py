@@ -62,4 +62,10 @@ class Sample:
         return values
 
 
-SAMPLES = (Sample(), Sample(2**-13), Sample(2**-7, positive=True), Sample(2**-2, seed=1), Sample(2**-8, seed=2))
+SAMPLES = (
+    Sample(),
+    Sample(2**-13),
+    Sample(7 * 2**-8, seed=2),  # No difference of two is a round number, so few comparisons are too close to call.
+    Sample(2**-7, positive=True),
+    Sample(2**-2, seed=1),
+)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from fractions import Fraction
 from keyword import iskeyword
 
 import numpy as np
@@ -69,8 +70,7 @@ def _tensor(difference: Difference, source: Source) -> str:
         cells = evaluation.cells(number, np.arange(count))[0].reshape(whole).tolist()
         text = f'torch.tensor({cells}, {dtype}, device="cuda")'
     else:
-        scale = f"2**{int(np.log2(filling.scale))}" if filling.scale else "1"
-        rest = scale + f", {dtype}" * (view.type != "f32")
+        rest = str(Fraction(filling.scale or 1)) + f", {dtype}" * (view.type != "f32")
         text = f"fill({whole}, {filling.seed}, {filling.levels}, {filling.least}, {rest})"
         for offset, value in evaluation.sample.cells.get(number, {}).items():
             text += f'.put(torch.tensor({offset}, device="cuda"), torch.tensor({value}, {dtype}, device="cuda"))'

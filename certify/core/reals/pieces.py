@@ -21,7 +21,7 @@ from certify.core.reals.ratios import UnsupportedError
 from certify.core.reals.reading import Step, read
 from certify.core.reals.rescaling import Rescaling, Rewrite
 from certify.smt.budget import TooLargeError
-from certify.smt.logic import both, every, flag, le, negate
+from certify.smt.logic import both, every, flag, ite, le, negate
 from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
 from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Poly, variables
@@ -137,6 +137,8 @@ class Pieces:
             return self.of(yes if plain is TRUE else no, monoid, scope)
         first, second = (Counter(self.of(side, monoid, scope)) for side in (yes, no))
         shared = first & second
+        if condition.marks & FLOAT and first and second and not shared and all(x == Piece(x.term) for x in first + second):
+            return [Piece(ite(condition, *(monoid.total(own.elements()) for own in (first, second))))]
         sides = ((shared, TRUE), (first - shared, condition), (second - shared, negate(condition)))
         return [piece.under(c) for pieces, c in sides for piece in pieces.elements()]
 

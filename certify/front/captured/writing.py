@@ -142,7 +142,7 @@ def _product(shape: Iterable[Size]) -> Expr:
 @lru_cache(256)
 def _pruned(example: tuple[tuple[str, int], ...], requires: tuple[Expr, ...]) -> list[Expr]:
     """The limits of each size stay, since the prover starts from those."""
-    limits = [test for test in requires if isinstance(test, Call) and {*map(type, test.args)} == {Name, Number}]
+    limits = [test for test in requires if len(names_in([test])) == 1]
     rest = sorted((test for test in requires if test not in limits), key=lambda test: len(list(walk(test))))
     layouts = Layouts(Path(dict(example)), -math.inf)
     return layouts.needed(rest, layouts.needed(limits, []))
