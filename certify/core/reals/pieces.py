@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from certify.core.events import Accumulation, Dot, Read
-from certify.core.marks import CARRIED, DOT, READ, SHUFFLED
+from certify.core.marks import CARRIED, DOT, FLOAT, READ, SHUFFLED
 from certify.core.memory.routes import Flow
 from certify.core.model.floats import as_choice
 from certify.core.order.instances import instance_of
