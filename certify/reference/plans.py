@@ -21,7 +21,7 @@ from certify.reference.identities import identical
 from certify.reference.samples import Sample
 from certify.reference.workbench import Workbench
 from certify.spec.captures import Program, Size, View
-from certify.spec.expr import Expr
+from certify.spec.expr import Element, Expr, walk
 
 Output = tuple[tuple[int, ...], str]
 """The launches of a step, and the name of a buffer."""
@@ -49,7 +49,8 @@ class Plan(Assembly):
         graph = self.graph
         if number not in self._operands:
             self._operands[number] = number
-            is_open = number not in graph.reference and graph.inputs(number) and graph.is_readable(number)
+            is_open = number not in graph.reference and graph.is_readable(number)
+            is_open = is_open and any(isinstance(own, Element) for own in walk(graph.formula(number)))
             if is_open and (other := self._lookalike(number)) is not None:
                 own = graph.cell(number, placeholders(len(graph.nodes[number].shape)))
                 with suppress(UnreadableError):

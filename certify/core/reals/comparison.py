@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,11 +15,14 @@ from certify.core.model.context import Context
 from certify.core.model.regions import Region
 from certify.core.reals.constants import confirmed, decimals
 from certify.core.reals.equality import Cells, Equality
+from certify.core.reals.piecewise import is_zero
+from certify.core.reals.ratios import Ratio, UnsupportedError
 from certify.core.reals.reading import Real, as_test, is_operation, results, step, zero_tests
 from certify.core.reals.reals import Reals
 from certify.smt.logic import eq, every, implies
 from certify.smt.rewrite import Substitution, atoms
 from certify.smt.scope import Scope
+from certify.smt.solver import GLANCE
 from certify.smt.sums import expand, wrap
 from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly
 from certify.spec.types import Type, integer
@@ -108,6 +112,10 @@ class Comparison:
 
     def _normal_forms(self, *sides: Poly) -> Iterator[Reals]:
         yield (own := self._reals)
+        if self.real and sum(bool(step(x, "min") or step(x, "max")) for x in results(*sides)) > 2:
+            yield Reals(
+                self._context, meant=own.meant, is_zero=_vanishes, constants=own.constants, logarithms=own.logarithms
+            )
         if self.real and any(step(x, "tanh") for x in results(*sides)):
             yield Reals(self._context, meant=own.meant, opens_tanh=True, constants=own.constants, logarithms=True)
 
@@ -119,6 +127,12 @@ class Comparison:
             if proposed and (meant := confirmed(proposed, wanted, decimals(self._context.contract.ensures))):
                 yield self._others.setdefault(frozenset(meant.items()), Comparison(self._analysis, True, meant))
         yield self
+
+
+def _vanishes(reals: Reals, value: Ratio) -> bool:
+    with suppress(UnsupportedError):
+        return reals.context.launches.proves(is_zero(reals, value), GLANCE)
+    return False
 
 
 def _first(goals: Iterable[Bool]) -> Bool:

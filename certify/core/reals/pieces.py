@@ -137,7 +137,13 @@ class Pieces:
             return self.of(yes if plain is TRUE else no, monoid, scope)
         first, second = (Counter(self.of(side, monoid, scope)) for side in (yes, no))
         shared = first & second
-        if condition.marks & FLOAT and first and second and not shared and all(x == Piece(x.term) for x in first + second):
+        if (
+            condition.marks & FLOAT
+            and first
+            and second
+            and not shared
+            and all(x == Piece(x.term) for x in first + second)
+        ):
             return [Piece(ite(condition, *(monoid.total(own.elements()) for own in (first, second))))]
         sides = ((shared, TRUE), (first - shared, condition), (second - shared, negate(condition)))
         return [piece.under(c) for pieces, c in sides for piece in pieces.elements()]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import reduce
 
 from certify.core.marks import CELL, FLOAT, REDUCED
 from certify.core.model.binders import Reduction, reduction
@@ -61,6 +62,8 @@ class Reals:
     """The constants that some positive literals stand for."""
     opens_tanh: bool = False
     """It is written in exponentials. That is not the rule, since the exponential of a quotient is no product."""
+    is_zero: Callable[[Reals, Ratio], bool] | None = None
+    """Whether a value is 0 for all inputs. With it, a clamp has one form, in whichever order its limits come."""
     constants: bool = False
     """A literal was taken for one of those."""
     logarithms: bool = False
@@ -75,6 +78,7 @@ class Reals:
     gaps: dict[Poly, Ratio] = field(default_factory=dict)
     """For the name of a comparison, what it says is positive."""
     _risks: list[Risk] = field(default_factory=list)
+    _extremes: list[Ratio] = field(default_factory=list)
     _exponents: dict[Poly, Ratio] = field(default_factory=dict)
     _members: dict[Bool, Atom] = field(default_factory=dict)
 
@@ -177,6 +181,30 @@ class Reals:
         if positive:
             self._positive.add(new)
         return Ratio(new.poly)
+
+    def _has_ramp(self, a: Ratio) -> bool:
+        return any(self.definitions[atom][0] == "ramp" for monomial in a.top.terms for atom in monomial)
+
+    def _as_before(self, a: Ratio) -> Ratio:
+        if self.is_zero is None:
+            return a
+        earlier = (own for own in [*self._extremes] if self._depends(own) == self._depends(a))
+        if (same := next((own for own in earlier if self.is_zero(self, own + -a)), None)) is None:
+            self._extremes.append(a)
+        return same or a
+
+    def _product(self, a: Ratio, b: Ratio) -> Ratio:
+        """The square of a ramp is its argument times it, so that of a magnitude is the argument's."""
+        whole, result = a * b, Ratio(ZERO)
+        if not (self._has_ramp(a) and self._has_ramp(b)):
+            return whole
+        for monomial, coefficient in whole.top.terms.items():
+            term = Ratio(const(coefficient))
+            for at, atom in enumerate(monomial):
+                key, args = self.definitions[atom]
+                term *= args[0] if key == "ramp" and atom in monomial[:at] else Ratio(atom.poly)
+            result += term
+        return result * Ratio(ONE, whole.bottom)
 
     def _ramp(self, a: Ratio) -> Ratio:
         """The larger of a value and zero, in which every minimum, maximum and magnitude is written."""
@@ -308,9 +336,9 @@ class Reals:
             case ("fraction", [a, b]):
                 return a * Ratio(b.bottom, b.top)
             case ("max", [a, b]):
-                return b + self._ramp(a + -b)
+                return self._as_before(b + self._ramp(a + -b))
             case ("min", [a, b]):
-                return a + -self._ramp(a + -b)
+                return self._as_before(a + -self._ramp(a + -b))
             case ("saturate", [a, most]):
                 return self._clamped(a, -most, most)
             case ("abs", [a]):
@@ -318,13 +346,13 @@ class Reals:
             case ("add" | "sub", [a, b]):
                 return a + (b if name == "add" else -b)
             case ("mul" | "fma", [a, b, *addend]):
-                return sum(addend, a * b)
+                return sum(addend, self._product(a, b))
             case ("div" | "rcp", [*dividend, b]):
                 return math.prod(dividend, start=self._inverse(b))
             case ("exp" | "ex2", [a]):
                 return self._power(a * self._log2e() if name == "exp" else a)
             case ("pow", [a, b]) if b.number in (2, 3, 4):
-                return math.prod([a] * b.top.const, start=Ratio(ONE))
+                return reduce(self._product, [a] * b.top.const)
             case ("expm1", [a]):
                 return self._power(a * self._log2e()) + Ratio(-ONE)
             case ("log" | "lg2" | "log1p", [a]):

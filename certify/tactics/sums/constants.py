@@ -85,7 +85,8 @@ def _meant(
     size = float(number)
     slack = _NEAR * size * 2.0 ** -min(FRACTION_BITS[x.type.name], FRACTION_BITS["f32"])
     near = [factors for value, factors in products if abs(value - size) <= slack]
-    if any(abs(math.prod(f.value**f.power for f in factors)) == number for factors in near):
+    shortest = (own for own in near if len(own) == len(near[0]))  # The root of 2 is also twice its inverse.
+    if any(abs(math.prod(f.value**f.power for f in factors)) == number for factors in shortest):
         return None
     if x.type.bits > 16 and any(abs(known - size) <= slack for known in (math.log(2), 1 / math.log(2))):
         return None  # The core knows these two.
