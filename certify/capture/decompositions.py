@@ -33,7 +33,8 @@ def _var_mean(x: Any, dim: Any = None, *, correction: Any = None, keepdim: bool 
     gaps, mean = x - x.mean(dim or None, keepdim=True), x.mean(dim or None, keepdim=keepdim)
     count = math.prod(x.shape[axis] for axis in dim) if dim and x.dim() else x.numel()
     squares = (gaps * gaps).sum(dim or None, keepdim=keepdim)
-    return squares / (count - (1 if correction is None else _whole(correction))), mean
+    freedom = count - (1 if correction is None else _whole(correction))
+    return squares / (freedom if freedom >= 0 else 0), mean
 
 
 def _whole(number: float) -> float:
@@ -46,6 +47,17 @@ def _convolution(x: Any, weight: Any, bias: Any, *rest: Any) -> Any:
     return aten.convolution(x, weight, None, *rest) + bias.view(-1, *[1] * (x.dim() - 2))
 
 
+def _xlogy(x: Any, y: Any) -> Any:
+    return torch.where(x == 0, 0, x * y.log())
+
+
+def _addbmm(x: Any, a: Any, b: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    if not x.is_floating_point():
+        return NotImplemented
+    products = torch.bmm(a, b).sum(0) * alpha
+    return products if beta == 0 else products + x * beta
+
+
 _OWN: dict[Any, Callable[..., Any]] = {
     aten._softmax.default: _softmax,
     aten._log_softmax.default: _log_softmax,
@@ -53,6 +65,9 @@ _OWN: dict[Any, Callable[..., Any]] = {
     aten.var_mean.correction: _var_mean,
     aten.var.correction: lambda *args, **options: _var_mean(*args, **options)[0],
     aten.convolution.default: _convolution,
+    aten.logcumsumexp.default: lambda x, dim: x.exp().cumsum(dim).log(),
+    aten.xlogy.Tensor: _xlogy,
+    aten.addbmm.default: _addbmm,
 }
 
 
@@ -75,7 +90,8 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """As `scaled_dot_product_attention`, whose result on a GPU has its axes in the order of the query's."""
+    """As `scaled_dot_product_attention`, which gives zeros for a query that may attend to no key."""
+    is_fused = query.dim() == 4 and query.dtype != torch.float64 and not (enable_gqa and query.dtype == torch.float32)
     if enable_gqa:
         key, value = (own.repeat_interleave(query.size(-3) // own.size(-3), -3) for own in (key, value))
     scores = query @ key.transpose(-2, -1) * (1 / torch.sym_sqrt(query.size(-1)) if scale is None else scale)
@@ -85,5 +101,11 @@ def attention(
     weights = torch.where(attn_mask, weights, 0) if is_boolean else weights
     total = weights.sum(-1, keepdim=True)
     result = torch.dropout(weights, dropout_p, True) @ value / total
-    result = torch.where(attn_mask.any(-1, keepdim=True), result, 0) if is_boolean else result
-    return torch.empty_like(query).copy_(result) if result.shape == query.shape else result
+    if attn_mask is not None:
+        result = torch.where((attn_mask if is_boolean else attn_mask != -math.inf).any(-1, keepdim=True), result, 0)
+    if not is_fused:
+        return result.contiguous()
+    # On a GPU, FlashAttention lays its result out as the query is. The other fused kernel has tokens outermost.
+    if query.dtype != torch.float32 and attn_mask is None and result.shape == query.shape:
+        return torch.empty_like(query).copy_(result)
+    return result.transpose(1, 2).contiguous().transpose(1, 2)

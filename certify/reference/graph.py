@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from certify.front.captured.drafts import Draft
@@ -74,9 +74,14 @@ class Graph:
     def add(self, node: Node) -> int:
         if node.kind == "operation" and node.details[0] in COPIES and self._is_unchanged(node):
             return int(node.details[1][0].node)
+        if node.kind == "update":  # What it overwrites may have given way to an equal node with other axes.
+            node = replace(node, shape=self.nodes[node.details[0].node].shape)
         # Python takes 1, 1.0 and True for one key.
         details = node.details[0].tobytes() if node.kind == "constant" else repr(node.details)
-        key = (node.kind, node.type, node.shape, details) if node.kind not in ("fresh", "output") else len(self.nodes)
+        # An argument may have the name of a parameter, and a NaN stands for any value that was read from a tensor.
+        has_nan = node.kind == "constant" and (node.details[0] != node.details[0]).any()
+        is_own = node.kind in ("input", "fresh", "output") or has_nan
+        key = len(self.nodes) if is_own else (node.kind, node.type, node.shape, details)
         if key not in self._numbers:
             self._numbers[key] = len(self.nodes)
             self.nodes.append(node)

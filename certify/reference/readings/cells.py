@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from certify.reference.algebra import ZERO, constant, converted, fresh_names, kind_of
 from certify.spec.captures import Size, View, as_expr
-from certify.spec.expr import Call, Expr, Reduce
+from certify.spec.expr import Call, Expr, Number, Reduce
 from certify.spec.records import record
-from certify.spec.types import TYPES, Type
+from certify.spec.types import I32, I64, PRED, TYPES, Type
 
 Reading = Callable[..., Expr]
 Kind = Literal["sum", "maximum", "minimum"]
@@ -45,7 +45,20 @@ class Cell:
         return converted(self.read(value, broadcast(self.index, value.shape)), type_)
 
     def __call__(self, value: Any) -> Expr:
-        return self.operand(value, self.type)
+        return self.cast(value, self.stored)
+
+    def cast(self, value: Any, stored: str) -> Expr:
+        """An operand as PyTorch converts it before it computes in this type. An integer that does not fit wraps."""
+        if (target := TYPES.get(stored)) is None or not target.is_integer:
+            return self.operand(value, kind_of(stored))
+        source = TYPES.get(value.type, PRED) if isinstance(value, View) else I64
+        if source.is_float and target in (I32, I64):  # A GPU saturates these, and cuts the others from a wider one.
+            return Call(stored, (self.operand(value, kind_of(value.type)),))
+        own = self.operand(value, None)
+        if isinstance(own, Number):
+            return Number((own.value - target.least) % (1 << target.bits) + target.least)
+        fits = not source.is_float and target.least <= source.least and source.greatest <= target.greatest
+        return own if fits else Call(stored, (own,))
 
     def wrapped(self, value: Expr) -> Expr:
         return Call(self.stored, (value,)) if self.stored in TYPES and value.type is None else value

@@ -50,6 +50,15 @@ def _flip(cell: Cell, view: View, dims: Sequence[int]) -> Expr:
     )
 
 
+def _roll(cell: Cell, view: View, shifts: Sequence[Size], dims: Sequence[int]) -> Expr:
+    if not (dims and view.shape):
+        raise UnreadableError("a roll along no axis")
+    index = list(cell.index)
+    for shift, dim in zip(shifts, dims, strict=True):
+        index[dim] = call("%", call("-", index[dim], shift), view.shape[dim])
+    return cell.at(view, index)
+
+
 def _triangle(op: str, cell: Cell, view: View, diagonal: Size = 0) -> Expr:
     return choice(call(op, cell.index[-1], call("+", cell.index[-2], diagonal)), cell(view), cell(0))
 
@@ -87,6 +96,7 @@ READINGS: dict[str, Reading] = {
     "cat": _cat,
     "constant_pad_nd": _pad,
     "flip": _flip,
+    "roll": _roll,
     "tril": partial(_triangle, "<="),
     "triu": partial(_triangle, ">="),
     "gather": _gather,

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial, reduce
+from math import isfinite
 from typing import Any
 
 from certify.reference.algebra import UnreadableError, call, choice, kind_of
 from certify.reference.readings.cells import Cell, Reading
 from certify.spec.captures import View
 from certify.spec.expr import Call, Expr
-from certify.spec.types import EIGHT_BIT_FLOATS, F32, F64, PRED, TYPES, Type
+from certify.spec.types import EIGHT_BIT_FLOATS, F32, F64, PRED, TYPES
 
 _HIGHEST_POWER = 8
 _ROUNDS_TO_ITSELF = 20
@@ -49,6 +50,22 @@ def _remainder(cell: Cell, a: Any, b: Any) -> Expr:
     return call("-", x, call("*", call("floor", call("/", x, y)), y)) if cell.type else call("%", x, y)
 
 
+def _fmod(cell: Cell, a: Any, b: Any) -> Expr:
+    return call("-", cell(a), call("*", _div(cell, a, b, "trunc"), cell(b)))
+
+
+def _hyperbolic(op: str, cell: Cell, x: Expr) -> Expr:
+    return call("/", call(op, call("exp", x), call("exp", call("neg", x))), cell(2))
+
+
+def _area(op: str, cell: Cell, x: Expr) -> Expr:
+    return call("log", call("+", x, call("sqrt", call(op, call("*", x, x), cell(1)))))
+
+
+def _atanh(cell: Cell, x: Expr) -> Expr:
+    return call("/", call("log", call("/", call("+", cell(1), x), call("-", cell(1), x))), cell(2))
+
+
 def _trunc(cell: Cell, x: Expr) -> Expr:
     return choice(call("<", x, cell(0)), _ceil(x), call("floor", x))
 
@@ -59,6 +76,8 @@ def _ceil(x: Expr) -> Expr:
 
 def _pow(cell: Cell, base: Any, exponent: Any) -> Expr:
     if cell.type and isinstance(base, int | float) and base > 0:
+        return call("exp", call("*", cell(exponent), call("log", cell(base))))
+    if isinstance(exponent, float) and isfinite(exponent) and 2 * exponent % 1:  # Neither has a value below 0.
         return call("exp", call("*", cell(exponent), call("log", cell(base))))
     is_plain = isinstance(exponent, int | float) and abs(exponent) <= _HIGHEST_POWER and 2 * exponent % 1 == 0
     if not is_plain or (cell.type is None and exponent < 0):
@@ -83,15 +102,21 @@ def _softplus(cell: Cell, a: Any, beta: Any = 1, threshold: Any = 20) -> Expr:
     return smooth if is_smooth else choice(call(">", scaled, cell(threshold)), cell(a), smooth)
 
 
-def _common(*operands: Any) -> Type | None:
-    """The type in which PyTorch compares them. A number takes a tensor's, unless it alone is a float."""
-    kinds = {kind_of(own.type) for own in operands if isinstance(own, View)}
-    is_float = any(isinstance(own, float) or getattr(own, "type", None) == F32 for own in operands)
-    return F64 if F64 in kinds else F32 if F32 in kinds or is_float else None
+def _common(*operands: Any) -> str:
+    """The type in which PyTorch compares them. Among integers, tensors with axes decide it, and then those without."""
+    views = [own for own in operands if isinstance(own, View)]
+    kinds = {kind_of(own.type) for own in views}
+    if F64 in kinds:
+        return "f64"
+    if F32 in kinds or any(isinstance(own, float) or getattr(own, "type", None) == F32 for own in operands):
+        return "f32"
+    whole = [own for own in views if own.type != "bool"]
+    deciding = {own.type for own in [own for own in whole if own.shape] or whole}
+    return deciding.pop() if len(deciding) == 1 else "i64"
 
 
 def _comparison(op: str, cell: Cell, a: Any, b: Any) -> Expr:
-    return call(op, *(cell.operand(own, _common(a, b)) for own in (a, b)))
+    return call(op, *(cell.cast(own, _common(a, b)) for own in (a, b)))
 
 
 def _logical(op: str, cell: Cell, *operands: Any) -> Expr:
@@ -109,12 +134,15 @@ def _copy(cell: Cell, a: Any, *_type: Any) -> Expr:
     """Over the reals, a conversion between floats changes nothing."""
     if TYPES.get(cell.stored) in EIGHT_BIT_FLOATS and a.type != cell.stored:
         raise UnreadableError("a conversion to an 8-bit float")
-    return cell(a) if a.type == cell.stored else cell.wrapped(cell(a))
+    return cell(a)
 
 
 def _arange(cell: Cell, *args: Any) -> Expr:
     start, _, step = {2: (0, args[0], 1), 3: (*args[:2], 1)}.get(len(args), args[:3])
-    return call("+", cell(start), call("*", cell.number(cell.index[0]), cell(step)))
+    if cell.type is None and any(isinstance(own, float) or getattr(own, "type", None) for own in (start, step)):
+        raise UnreadableError("a range of integers with a step that is a float")
+    value = call("+", cell.number(start), call("*", cell.number(cell.index[0]), cell.number(step)))
+    return value if cell.stored == "i64" else cell.wrapped(value)
 
 
 def _unary(function: Callable[[Cell, Expr], Expr]) -> Reading:
@@ -147,7 +175,15 @@ READINGS: dict[str, Reading] = {
     "div": _div,
     "floor_divide": lambda cell, a, b: _div(cell, a, b, "floor"),
     "remainder": _remainder,
+    "fmod": _fmod,
     "pow": _pow,
+    "hypot": lambda cell, a, b: call("sqrt", call("+", _pow(cell, a, 2), _pow(cell, b, 2))),
+    "tan": _unary(lambda _, x: call("/", call("sin", x), call("cos", x))),
+    "sinh": _unary(partial(_hyperbolic, "-")),
+    "cosh": _unary(partial(_hyperbolic, "+")),
+    "asinh": _unary(partial(_area, "+")),
+    "acosh": _unary(partial(_area, "-")),
+    "atanh": _unary(_atanh),
     "reciprocal": _unary(lambda cell, x: call("/", cell(1), x)),
     "sigmoid": _unary(lambda cell, x: call("/", cell(1), call("+", cell(1), call("exp", call("neg", x))))),
     "exp2": lambda cell, a: _pow(cell, 2, a),
@@ -182,6 +218,7 @@ READINGS: dict[str, Reading] = {
         for op, symbol in zip(("and", "or", "xor", "not"), "&|^~", strict=True)
     },
     **dict.fromkeys(("clone", "_to_copy", "prims.convert_element_type", "lift_fresh_copy"), _copy),
+    "copy": lambda cell, _, source: _copy(cell, source),
     **dict.fromkeys(("zeros", "zeros_like", "new_zeros", "zero"), lambda cell, *_: cell(0)),
     **dict.fromkeys(("ones", "ones_like", "new_ones"), lambda cell, *_: cell(1)),
     **dict.fromkeys(("full", "full_like", "fill"), _filled(1)),

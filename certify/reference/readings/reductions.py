@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
-from certify.reference.algebra import UnreadableError, call, converted, product
+from certify.reference.algebra import UnreadableError, call, choice, converted, kind_of, product
 from certify.reference.readings.cells import Cell, Kind, Reading, over
-from certify.spec.captures import View
+from certify.spec.captures import View, as_expr
 from certify.spec.expr import Expr
 from certify.spec.types import PRED, Type
 
@@ -19,14 +19,20 @@ def _axes(view: View, dims: Any) -> list[int]:
     return sorted(axis % rank for axis in named) if named and rank else list(range(rank))
 
 
-def _reduced(kind: Kind, cell: Cell, view: View, dims: Any, type_: Type | None, as_test: bool = False) -> Expr:
-    axes, rank = _axes(view, dims), len(view.shape)
+def _term(cell: Cell, view: View, axes: Sequence[int], names: Sequence[Expr]) -> Expr:
+    """The cell that has these indices along the reduced axes, whether or not the result keeps those."""
+    rank = len(view.shape)
     others = [axis for axis in range(rank) if axis not in axes]
-    kept = dict(zip(range(rank) if len(cell.index) == rank else others, cell.index, strict=True))
+    index = dict(zip(range(rank) if len(cell.index) == rank else others, cell.index, strict=True))
+    index |= zip(axes, names, strict=True)
+    return cell.read(view, [index[axis] for axis in range(rank)])
+
+
+def _reduced(kind: Kind, cell: Cell, view: View, dims: Any, type_: Type | None, as_test: bool = False) -> Expr:
+    axes = _axes(view, dims)
 
     def term(names: Sequence[Expr]) -> Expr:
-        index = kept | dict(zip(axes, names, strict=True))
-        value = cell.read(view, [index[axis] for axis in range(rank)])
+        value = _term(cell, view, axes, names)
         return converted(converted(value, PRED) if as_test else value, type_)
 
     return over(kind, [view.shape[axis] for axis in axes], term)
@@ -49,11 +55,26 @@ def _mean(cell: Cell, view: View, *rest: Any) -> Expr:
 
 
 def _extreme(kind: Kind, cell: Cell, view: View, *rest: Any) -> Expr:
-    if cell.place or cell.type == PRED:
-        raise UnreadableError(f"the place of a {kind}")
+    if cell.place:
+        return _place(kind, cell, view, *rest)
+    if cell.type == PRED:
+        raise UnreadableError(f"a {kind} of booleans")
     if rest and isinstance(rest[0], View):
         return call(kind[:3], cell(view), cell(rest[0]))
     return _reduced(kind, cell, view, _dims(rest), cell.type)
+
+
+def _place(kind: Kind, cell: Cell, view: View, dim: int | None = None, *_keep: Any) -> Expr:
+    """The first, as PyTorch promises. With no axis it counts through all the cells."""
+    axes, type_ = _axes(view, dim), None if view.type == "bool" else kind_of(view.type)
+    extents, best = [view.shape[axis] for axis in axes], _reduced(kind, cell, view, dim, type_)
+
+    def term(names: Sequence[Expr]) -> Expr:
+        steps = (call("*", name, product(extents[at + 1 :])) for at, name in enumerate(names))
+        is_best = call("==", converted(_term(cell, view, axes, names), type_), best)
+        return choice(is_best, reduce(partial(call, "+"), steps, as_expr(0)), product(extents))
+
+    return over("minimum", extents, term)
 
 
 def _count(is_all: bool, cell: Cell, view: View, *rest: Any) -> Expr:
@@ -66,6 +87,8 @@ def _count(is_all: bool, cell: Cell, view: View, *rest: Any) -> Expr:
 
 
 def _cumsum(cell: Cell, view: View, dim: int, *_type: Any) -> Expr:
+    if cell.type == PRED:
+        raise UnreadableError("a sum of booleans")
     if not view.shape:
         return cell(view)
     axis, index = dim % len(view.shape), cell.index
@@ -87,6 +110,8 @@ READINGS: dict[str, Reading] = {
     "mean": _mean,
     **dict.fromkeys(("amax", "max"), partial(_extreme, "maximum")),
     **dict.fromkeys(("amin", "min"), partial(_extreme, "minimum")),
+    "argmax": partial(_place, "maximum"),
+    "argmin": partial(_place, "minimum"),
     "any": partial(_count, False),
     "all": partial(_count, True),
     "cumsum": _cumsum,

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from certify.reference.algebra import UnreadableError, all_of, call, choice, product
-from certify.reference.readings.cells import Cell, Reading, over
+from certify.reference.readings.cells import Cell, Kind, Reading, over
 from certify.spec.captures import Size, View
 from certify.spec.expr import Expr
 
@@ -112,7 +112,9 @@ def _average_pool(rank: int, cell: Cell, view: View, size: Any, stride: Any, pad
     return call("/", total, cell.number(divisor or product(map(count, axes))))
 
 
-def _adaptive_pool(rank: int, cell: Cell, view: View, _shape: Any) -> Expr:
+def _adaptive_pool(kind: Kind, rank: int, cell: Cell, view: View, _shape: Any) -> Expr:
+    if cell.place or cell.type is None:
+        raise UnreadableError("the place of a maximum" if cell.place else "pooling of integers")
     starts, counts = [], list[Size]()
     for at, extent, result in zip(cell.index[-rank:], view.shape[-rank:], cell.shape[-rank:], strict=True):
         if isinstance(extent, int) and isinstance(result, int) and extent % result == 0:
@@ -122,14 +124,15 @@ def _adaptive_pool(rank: int, cell: Cell, view: View, _shape: Any) -> Expr:
             starts.append(call("/", call("*", at, extent), result))
             counts.append(call("-", call("cdiv", call("*", call("+", at, 1), extent), result), starts[-1]))
     total = over(
-        "sum", counts, lambda taps: cell.at(view, [*cell.index[:-rank], *map(partial(call, "+"), starts, taps)])
+        kind, counts, lambda taps: cell.at(view, [*cell.index[:-rank], *map(partial(call, "+"), starts, taps)])
     )
-    return call("/", total, cell.number(product(counts)))
+    return call("/", total, cell.number(product(counts))) if kind == "sum" else total
 
 
 READINGS: dict[str, Reading] = {
     "convolution": _convolution,
     **{f"max_pool{rank}d_with_indices": partial(_max_pool, rank) for rank in (2, 3)},
     **{f"avg_pool{rank}d": partial(_average_pool, rank) for rank in (2, 3)},
-    **{f"_adaptive_avg_pool{rank}d": partial(_adaptive_pool, rank) for rank in (2, 3)},
+    **{f"_adaptive_avg_pool{rank}d": partial(_adaptive_pool, "sum", rank) for rank in (2, 3)},
+    **{f"adaptive_max_pool{rank}d": partial(_adaptive_pool, "maximum", rank) for rank in (2, 3)},
 }
