@@ -204,6 +204,10 @@ class Comparison:
             yield "the cells of `{}` are from {} to below {}, as in the example".format(
                 node.details[0], *node.details[1].range
             )
+        if any(
+            str(part).startswith("draw ") for own in used if own.kind == "operation" for part in own.details[1][-1:]
+        ):
+            yield "the solution and the reference draw the same random numbers"
         if not self._plain.thresholds and any(
             own.kind == "operation" and own.details[0] == "softplus" for own in graph.nodes
         ):
