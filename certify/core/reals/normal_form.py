@@ -25,6 +25,7 @@ from certify.core.reals.ratios import UnsupportedError
 from certify.core.reals.reading import is_operation, operands, with_operands
 from certify.core.reals.reals import Reals, Risk
 from certify.core.reals.reindexing import Reindexer
+from certify.smt.budget import TooLargeError
 from certify.smt.logic import both, eq, every, flag, ite, le, negate, some, without
 from certify.smt.rewrite import Substitution, Swap, atoms
 from certify.smt.scope import Scope
@@ -35,7 +36,7 @@ from certify.spec import ir
 from certify.spec.floats import infinity
 from certify.spec.types import I32, Type
 
-_DATA = FLOAT | REDUCED
+_DATA, _PARTIAL = FLOAT | REDUCED, CARRIED | DOT | READ | SHUFFLED
 _MOST_SPLITS, _MOST_DEPTH = 8, 400
 
 
@@ -119,7 +120,12 @@ class Normaliser:
             condition = le(1, self.rewrite(flag(choice[0]), None, scope))
             is_small = self._flow.memory.tables.is_small(condition)
             scopes = (scope.assuming(c) if is_small else scope for c in (condition, negate(condition)))
-            return ite(condition, *map(self.rewrite, choice[1:], (type_, type_), scopes))
+            yes, no = map(self.rewrite, choice[1:], (type_, type_), scopes)
+            # Loads of several widths may read one row of a tile. The choice between them then belongs in the offset.
+            if is_small and all(side.marks & (_DATA | _PARTIAL | CELL) == CELL for side in (yes, no)):
+                with suppress(TooLargeError):
+                    return self._flow.picker.pick(flag(condition), [no, yes])
+            return ite(condition, yes, no)
         if proposed and p.marks & SHUFFLED:
             return p  # Each of its steps would be tried again, for each lane.
         if p.atom and is_operation(p.atom):
