@@ -7,17 +7,17 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
-from itertools import permutations
+from functools import partial, reduce
+from itertools import chain, islice, permutations, product
 
 from certify.core.model.expressions import Translator
 from certify.core.model.sizes import symbolic_sizes
 from certify.diagnostics.errors import InputError
 from certify.diagnostics.spelling import show
 from certify.diagnostics.verdicts import KernelResult, Note
-from certify.prove.driver import prove
+from certify.prove.search.examples import example
 from certify.prove.session import session
-from certify.smt.logic import every
+from certify.smt.logic import every, negate
 from certify.smt.scope import Scope
 from certify.smt.solver import FAIR, Solver
 from certify.spec.contract import Contract
@@ -27,25 +27,25 @@ from certify.spec.ir import Kernel
 from certify.spec.types import PRED
 
 Conditions = tuple[Expr, ...]
-_MOST_SHOWN, _MOST_SIZES = 3, 8
+Prover = Callable[[Kernel, float], KernelResult]
+_MOST_SHOWN, _MOST_SIZES, _GUESSES = 3, 8, 3
 _LARGEST_TILE, _WORD = 4096, 1 << 31
 _SHARE = 4
 """One proof gets this part of the time."""
 
 
-def suggested(kernel: Kernel, result: KernelResult, seconds: float) -> KernelResult:
-    """The verdicts stay as they are."""
-    search, found = _Search(kernel, result, seconds), list[Conditions]()
-    with suppress(TimeoutError):
+def suggested(kernel: Kernel, result: KernelResult, seconds: float, prove: Prover) -> KernelResult:
+    """The verdicts stay as they are. Nothing here is trusted: a condition is shown only if `prove` accepts it."""
+    search, found = _Search(kernel, result, seconds, prove), list[Conditions]()
+    reason = "no condition on the sizes was found under which it is proved"
+    try:
         for own in search.conditions():
             found.append(own)
+    except TimeoutError:
+        reason = "the time ran out before a condition was found under which it is proved"
+    reason = reason if search.sizes else "the contract leaves no size free, so there is no condition to suggest"
     texts = tuple(" and ".join(map(_spelt, own)) for own in _weakest(kernel.contract, found)[:_MOST_SHOWN])
     notes = [Note(f"the kernel is proved if `{text}`") for text in texts]
-    reason = (
-        "no condition on the sizes was found that mends it"
-        if search.sizes
-        else "no size is free, so none can be narrowed"
-    )
     at = next(at for at, own in enumerate(result.properties) if own.verdict == "refuted")
     first, *rest = (refuted := result.properties[at]).findings
     noted = replace(refuted, findings=(replace(first, notes=(*first.notes, *(notes or [Note(reason)]))), *rest))
@@ -61,8 +61,9 @@ def _multiple(size: Expr, step: int) -> Expr:
 
 
 def _spelt(test: Expr) -> str:
-    """As both Python and a contract read it."""
     match test:
+        case Call(op="==", args=(Call(op="&") as bits, _)):  # C would compare first.
+            return f"({show(bits)}) == 0"
         case Call(op="<=", args=(size, Number(value=int(most)))) if most >= _LARGEST_TILE:
             for op, limit in (("<", most + 1), ("<=", most)):
                 if limit.bit_count() == 1:
@@ -73,80 +74,153 @@ def _spelt(test: Expr) -> str:
 class _Search:
     """Raises TimeoutError when its time is up."""
 
-    def __init__(self, kernel: Kernel, result: KernelResult, seconds: float) -> None:
-        self._kernel, self._each, self._end = kernel, seconds / _SHARE, time.monotonic() + seconds
+    def __init__(self, kernel: Kernel, result: KernelResult, seconds: float, prove: Prover) -> None:
+        self._kernel, self._prove = kernel, prove
+        self._each, self._end = seconds / _SHARE, time.monotonic() + seconds
         self._witnesses = _witnesses(result)
         self._tried: dict[frozenset[Expr], bool] = {}
-        self.sizes = session(lambda solver: _free(kernel.contract, solver), seconds)[:_MOST_SIZES]
+        self._varying, sizes = session(lambda solver: _free(kernel.contract, solver), seconds)
+        self.sizes = sizes[:_MOST_SIZES]
+        self._given: Conditions = ()
+        """They go with every condition that is tried."""
 
     def conditions(self) -> Iterator[Conditions]:
-        steps, is_found = self._steps(), False
-        if steps and self._holds(self._multiples(steps)):
-            is_found = True
-            yield self._fewest(steps, ())
-        for own in self._singles():
-            is_found = True
-            yield own
-        for quantity in self._quantities() if steps and not is_found else ():
-            if (most := self._most(quantity, self._multiples(steps))) is not None:
-                yield self._fewest(steps, (_test("<=", quantity, most),))
+        """Each kind is tried only if those before it gave nothing, so that conditions are joined only where needed."""
+        for kind in (self._simple, self._joined, self._without_empty, self._exact):
+            if first := next(found := kind(), None):
+                yield first
+                yield from found
                 return
 
+    def _simple(self) -> Iterator[Conditions]:
+        if (steps := self._steps(_LARGEST_TILE)) and self._holds(self._multiples(steps)):
+            yield self._fewest(steps, ())
+        yield from self._singles()
+
+    def _joined(self) -> Iterator[Conditions]:
+        return islice(chain(self._multiples_below(), self._all_small()), 1)
+
+    def _without_empty(self) -> Iterator[Conditions]:
+        """An empty launch is often a second fault, which would hide the conditions for the first."""
+        empty = (size for size in self.sizes if any(_value(size, own) == 0 for own in self._witnesses))
+        self._given = tuple(_test(">=", size, 1) for size in empty)
+        if self._given and self._holds(()):
+            yield self._given
+        elif self._given:
+            yield from ((*own, *self._given) for own in islice(chain(self._simple(), self._joined()), 1))
+        self._given = ()
+
     def _singles(self) -> Iterator[Conditions]:
-        for quantity in self._quantities():
-            if (most := self._most(quantity, ())) is not None:
-                yield (_test("<=", quantity, most),)
+        """Where an offset overflows, any other condition is only a narrower way to keep it small."""
+        overflows = False
+        for (test,) in chain.from_iterable(self._bounded(cells, ()) for cells in self._products()):
+            overflows |= any(isinstance(own, Number) and own.value >= _WORD >> 4 for own in walk(test))
+            yield (test,)
+        if overflows:
+            return
         for a, b in permutations(self.sizes, 2):
             tests = [_test("<=", a, b), *[_test("==", a, b)] * (self.sizes.index(a) < self.sizes.index(b))]
-            yield from [(test,) for test in tests if self._holds((test,))][:1]
+            yield from islice(((test,) for test in tests if self._holds((test,))), 1)
+        for size in self.sizes:
+            yield from self._bounded(size, ())
         for size in self.sizes:
             if self._holds((power := _test("==", Call("&", (size, Call("-", (size, Number(1))))), 0),)):
                 yield (power,)
-            elif self._holds((_test(">=", size, _LARGEST_TILE),)):
-                least = _first(0, _LARGEST_TILE, lambda n: self._holds((_test(">=", size, n),)))  # noqa: B023
-                yield (_test(">=", size, least),)
+            if self._holds((_test(">=", size, _LARGEST_TILE),)):
+                yield (_test(">=", size, self._farthest(_LARGEST_TILE, 0, partial(_test, ">=", size), ())),)
+
+    def _exact(self) -> Iterator[Conditions]:
+        """A size that the threads of a block, or of a fixed grid, just cover."""
+        contract = self._kernel.contract
+        launches = (contract.block, (*contract.block, *contract.grid))
+        threads = (math.prod(_value(axis, {}) or 0 for axis in own) for own in launches)
+        for count, each, size in product(dict.fromkeys(filter(None, threads)), (1, 2, 4), self.sizes):
+            if self._holds((test := _test("==", size, count * each),)):
+                yield (test,)
+
+    def _multiples_below(self) -> Iterator[Conditions]:
+        """A limit may lie below the first multiple of a large step."""
+        small, large = map(self._steps, (max(self._launch_numbers(), default=1), _LARGEST_TILE))
+        for steps, quantity in product(filter(None, (small, large)), [*self.sizes, *self._products()]):
+            for bound in self._bounded(quantity, self._multiples(steps)):
+                yield self._fewest(steps, bound)
+
+    def _all_small(self) -> Iterator[Conditions]:
+        """From a limit on every size, drops each that it can and raises the others."""
+        limits = {size: _test("<=", size, least) for size, least in self._least().items()}
+        if len(limits) > 1 and self._holds(tuple(limits.values())):
+            with suppress(TimeoutError):
+                for size in list(limits):
+                    if self._holds(tuple(own for other, own in limits.items() if other != size)):
+                        del limits[size]
+                for size in limits:
+                    others = tuple(own for other, own in limits.items() if other != size)
+                    (limits[size],) = next(self._bounded(size, others), (limits[size],))
+            yield tuple(limits.values())
 
     def _holds(self, conditions: Conditions) -> bool:
+        conditions += self._given
         if frozenset(conditions) not in self._tried:
             if any(_meets(conditions, sizes) for sizes in self._witnesses):
                 return False
             if (left := self._end - time.monotonic()) <= 0:
                 raise TimeoutError
-            contract, is_proved = self._kernel.contract, False
-            with suppress(InputError):  # No sizes meet them.
-                narrow = replace(self._kernel, contract=replace(contract, requires=(*contract.requires, *conditions)))
-                result = prove(narrow, min(left, self._each))
-                is_proved, self._witnesses = result.verdict == "proved", self._witnesses + _witnesses(result)
-            self._tried[frozenset(conditions)] = is_proved
+            self._tried[frozenset(conditions)] = self._does_work(conditions) and self._is_proved(conditions, left)
         return self._tried[frozenset(conditions)]
 
-    def _steps(self) -> dict[Expr, int]:
+    def _is_proved(self, conditions: Conditions, seconds: float) -> bool:
+        contract = replace(self._kernel.contract, requires=(*self._kernel.contract.requires, *conditions))
+        try:
+            result = self._prove(replace(self._kernel, contract=contract), min(seconds, self._each))
+        except InputError:  # No launch meets them.
+            return False
+        self._witnesses += _witnesses(result)
+        return result.verdict == "proved"
+
+    def _does_work(self, conditions: Conditions) -> bool:
+        """Any kernel is right on empty buffers, so conditions that allow only those say nothing."""
+        extents = (extent for own in self._kernel.contract.buffers.values() for extent in own.shape)
+        wishes = [*conditions, *(_test(">", extent, 0) for extent in extents if extent in self._varying)]
+
+        def ask(solver: Solver) -> bool:
+            sizes = symbolic_sizes(self._kernel.contract, solver)
+            assert sizes
+            wanted = every(map(Translator(sizes.terms).condition, wishes))
+            return not Scope(solver, sizes.allowed).proves(negate(wanted), FAIR)
+
+        return session(ask, self._each)
+
+    def _least(self) -> dict[Expr, int]:
+        """Small sizes that the contract allows."""
+
+        def choose(solver: Solver) -> dict[Expr, int]:
+            sizes = symbolic_sizes(self._kernel.contract, solver)
+            values = sizes.values(model) if sizes and (model := example(solver, sizes, 2)) else None
+            return {size: evaluate(size, values) for size in self.sizes} if values else {}
+
+        return session(choose, self._each)
+
+    def _launch_numbers(self) -> list[int]:
+        axes = (*self._kernel.contract.grid, *self._kernel.contract.block)
+        numbers = (int(own.value) for axis in axes for own in walk(axis) if isinstance(own, Number))
+        return [number for number in numbers if 0 < number <= _LARGEST_TILE]
+
+    def _steps(self, largest: int) -> dict[Expr, int]:
         """For each size, a number that any tile is likely to divide, and of which some positive multiple is allowed."""
         contract, steps = self._kernel.contract, dict[Expr, int]()
-        numbers = (
-            own.value for axis in (*contract.grid, *contract.block) for own in walk(axis) if isinstance(own, Number)
-        )
-        odd = math.lcm(
-            *(n // (n & -n) for n in numbers if isinstance(n, int) and 0 < n <= _LARGEST_TILE and n & (n + 1))
-        )
-        tiles = [
-            factor << shift
-            for factor in dict.fromkeys((odd, 1))
-            for shift in reversed(range(_LARGEST_TILE.bit_length()))
-        ]
+        # One less than a power of two is there to round up.
+        odd = math.lcm(*(n // (n & -n) for n in self._launch_numbers() if n & (n + 1)))
+        shifts = range(largest.bit_length())[::-1]
+        tiles = [factor << shift for factor in dict.fromkeys((odd, 1)) for shift in shifts if factor << shift > 1]
 
         def choose(solver: Solver) -> None:
             if (sizes := symbolic_sizes(contract, solver)) is None:
                 return
             condition, scope = Translator(sizes.terms).condition, Scope(solver, sizes.allowed)
             for size in self.sizes:
-                for step in (own for own in tiles if own > 1):
-                    if solver.check(
-                        every(
-                            [scope.hypothesis, wish := condition(_multiple(size, step)), condition(_test(">", size, 0))]
-                        ),
-                        FAIR,
-                    ).model:
+                for step in tiles:
+                    wish = every(map(condition, (_multiple(size, step), _test(">", size, 0))))
+                    if solver.check(every([scope.hypothesis, wish]), FAIR).model:
                         steps[size], scope = step, scope.assuming(wish)
                         break
 
@@ -168,50 +242,63 @@ class _Search:
                 own[size] = next(
                     (n for n in divisors if self._holds((*self._multiples(own | {size: n}), *others))), step
                 )
+            kept = {size: step for size, step in own.items() if step > 1}
+            for (size, step), cells in product(kept.items(), self._products()):
+                if size in walk(cells) and len(kept) == 1 and self._holds((_multiple(cells, step), *others)):
+                    return _multiple(cells, step), *others
         return *self._multiples(own), *others
 
-    def _quantities(self) -> list[Expr]:
-        """The cells of each buffer, and each size."""
+    def _products(self) -> list[Expr]:
+        """The cells of each buffer with several axes."""
         shapes = (
             [extent for extent in own.shape if extent != Number(1)] for own in self._kernel.contract.buffers.values()
         )
         counts = {
             frozenset(own): reduce(lambda a, b: Call("*", (a, b)), own) for own in reversed(list(shapes)) if own[1:]
         }
-        return [*(own for own in counts.values() if any(isinstance(node, Name) for node in walk(own))), *self.sizes]
+        return [own for own in counts.values() if sum(node in self._varying for node in walk(own)) > 1]
 
-    def _most(self, quantity: Expr, others: Conditions) -> int | None:
+    def _bounded(self, quantity: Expr, others: Conditions) -> Iterator[Conditions]:
+        """An upper limit, if there is one. A small one on a product is an accident of the limits on its factors."""
+        if (most := self._most(quantity, others, 1 if quantity in self.sizes else _LARGEST_TILE)) is None:
+            return
+        test = _test("<=", quantity, most)
+        with suppress(TimeoutError):
+            test = apart if self._holds((*others, apart := _test("!=", quantity, most + 1))) else test
+        yield (test,)
+
+    def _most(self, quantity: Expr, others: Conditions, least: int) -> int | None:
         """Just below the least witness is tried first, and so are the limits of a word."""
+        at_most = partial(_test, "<=", quantity)
 
         def holds(most: int) -> bool:
-            return self._holds((*others, _test("<=", quantity, most)))
+            return self._holds((*others, at_most(most)))
 
         def ceiling() -> int:
             values = (_value(quantity, sizes) for sizes in self._witnesses if _meets(others, sizes))
             return min((value for value in values if value is not None), default=_WORD + 1) - 1
 
-        for _ in range(_MOST_SHOWN):
-            if (most := ceiling()) < 2:
+        for _ in range(_GUESSES):
+            if (most := ceiling()) < least:
                 return None
             if holds(most):
                 return most
-            for limit in (_WORD, _WORD - 1) if ceiling() >= _WORD - 1 else ():
-                if holds(limit):
-                    return limit
+            if known := next((limit for limit in (_WORD, _WORD - 1) if limit <= ceiling() and holds(limit)), None):
+                return known
             if ceiling() == most:
                 break
-        powers = (1 << shift for shift in reversed(range(1, max(ceiling(), 1).bit_length())))
-        if (known := next(filter(holds, powers), None)) is None:
-            return None
-        return _first(known, min(2 * known, ceiling() + 1), lambda n: not holds(n)) - 1
+        powers = (1 << shift for shift in reversed(range(max(ceiling(), 1).bit_length())) if 1 << shift >= least)
+        if (known := next(filter(holds, powers), None)) is None or not holds(known + 1):
+            return known
+        return self._farthest(known + 1, min(2 * known, ceiling() + 1), at_most, others)
 
-
-def _first(low: int, high: int, test: Callable[[int], bool]) -> int:
-    """The least number above `low` that passes a test, which `high` is known to."""
-    while low + 1 < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if test(middle) else (middle, high)
-    return high
+    def _farthest(self, good: int, bad: int, test: Callable[[int], Expr], others: Conditions) -> int:
+        """The limit nearest to `bad` that is proved in the time that is left."""
+        with suppress(TimeoutError):
+            while abs(good - bad) > 1:
+                middle = (good + bad) // 2
+                good, bad = (middle, bad) if self._holds((*others, test(middle))) else (good, middle)
+        return good
 
 
 def _witnesses(result: KernelResult) -> list[Mapping[str, int]]:
@@ -228,25 +315,42 @@ def _meets(conditions: Sequence[Expr], sizes: Mapping[str, int]) -> bool:
     return all(_value(test, sizes) for test in conditions)
 
 
-def _free(contract: Contract, solver: Solver) -> list[Expr]:
-    """One name for each size that can vary: that of an argument, if there is one."""
-    sizes = symbolic_sizes(contract, solver)
-    names = sorted(contract.size_names, key=lambda name: name in contract.sizes)
-    first = {sizes.terms[name]: name for name in reversed(names) if sizes.terms[name].value is None} if sizes else {}
-    return [Name(name) for name in names if name in first.values()]
+def _free(contract: Contract, solver: Solver) -> tuple[list[Expr], list[Expr]]:
+    """The names that can vary, and one of them for each size: that of an argument, if there is one."""
+    if (sizes := symbolic_sizes(contract, solver)) is None:
+        return [], []
+    ordered = sorted(contract.size_names, key=lambda name: name in contract.sizes)
+    names = [name for name in ordered if sizes.terms[name].value is None]
+    first = {sizes.terms[name]: name for name in reversed(names)}
+    return list(map(Name, names)), [Name(name) for name in names if name in first.values()]
 
 
 def _weakest(contract: Contract, found: Sequence[Conditions]) -> list[Conditions]:
-    """Without those that imply another."""
+    """Without those that imply another. A test that leaves a size one value says so, and comes last."""
 
     def sift(solver: Solver) -> list[Conditions]:
         sizes, kept = symbolic_sizes(contract, solver), list(found)
         assert sizes
-        stated = {own: every(map(Translator(sizes.terms).condition, own)) for own in found}
+        condition, allowed = Translator(sizes.terms).condition, Scope(solver, sizes.allowed)
+        stated = {own: every(map(condition, own)) for own in found}
         for own in reversed(found):
-            scope = Scope(solver, sizes.allowed).assuming(stated[own])
+            scope = allowed.assuming(stated[own])
             if any(other is not own and scope.proves(stated[other], FAIR) for other in kept):
                 kept.remove(own)
-        return kept
 
-    return session(sift, math.inf) if found[1:] else list(found)
+        def plainest(test: Expr) -> Expr:
+            match test:
+                case (
+                    Call(op="<=" | ">=", args=(Name() as size, Number() as value))
+                    | Call(op="==", args=(Call(op="%", args=(Name() as size, Number() as value)), _))
+                ) if allowed.assuming(condition(test)).proves(condition(_test("==", size, value)), FAIR):
+                    return _test("==", size, value)
+            return test
+
+        return sorted((tuple(map(plainest, own)) for own in kept), key=lambda own: any(map(_fixes, own)))
+
+    return session(sift, math.inf) if found else []
+
+
+def _fixes(test: Expr) -> bool:
+    return isinstance(test, Call) and test.op == "==" and tuple(map(type, test.args)) == (Name, Number)

@@ -36,23 +36,34 @@ def check_kernel(
     """The search for suggestions gets a time-out of its own."""
     process.raise_if_interrupted()
     try:
-        from certify.core.theorems import vouched
-        from certify.prove.driver import prove
-
-        if any(statement.stall is not None for statement in walk(kernel.body)):
-            from certify.api.checks.stalls import prove_with_stalls
-
-            result = prove_with_stalls(kernel, timeout, z3_only)
-        else:
-            result = vouched(kernel, prove(kernel, timeout, z3_only))
-        if suggest and result.verdict == "refuted":
-            from certify.prove.suggestions import suggested
-
-            result = suggested(kernel, result, timeout)
+        result = _proved(kernel, timeout, z3_only)
     except Exception as error:
         return failed(source, kernel, error)
+    if suggest and result.verdict == "refuted":
+        result = _with_suggestions(kernel, result, timeout, z3_only)
     result = replace(result, file=source.name)
     return Report((Entry(result, kernel.target, source.bundled, kernel.contract, kernel.unnamed),))
+
+
+def _proved(kernel: Kernel, timeout: float, z3_only: bool) -> KernelResult:
+    from certify.core.theorems import vouched
+    from certify.prove.driver import prove
+
+    if any(statement.stall is not None for statement in walk(kernel.body)):
+        from certify.api.checks.stalls import prove_with_stalls
+
+        return prove_with_stalls(kernel, timeout, z3_only)
+    return vouched(kernel, prove(kernel, timeout, z3_only))
+
+
+def _with_suggestions(kernel: Kernel, result: KernelResult, timeout: float, z3_only: bool) -> KernelResult:
+    """A search that fails does not cost the refutation."""
+    from certify.prove.suggestions import suggested
+
+    try:
+        return suggested(kernel, result, timeout, lambda narrow, seconds: _proved(narrow, seconds, z3_only))
+    except Exception as error:
+        return replace(result, warnings=(*result.warnings, internal_error(error)))
 
 
 def undecided(source: Source, kernel: Kernel | None, finding: Finding) -> Report:
