@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import product
 
 from certify.core.analysis import Analysis
+from certify.core.model.expressions import MOST_WRITTEN_OUT
 from certify.core.properties.bijection import any_cell
 from certify.core.properties.ensures import expectation
 from certify.core.reals.comparison import Comparison
@@ -18,7 +19,7 @@ def are_identical(analysis: Analysis) -> bool:
     region, comparison = context.regions[formulas[0].buffer], Comparison(analysis, True)
     cell, forms = any_cell(analysis, region), []
     for formula in formulas:
-        whole, terms = (expectation(analysis, formula, cell.index, written_out) for written_out in (False, True))
+        whole, terms = (expectation(analysis, formula, cell.index, most) for most in (0, MOST_WRITTEN_OUT))
         if not cell.scope.proves(whole.meaningful):
             return False
         value = context.binders.unwrapped(cell.scope(whole.value), cell.scope)

@@ -17,7 +17,7 @@ from certify.machine.arithmetic.arrays import Array
 from certify.machine.arithmetic.floats import largest
 from certify.machine.contracts.expressions import TooLarge
 from certify.machine.storage.views import View as Layout
-from certify.reference.assembly import Assembly
+from certify.reference.assembly import HEAVY, Assembly
 from certify.reference.evaluation import Evaluation
 from certify.reference.samples import Sample
 from certify.reference.workbench import Workbench
@@ -61,8 +61,18 @@ class Difference:
 def find_difference(assembly: Assembly, bench: Workbench, trial: Trial, seconds: float) -> Difference | None:
     graph = assembly.graph
     shared = graph.reference & graph.ancestors(view.node for view in assembly.results)
-    evaluation = bench.evaluation(assembly, trial.sizes, trial.sample, trial.choice, shared=shared)
-    evaluation.deadline = time.monotonic() + seconds
+    costly = {own for own in shared if graph.nodes[own].kind == "operation" and graph.nodes[own].details[0] in HEAVY}
+    # A product that both sides leave to PyTorch is worked out only if they differ for some values in its place.
+    found = None
+    for free in dict.fromkeys([frozenset(costly), frozenset[int]()]):
+        evaluation = bench.evaluation(assembly, trial.sizes, trial.sample, trial.choice, free, shared)
+        evaluation.deadline = time.monotonic() + (max(seconds, bench.timeout / 2) if found else seconds)
+        if not (found := _first_difference(assembly, evaluation, trial)):
+            break
+    return found
+
+
+def _first_difference(assembly: Assembly, evaluation: Evaluation, trial: Trial) -> Difference | None:
     with suppress(TooLarge), np.errstate(all="ignore"):
         for result, (own, theirs) in enumerate(zip(assembly.results, assembly.expected, strict=True)):
             for index in _indices(evaluation, own, trial) if own != theirs else ():

@@ -72,6 +72,19 @@ class Evaluation:
         values, errors = self.cells(view.node, np.where(inside, offsets, 0).ravel())
         return values.reshape(offsets.shape), np.where(inside, errors.reshape(offsets.shape), np.inf)
 
+    def block(self, view: View, ranges: Sequence[Array | None]) -> Cells:
+        """The cells at some indices along each axis, or at all. The errors may be one for them all."""
+        index = [np.arange(self.size(n)) if own is None else own for own, n in zip(ranges, view.shape, strict=True)]
+        rows = [axis for axis, own in enumerate(ranges) if own is None and self.size(view.strides[axis]) == 1]
+        is_drawn = self.graph.nodes[view.node].kind == "input" and view.node not in self.sample.cells
+        if not (rows and is_drawn and view.type == self.graph.nodes[view.node].type):
+            return self.of_view(view, self.offsets(view, np.ix_(*index)))
+        if time.monotonic() > self.deadline:
+            raise TooLarge
+        count, index[rows[-1]] = index[rows[-1]].size, np.zeros(1, np.int64)
+        starts = self.offsets(view, np.ix_(*index)).squeeze(rows[-1])
+        return np.moveaxis(self.filling(view.node).runs(starts, count), -1, rows[-1]), np.zeros(1)
+
     def cells(self, number: int, offsets: Array) -> Cells:
         if time.monotonic() > self.deadline:
             raise TooLarge

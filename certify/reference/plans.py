@@ -16,7 +16,7 @@ from certify.prove.surveys import formula_for
 from certify.reference.algebra import UnreadableError, finished, rewritten
 from certify.reference.assembly import Assembly, dense
 from certify.reference.claims import in_buffers, in_graph
-from certify.reference.graph import Step
+from certify.reference.graph import Graph, Step
 from certify.reference.identities import identical
 from certify.reference.samples import Sample
 from certify.reference.workbench import Workbench
@@ -61,21 +61,21 @@ class Plan(Assembly):
     def output(self, number: int, result: int | None) -> int:
         graph, (step, name) = self.graph, self.graph.nodes[number].details
         key = step.numbers, name
+        other, goal, clause = None, None, None
         with suppress(UnreadableError):
             if key not in self._unmatched and graph.reference:
                 other = self._lookalike(number) if result is None else None
-                if (
-                    goal := self._goal(number, result)
-                    if result is not None
-                    else other is not None and self._in_order(other, number)
-                ):
-                    self.formulas[key], graph.claimed[number] = in_buffers(graph, number, goal), goal
-                    self.matched.add(key)
-                    return number if other is None else other
+                if result is not None or other is not None:
+                    goal = self._goal(number, result) if result is not None else self._in_order(other or 0, number)
+                clause = goal and in_buffers(graph, number, goal)
         with suppress(UnreadableError):
-            if value := self._summary(step, name):
+            if not (clause and _reads_all(graph, step, clause)) and (value := self._summary(step, name)):
                 self.formulas[key], graph.claimed[number] = finished(value), in_graph(graph, number, value)
                 return number
+        if goal and clause:
+            self.formulas[key], graph.claimed[number] = clause, goal
+            self.matched.add(key)
+            return number if other is None else other
         self.unread.append(key)
         return number
 
@@ -143,6 +143,21 @@ class Plan(Assembly):
                     is_near = np.abs(values[known] - theirs) <= _SLACK * (errors[known] + slack) + 1e-6 * np.abs(theirs)
                     found = other if is_near.all() and np.isfinite(slack).any() else found
         return found
+
+
+def _reads_all(graph: Graph, step: Step, clause: Expr) -> bool:
+    """A launch that is given what the reference never has, such as a sum of squares, hardly works without it."""
+    named = {own.buffer for own in walk(clause) if isinstance(own, Element)}
+    given = (name for name, own in step.drafts[0].regions.items() if own.is_read and not own.is_written)
+    made = (
+        name
+        for name in given
+        if any(
+            graph.nodes[n].kind == "output"
+            for n in graph.ancestors([step.reads[name].node], graph.reference.__contains__)
+        )
+    )
+    return named.issuperset(made)
 
 
 class Established(Assembly):

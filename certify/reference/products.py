@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from math import prod
 from typing import Any
 
@@ -14,13 +15,14 @@ from certify.reference.valuation import Cells, Valuation
 from certify.spec.captures import View
 from certify.spec.types import F32
 
-_FEW_TERMS, _AT_ONCE, _MOST_KEPT = 1 << 20, 1 << 22, 1 << 29
+_FEW_TERMS, _AT_ONCE, _MOST_KEPT = 1 << 22, 1 << 22, 1 << 29
 
 
 class Products:
     def __init__(self, evaluation: Valuation) -> None:
         self._evaluation = evaluation
         self._items: dict[tuple[int, int], tuple[Array, float]] = {}
+        self._asked = Counter[int]()
 
     def cells(self, number: int, offsets: Array) -> Cells | None:
         node, evaluation = self._evaluation.graph.nodes[number], self._evaluation
@@ -30,7 +32,8 @@ class Products:
             if name != "convolution"
             else prod(map(evaluation.size, (a.shape[1], *b.shape[2:])))
         )
-        if offsets.size * terms < _FEW_TERMS or not stored(node.type).is_float:
+        self._asked[number] += offsets.size * terms
+        if self._asked[number] < _FEW_TERMS or not stored(node.type).is_float:
             return None
         stored_index = np.unravel_index(offsets, evaluation.shape(number))
         index = [stored_index[order.index(axis)] for axis in range(len(order))]
@@ -48,12 +51,7 @@ class Products:
         return values, errors
 
     def _block(self, view: View, *axes: Array | None) -> Cells:
-        """All of an axis that is given as None."""
-        ranges = (
-            np.arange(self._evaluation.size(n)) if own is None else own for own, n in zip(axes, view.shape, strict=True)
-        )
-        values, errors = self._evaluation.of_view(view, self._evaluation.offsets(view, np.ix_(*ranges)))
-        return values, errors
+        return self._evaluation.block(view, axes)
 
     def _multiplied(
         self, a: View, b: View, batch: list[Array], rows: Array, columns: Array, terms: int

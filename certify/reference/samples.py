@@ -8,6 +8,7 @@ from math import log2, prod
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from certify.machine.arithmetic.arrays import Array
 from certify.spec.captures import Node
@@ -30,6 +31,10 @@ class Filling:
     def __call__(self, offsets: Array) -> Array:
         whole = offsets % PRIME * (offsets % PRIME + self.seed) % PRIME % self.levels + self.least
         return np.asarray(whole if self.scale is None else whole * self.scale)
+
+    def runs(self, starts: Array, count: int) -> Array:
+        """So many cells from each start on, along a new last axis."""
+        return np.asarray(sliding_window_view(self(np.arange(PRIME + count)), count)[starts % PRIME])
 
 
 @record

@@ -26,10 +26,10 @@ from certify.spec.expr import Expr
 Row = tuple[Draft, Entry]
 _REALS = "over the reals"
 _SOFTPLUS = "`softplus` is log(1 + exp(x)) also above 20, where PyTorch gives x because an f32 cannot tell them apart"
-_CHEAP = 0.5
-"""Seconds. For so long, further samples are tried before any proof is."""
+_CHEAP, _FIRST_LOOK = 0.5, 2.0
+"""Seconds. Before any proof is tried, samples are for so long, and each for at most so long."""
 _GLANCE = 1 / 6
-"""The share of the time-out that the first search for a difference gets."""
+"""The share of the time-out that one search for a difference gets."""
 
 
 class Comparison:
@@ -60,7 +60,7 @@ class Comparison:
             )
         end, trials = time.monotonic() + _CHEAP, (Trial(self._program.path.example, own) for own in SAMPLES)
         found = (
-            find_difference(self._plain, self._bench, own, self._bench.timeout * _GLANCE)
+            find_difference(self._plain, self._bench, own, min(_FIRST_LOOK, self._bench.timeout * _GLANCE))
             for own in trials
             if time.monotonic() < end
         )
@@ -73,7 +73,7 @@ class Comparison:
 
     def _by_plans(self) -> tuple[list[Row], list[PropertyResult]]:
         """An output that was not shown to be the reference's gets a second try, with its kernel's own formula."""
-        unmatched, outcome = set[Output](), None
+        unmatched, outcome, end = set[Output](), None, time.monotonic() + 2 * self._bench.timeout
         while True:
             plan = Plan(self._program, self._drafts, self._bench, unmatched)
             rows = self._proved(with_formulas(self._drafts, plan.formulas))
@@ -94,7 +94,8 @@ class Comparison:
                     return refuted
                 if difference and self._program.doubt:
                     return self._stamped(self._proved(self._drafts), "unknown", self._doubtful(difference))
-            if not (again := (plan.matched & failed or (plan.matched if not failed else set())) - unmatched):
+            again = (plan.matched & failed if failed else plan.matched) - unmatched
+            if not again or time.monotonic() > end:
                 return self._stamped(self._safe(rows), "unknown", outcome)
             unmatched |= again
 

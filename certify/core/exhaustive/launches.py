@@ -17,7 +17,7 @@ from certify.core.exhaustive.choices import enumerated
 from certify.core.exhaustive.threads import Run
 from certify.core.memory.memory import Memory
 from certify.core.model.context import Context
-from certify.core.model.expressions import ReductionError, Translator
+from certify.core.model.expressions import MOST_WRITTEN_OUT, ReductionError, Translator
 from certify.core.model.regions import Region
 from certify.core.model.sizes import Sizes
 from certify.core.properties.bijection import is_wanted
@@ -107,7 +107,7 @@ def _meets(run: Run, analysis: Analysis, comparison: Comparison, formula: Formul
     for names in indices(run, extents) if region.present is not FALSE else ():
         if not formula.place and is_wanted(context, region, names) is FALSE:
             continue
-        expected = expectation(analysis, formula, names, written_out=True, binds=False)
+        expected = expectation(analysis, formula, names, written_out=MOST_WRITTEN_OUT, binds=False)
         if not anywhere.proves(expected.meaningful, BRIEF):
             return False
         if expected.applies is FALSE:

@@ -24,7 +24,7 @@ from certify.spec.span import Span
 from certify.spec.types import I64, TYPES, Type
 
 _FLOAT_NAMES = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
-_MOST_WRITTEN_OUT = 128
+MOST_WRITTEN_OUT = 128
 _LIBRARY = ("exp", "log", "rsqrt", "tanh", "erf", "sin", "cos")
 _ROUNDINGS = {"rint": "", "floor": "rm"}
 _BITWISE: dict[str, Bitwise] = {"&": "and", "|": "or", "^": "xor"}
@@ -42,8 +42,8 @@ class Translator:
     regions: Mapping[str, Region] = field(default_factory=dict)
     binders: Binders | None = None
     """Without them, a reduction must be short."""
-    written_out: bool = True
-    """A short reduction is written term by term."""
+    written_out: int = MOST_WRITTEN_OUT
+    """A reduction of at most so many terms is written term by term."""
     needs: list[tuple[Bool, str, Span]] = field(default_factory=list)
     """What must hold for the expressions so far to have a value, and what it means when it does not."""
     real: bool = False
@@ -110,7 +110,7 @@ class Translator:
         def term(index: Poly, where: Bool) -> Poly:
             return replace(self, names={**self.names, expr.name: index}).term(expr.term, both(path, where))
 
-        if self.written_out and count.value and 0 < count.value <= _MOST_WRITTEN_OUT:
+        if count.value and 0 < count.value <= self.written_out:
             terms = [term(const(k), TRUE) for k in range(count.value)]
             if expr.type is None:
                 return total(terms) if expr.op == "sum" else reduce(partial(_integer, expr.op[:3]), terms)

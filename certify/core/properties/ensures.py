@@ -10,7 +10,7 @@ from functools import cache, partial
 from certify.core.analysis import Analysis
 from certify.core.marks import FLOAT, REDUCED
 from certify.core.memory.families import Family
-from certify.core.model.expressions import ReductionError, Translator
+from certify.core.model.expressions import MOST_WRITTEN_OUT, ReductionError, Translator
 from certify.core.model.regions import Region
 from certify.core.obligations import Obligation
 from certify.core.order.instances import Instance
@@ -26,6 +26,8 @@ from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Bool, Poly, const, variab
 from certify.spec.contract import Formula
 from certify.spec.records import record
 
+_WINDOW = 7
+"""The longest side of a window, whose terms are written out even where a sum around them is not."""
 _SUMS = "a reduction is proved when its terms can be followed through additions, loops, shuffles and shared memory"
 _ROUNDING = "if they differ only by rounding, or by an approximate instruction, use `~=`"
 
@@ -78,7 +80,7 @@ def _field(analysis: Analysis, formula: Formula, whole: Region, region: Region) 
 
 
 def expectation(
-    analysis: Analysis, formula: Formula, names: Sequence[Poly], written_out: bool = False, binds: bool = True
+    analysis: Analysis, formula: Formula, names: Sequence[Poly], written_out: int = 0, binds: bool = True
 ) -> Expectation:
     """For these values of the formula's names."""
     context, index = analysis.context, names
@@ -132,15 +134,21 @@ def _by_reductions(condition: Bool) -> dict[Bool, Bool]:
 def _agreement(
     analysis: Analysis, formula: Formula, comparison: Comparison, scope: Scope, names: Sequence[Poly], value: Poly
 ) -> Bool:
-    """Nested reductions may be there as one flat one, and a short one term by term."""
-    element, expected = analysis.context.regions[formula.buffer].element, expectation(analysis, formula, names).value
-    goal = comparison.agreement(scope, element, value, expected)
-    if goal is FALSE and expected.marks & REDUCED:
-        binders, terms = analysis.context.binders, expectation(analysis, formula, names, written_out=True).value
-        for other in dict.fromkeys([binders.unwrapped(expected, scope), binders.flattened(expected), terms]):
-            if goal is FALSE and other is not expected:
-                goal = comparison.agreement(scope, element, value, other)
+    element, goal = analysis.context.regions[formula.buffer].element, FALSE
+    for expected in spellings(analysis, formula, names, scope):
+        if (goal := comparison.agreement(scope, element, value, expected)) is not FALSE:
+            break
     return goal
+
+
+def spellings(analysis: Analysis, formula: Formula, names: Sequence[Poly], scope: Scope) -> Iterator[Poly]:
+    """Of a formula's value. Nested reductions may be there as one flat one, and a short one term by term."""
+    yield (whole := expectation(analysis, formula, names).value)
+    if whole.marks & REDUCED:
+        binders = analysis.context.binders
+        terms, windows = (expectation(analysis, formula, names, most).value for most in (MOST_WRITTEN_OUT, _WINDOW))
+        others = binders.unwrapped(whole, scope), binders.flattened(whole), terms, binders.flattened(windows)
+        yield from (own for own in dict.fromkeys(others) if own is not whole)
 
 
 def _formula(analysis: Analysis, formula: Formula, region: Region, comparison: Comparison) -> Iterator[Obligation]:
@@ -160,7 +168,7 @@ def _formula(analysis: Analysis, formula: Formula, region: Region, comparison: C
     if region.cells:
         scope = scope.assuming(expected.applies)
         if (writes := memory.writes(region)) and all(family.kind == "atomic" for family in writes):
-            for value in dict.fromkeys([expected.value, analysis.context.binders.flattened(expected.value)]):
+            for value in spellings(analysis, formula, names, scope):
                 if (goal := comparison.accumulation(scope, region, cell.offset, value)) is not FALSE:
                     break
             claim = f"the atomic operations leave in `{region.name}` what the formula says"

@@ -27,6 +27,7 @@ from certify.smt.terms import (
     Atom,
     Bool,
     Function,
+    Monomial,
     Poly,
     apply,
     const,
@@ -429,13 +430,43 @@ class Reals:
             member = self._members.setdefault(r.domain, variable("member", 0)).poly
         return replace(risk, path=both(Substitution({r.index: member})(r.domain), risk.path))
 
+    def _maximum(self, r: Reduction, body: Ratio) -> Ratio:
+        """If it has a term, a function that never decreases is taken out of it, such as a shift or a clamp."""
+        own, key = r.index.free, (r.kind, r.index, r.domain)
+
+        def varies(monomial: Monomial) -> bool:
+            return any(self._inputs[atom] & own for atom in monomial)
+
+        varying = body.top.where(varies)
+        if Substitution({r.index: ZERO})(r.domain) is not TRUE or (body.bottom.value or 0) <= 0 or varying is ZERO:
+            return self._symbol(key, body, inputs=r.domain.free, bound=own)
+        for atom in (monomial[0] for monomial in varying.terms if len(monomial) == 1):
+            name, args = self.definitions[atom]
+            if name not in ("ramp", "tanh", "erf") or not (u := args[0]).bottom.value:
+                continue
+            # The body may be `steady + slope * u + weight * f(u)`.
+            weight, lead = ratio(const(varying.terms[atom,]), body.bottom), next(filter(varies, u.top.terms))
+            slope = ratio(const(varying.terms.get(lead, 0)) * u.bottom, const(u.top.terms[lead]) * body.bottom)
+            steady = body + -(slope * u) + -(weight * Ratio(atom.poly))
+            slopes = [own_slope.number or 0 for own_slope in (slope, slope + weight)]
+            if not self._depends(steady) & own and (slopes[0] * slopes[1] >= 0 if name == "ramp" else not slopes[0]):
+                best = self._maximum(r, u) if sum(slopes) > 0 else -self._maximum(r, -u)
+                return (
+                    steady
+                    + slope * best
+                    + weight * (self._ramp(best) if name == "ramp" else self._symmetric(str(name), best))
+                )
+        scale = varying.content()
+        best = self._symbol(key, Ratio(varying.exactly(scale)), inputs=r.domain.free, bound=own)
+        return ratio(body.top - varying, body.bottom) + ratio(const(scale), body.bottom) * best
+
     def _reduction(self, r: Reduction) -> Ratio:
         """A sum is linear, so it is written in the sums of the products that depend on its index."""
         (body, risks), own = self.evaluate(r.body, r.type), r.index.free
         self._risks += (self._within(r, risk) for risk in risks)
         key = r.kind, r.index, r.domain
         if r.kind == "maximum":
-            return self._symbol(key, body, inputs=r.domain.free, bound=own)
+            return self._maximum(r, body)
         if not self._depends(Ratio(body.bottom)) & own:
             outside, inside = body.bottom, ONE
         else:

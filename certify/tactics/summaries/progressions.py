@@ -16,6 +16,7 @@ from certify.core.reals.ratios import UnsupportedError
 from certify.core.reals.reals import Reals
 from certify.core.reals.reindexing import Reindexer
 from certify.smt.budget import TooLargeError
+from certify.smt.digits import mod
 from certify.smt.logic import below, both, eq, every, ite, lt
 from certify.smt.models import Model
 from certify.smt.rewrite import Substitution, Swap, atoms
@@ -62,7 +63,8 @@ class Progressions(Reindexer):
         )
         if (model := _first(scope, given, variables(free & ~bound & ~context.binders.free & ~context.fixed))) is None:
             return []
-        listed = [self._listed(piece, model) for piece in group]
+        values = {v: const(model[v.poly]) for v in variables(free & ~bound & ~context.binders.free)}
+        listed = [self._listed(piece, values) for piece in group]
         table = np.concatenate([offsets for offsets, _ in listed])
         if not table.size:
             return [] if not len(table) else [*group]
@@ -82,11 +84,18 @@ class Progressions(Reindexer):
         axes = [(variable("k", 0), count, steps) for count, steps in _axes(rows)]
         counts = [self._size(count, model) for _, count, _ in axes]
         inside = scope.assuming(where, *(below(k.poly, count) for (k, _, _), count in zip(axes, counts, strict=True)))
-        moved, limits = {}, []
+        moved, limits, drifts = {}, [], self._drifts(group, values, table.min(axis=0))
         for at, cell in enumerate(_cells(piece.term)):
-            offset = tidy(
-                start(cell.args[0]) + total(k.poly * self._size(int(steps[at]), model) for k, _, steps in axes)
+            drift = total(
+                (v.poly - values[v]) * self._size(int(own[at]), model)
+                for v, own in drifts.items()
+                if not v.free & cell.free
             )
+            drift = mod(drift, count) if drift.hi >= (count := cell.data.meaning.count).hi else drift
+            offset = (
+                start(cell.args[0]) + drift + total(k.poly * self._size(int(steps[at]), model) for k, _, steps in axes)
+            )
+            offset = tidy(offset)
             moved[cell], exists = apply(cell.data, offset), lt(offset, cell.data.meaning.count)
             if not (cell.data.meaning.view or offset.free & context.binders.free or inside.proves(exists, BRIEF)):
                 limits.append(exists)
@@ -99,15 +108,23 @@ class Progressions(Reindexer):
             )
         return [Piece(term, where)]
 
-    def _listed(self, piece: Piece, model: Model) -> tuple[Array, Grid]:
+    def _drifts(self, group: Sequence[Piece], values: Mapping[Atom, Poly], first: Array) -> dict[Atom, Array]:
+        """How far the cells move with each index of the output that picks the threads, as for atomic additions."""
+        drifts, bound = {}, mask(v for piece in group for v in piece.bound)
+        ties = mask(c for piece in group for c in piece.guard.conjuncts if c.free & bound) & ~self._context.fixed
+        for v in (v for v, value in values.items() if v.free & ties and value.const < v.hi):
+            table = np.concatenate([self._listed(piece, {**values, v: values[v] + 1})[0] for piece in group])
+            drifts |= {v: table.min(axis=0) - first} if table.size else {}
+        return drifts
+
+    def _listed(self, piece: Piece, values: Mapping[Atom, Poly]) -> tuple[Array, Grid]:
         """The offset of each cell that it reads, in a row for each of its terms."""
         offsets = [cell.args[0] for cell in _cells(piece.term)]
-        others = variables(mask([piece.guard, *offsets]) & ~mask(piece.bound))
-        put = Substitution({v: const(model[v.poly]) for v in others})
+        put = Substitution({**dict.fromkeys(variables(piece.free), ZERO), **values})
         if piece.guard.marks & OPAQUE or any(own.marks & OPAQUE for own in offsets):
             raise TooLargeError
         guard = put(piece.guard)
-        ranges = Scope(self._context.solver, both(guard, put(piece.known))).ranges
+        ranges = Scope(self._context.solver, both(guard, put(piece.known), *_undivided(guard))).ranges
         is_empty = guard is FALSE or ranges.contradictory
         ends = [(0, -1) if is_empty else ranges.bounds(v) for v in piece.bound]
         if prod(hi - lo + 1 for lo, hi in ends) > _MOST_LISTED:
@@ -133,6 +150,13 @@ class Progressions(Reindexer):
 
 def _cells(term: Poly) -> list[Atom]:
     return [atom for atom in atoms([term]) if is_cell(atom)]
+
+
+def _undivided(guard: Bool) -> Iterator[Bool]:
+    """The range of each number whose quotient it fixes."""
+    for gap in (own for c in guard.conjuncts if c.kind == "eq" for own in (c.poly, -c.poly)):
+        if (atom := (gap - gap.const).atom) and atom.kind == "div":
+            yield below(atom.args[0] + gap.const * atom.args[1], atom.args[1])
 
 
 def _first(scope: Scope, condition: Bool, unknowns: Sequence[Atom]) -> Model | None:

@@ -65,6 +65,13 @@ def reindexings(
             members = [(at, own[number]) for number, at in indices.items()]
             if monoid.kind == "sum" and _are_too_few(scope, members, whole, index):
                 continue
+            if (
+                len(members) == 1
+                and members[0][0].value is not None
+                and not members[0][1].bound
+                and _is_long(whole, index)
+            ):
+                continue  # One cell that is clamped, which is no part of a maximum yet.
             if whole is TRUE:
                 domains: Iterable[Bool] = _own_domains(flow, scope, members, index)
             elif monoid.kind == "maximum" and not outer:
@@ -107,6 +114,10 @@ def _by_mask(
     yield every(c for c in next(iter(groups)).conjuncts if all(c in own.conjuncts for own in groups)), dict(indices)
     if len(groups) > 1:
         yield from ((where, own) for where, own in groups.items() if any(pieces[number].bound for number in own))
+
+
+def _is_long(whole: Bool, index: Atom) -> bool:
+    return Substitution({index: const(1)})(whole) is TRUE
 
 
 def _are_too_few(scope: Scope, members: _Members, whole: Bool, index: Atom) -> bool:
