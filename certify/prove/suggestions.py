@@ -34,7 +34,9 @@ _SHARE = 4
 """One proof gets this part of the time."""
 
 
-def suggested(kernel: Kernel, result: KernelResult, seconds: float, prove: Prover) -> KernelResult:
+def suggested(
+    kernel: Kernel, result: KernelResult, seconds: float, prove: Prover, subject: str = "the kernel"
+) -> KernelResult:
     """The verdicts stay as they are. Nothing here is trusted: a condition is shown only if `prove` accepts it."""
     search, found = _Search(kernel, result, seconds, prove), list[Conditions]()
     reason = "no condition on the sizes was found under which it is proved"
@@ -43,9 +45,9 @@ def suggested(kernel: Kernel, result: KernelResult, seconds: float, prove: Prove
             found.append(own)
     except TimeoutError:
         reason = "the time ran out before a condition was found under which it is proved"
-    reason = reason if search.sizes else "the contract leaves no size free, so there is no condition to suggest"
+    reason = reason if search.sizes else "every size is fixed, so there is no condition to suggest"
     texts = tuple(" and ".join(map(_spelt, own)) for own in _weakest(kernel.contract, found)[:_MOST_SHOWN])
-    notes = [Note(f"the kernel is proved if `{text}`") for text in texts]
+    notes = [Note(f"{subject} is proved if `{text}`") for text in texts]
     at = next(at for at, own in enumerate(result.properties) if own.verdict == "refuted")
     first, *rest = (refuted := result.properties[at]).findings
     noted = replace(refuted, findings=(replace(first, notes=(*first.notes, *(notes or [Note(reason)]))), *rest))

@@ -117,7 +117,7 @@ def test_a_kernel_that_is_right_only_on_empty_buffers_gets_none():
 
 
 def test_fixed_sizes_are_said_to_leave_nothing_to_suggest():
-    assert "leaves no size free" in run(line(), "--suggest", "--set", "n=100").output
+    assert "every size is fixed" in run(line(), "--suggest", "--set", "n=100").output
 
 
 def test_a_proved_kernel_gets_none():

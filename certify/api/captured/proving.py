@@ -54,7 +54,7 @@ class Prover:
             self._sources[id(draft)] = draft, Source(path, unsaved=files)
         return self._sources[id(draft)][1]
 
-    def task(self, draft: Draft, cache: bool = False) -> Task:
+    def task(self, draft: Draft, cache: bool = False, suggest: bool = False) -> Task:
         own, source = self.options, self.source(draft)
         return make_task(
             source,
@@ -62,7 +62,7 @@ class Prover:
             own.timeout,
             cache,
             z3_only=own.z3_only,
-            suggest=own.suggest,
+            suggest=suggest,
         )
 
     def load(self, draft: Draft) -> Kernel | None:
@@ -71,10 +71,10 @@ class Prover:
             self._kernels[source] = None if isinstance(read, Report) else read[0][0]
         return self._kernels[source]
 
-    def entries(self, drafts: Sequence[Draft]) -> list[Entry]:
-        """After Ctrl-C, those that are left are unknown."""
-        new = {self.source(own): own for own in drafts if self.source(own) not in self._entries}
-        tasks = [self.task(own, self.options.cache) for own in new.values()]
+    def entries(self, drafts: Sequence[Draft], suggest: bool = False) -> list[Entry]:
+        """After Ctrl-C, those that are left are unknown. To suggest, each is checked again."""
+        new = {self.source(own): own for own in drafts if suggest or self.source(own) not in self._entries}
+        tasks = [self.task(own, self.options.cache, suggest) for own in new.values()]
         try:
             with closing(check_all(tasks, self.options.jobs, self.options.scheduler)) as finished:
                 for position, report in self.options.progress(finished, len(tasks)) if not self.interrupted else ():

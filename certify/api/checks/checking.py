@@ -5,7 +5,9 @@ from __future__ import annotations
 import errno
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from certify.api.checks import process
 from certify.api.checks.sources import Source
@@ -40,7 +42,7 @@ def check_kernel(
     except Exception as error:
         return failed(source, kernel, error)
     if suggest and result.verdict == "refuted":
-        result = _with_suggestions(kernel, result, timeout, z3_only)
+        result = with_suggestions(kernel, result, timeout, partial(_proved, z3_only=z3_only))
     result = replace(result, file=source.name)
     return Report((Entry(result, kernel.target, source.bundled, kernel.contract, kernel.unnamed),))
 
@@ -56,12 +58,18 @@ def _proved(kernel: Kernel, timeout: float, z3_only: bool) -> KernelResult:
     return vouched(kernel, prove(kernel, timeout, z3_only))
 
 
-def _with_suggestions(kernel: Kernel, result: KernelResult, timeout: float, z3_only: bool) -> KernelResult:
+def with_suggestions(
+    kernel: Kernel,
+    result: KernelResult,
+    timeout: float,
+    prove: Callable[[Kernel, float], KernelResult],
+    subject: str = "the kernel",
+) -> KernelResult:
     """A search that fails does not cost the refutation."""
     from certify.prove.suggestions import suggested
 
     try:
-        return suggested(kernel, result, timeout, lambda narrow, seconds: _proved(narrow, seconds, z3_only))
+        return suggested(kernel, result, timeout, prove, subject)
     except Exception as error:
         return replace(result, warnings=(*result.warnings, internal_error(error)))
 
