@@ -7,11 +7,13 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NoReturn
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from certify.capture.arrays import allocation_of, is_pretended
 from certify.capture.recorder import Recorder
+from certify.capture.strides import as_on_a_gpu
 from certify.spec.captures import Extremes, State
 
 aten = torch.ops.aten
@@ -124,8 +126,9 @@ class Flow(Mode):
     def _run(self, operation: Any, args: Any, kwargs: Any) -> Any:
         sizes, name = self._recorder.sizes, operation.overloadpacket.__name__
         try:
-            with sizes.mode if sizes else nullcontext():
-                result = operation(*args, **kwargs)
+            # Some of the rules for shapes in C++, such as that for padding, take no symbolic size.
+            with sizes.mode if sizes else nullcontext(), enable_python_dispatcher() if sizes else nullcontext():
+                result = as_on_a_gpu(operation, args, operation(*args, **kwargs))
                 is_data = name in _DRAWS or (name == "_to_copy" and _is_loaded(args[0]))
                 if sizes and self._recorder.guesses_sizes and is_data and result.is_contiguous():
                     shape = [sizes.new(f"size_{n}", n) if isinstance(n, int) else n for n in result.shape]

@@ -65,6 +65,10 @@ def checked(capture: Capture, prover: Prover, subject: str) -> Checked:
         hint = "certify sees Triton, torch.compile, CuPy's RawKernel, and extensions from `load` and `load_inline`"
         gaps.append(Gap("the code launches no kernel of its own, so there is nothing to prove", hint=hint))
     rows = list({prover.source(own): (own, entry) for own, entry in rows}.values())
+    if prover.options.suggest and not prover.interrupted:
+        from certify.api.captured.suggesting import suggested
+
+        rows = suggested(rows, capture, prover)
     entries = list(_named(rows, [*capture.assumptions, _IN_ORDER]))
     findings = tuple(Finding(gap.message, _local(gap.span), hint=gap.hint) for gap in gaps if not gap.invalid)
     others += [PropertyResult("launch", "unknown", "", findings)] * bool(findings)
