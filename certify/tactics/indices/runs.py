@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from math import inf
 from typing import NamedTuple
 
 from certify.core.events import Access
@@ -12,6 +13,8 @@ from certify.core.model.context import Context
 from certify.smt.hints.regrouping import magnitude
 from certify.smt.rewrite import atoms
 from certify.smt.terms import OPAQUE, TABULAR, Poly, mask
+
+_LEAST_TILE = 4
 
 
 class _Chain(NamedTuple):
@@ -31,12 +34,27 @@ def families(context: Context, accesses: Sequence[Access]) -> Iterator[Run]:
     plain: dict[object, list[int]] = {}
     for (origins, tiled), numbers in groups.items():
         if tiled and _need_tables([accesses[number] for number in numbers]):
-            yield Run(numbers, None)
+            yield from (Run(tile, None) for tile in _tiles(accesses, numbers, threads))
         else:
             plain.setdefault(origins, []).extend(numbers)
     for numbers in plain.values():
         entries = [(accesses[number].offset, accesses[number].point.guard) for number in numbers]
         yield from (Run([numbers[k] for k in run.members], run.counts) for run in runs(context, entries))
+
+
+def _tiles(accesses: Sequence[Access], numbers: Sequence[int], threads: int) -> list[list[int]]:
+    """The loads of the two factors of a product stay apart. Their threads differ, and so do the cells they reach."""
+    bases: dict[Poly, list[int]] = {}
+    for number in numbers:
+        bases.setdefault(accesses[number].offset.where(lambda m: bool(mask(m) & threads)), []).append(number)
+    if accesses[0].kind != "load" or min(map(len, bases.values())) < _LEAST_TILE:
+        return [list(numbers)]
+    tiles, end = list[list[int]](), -inf
+    places = {base: [accesses[number].offset.const for number in own] for base, own in bases.items()}
+    for base in sorted(bases, key=lambda base: base.lo + min(places[base])):
+        tiles += [[]] * (base.lo + min(places[base]) > end)
+        tiles[-1], end = sorted(tiles[-1] + bases[base]), max(end, base.hi + max(places[base]))
+    return tiles
 
 
 def _origins(access: Access) -> frozenset[object]:
