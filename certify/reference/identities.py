@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -35,18 +36,16 @@ from certify.spec.ir import Kernel
 from certify.spec.types import I64, PRED
 from certify.tactics.standard import TACTICS
 
+_MOST_OPENED = 3
+_SHARE = 4
+"""One proof gets this part of the time."""
+
 
 def identical(graph: Graph, own: Expr, theirs: Expr, shape: Sequence[Size], seconds: float) -> tuple[str, ...] | None:
-    """The conventions that the proof used. Raises UnreadableError if a side has no formula.
-
-    First the nodes that both sides depend on stay closed, and then only those that are costly to open.
-    """
+    """The conventions that the proof used. Raises UnreadableError if a side has no formula."""
     sides = [converted(side, None) if side.type == PRED else side for side in (own, theirs)]
-    reached = [graph.ancestors(node_of(cell) for cell in walk(side) if isinstance(cell, Element)) for side in sides]
-    common = {number for number in reached[0] & reached[1] if graph.inputs(number) or not graph.is_readable(number)}
-    costly = {number for number in common if not _is_cheap(graph, number)}
-    tried, failure = set[tuple[Expr, ...]](), None
-    for closed in (common, costly, {number for number in common if not graph.is_readable(number)}):
+    tried, failure, end = set[tuple[Expr, ...]](), None, time.monotonic() + seconds
+    for closed in _cuts(graph, sides):
 
         def leaf(cell: Element, closed: set[int] = closed) -> Expr | None:
             number = node_of(cell)
@@ -59,12 +58,23 @@ def identical(graph: Graph, own: Expr, theirs: Expr, shape: Sequence[Size], seco
             failure = failure or error
             continue
         for pair in (whole, tuple(finished(_joined(side)) for side in whole)):
-            if pair not in tried and (used := _proved(graph, pair, shape, seconds)) is not None:
+            is_worth = pair not in tried and time.monotonic() < end
+            if is_worth and (used := _proved(graph, pair, shape, seconds / _SHARE)) is not None:
                 return used
             tried.add(pair)
     if failure and not tried:
         raise failure
     return None
+
+
+def _cuts(graph: Graph, sides: Sequence[Expr]) -> Iterator[set[int]]:
+    """The nodes to leave closed: all that both sides depend on, then fewer from the last back, then the costly."""
+    reached = [graph.ancestors(node_of(cell) for cell in walk(side) if isinstance(cell, Element)) for side in sides]
+    common = {number for number in reached[0] & reached[1] if graph.inputs(number) or not graph.is_readable(number)}
+    cheap = sorted(number for number in common if _is_cheap(graph, number))
+    yield from (common.difference(cheap[len(cheap) - opened :]) for opened in range(min(len(cheap), _MOST_OPENED)))
+    yield common.difference(cheap)
+    yield {number for number in common if not graph.is_readable(number)}
 
 
 def _is_cheap(graph: Graph, number: int) -> bool:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-
-import numpy as np
+from functools import cache, partial
 
 from certify.front.captured.drafts import Draft, definitions, example_of
 from certify.front.captured.layouts import placeholders
@@ -18,16 +16,14 @@ from certify.reference.assembly import Assembly, dense
 from certify.reference.claims import in_buffers, in_graph
 from certify.reference.graph import Graph, Step
 from certify.reference.identities import identical
-from certify.reference.samples import Sample
+from certify.reference.lookalikes import candidates, lookalike
 from certify.reference.workbench import Workbench
 from certify.spec.captures import Program, Size, View
 from certify.spec.expr import Element, Expr, walk
 
 Output = tuple[tuple[int, ...], str]
 """The launches of a step, and the name of a buffer."""
-_CELLS, _SLACK = 48, 4
-_SECONDS_TO_RUN, _SECONDS_A_CANDIDATE = 20.0, 1.0
-_SPREAD = Sample(2**-4, seed=3)
+_SECONDS_TO_RUN = 1.5
 
 
 class Plan(Assembly):
@@ -61,22 +57,23 @@ class Plan(Assembly):
     def output(self, number: int, result: int | None) -> int:
         graph, (step, name) = self.graph, self.graph.nodes[number].details
         key = step.numbers, name
+        may_match = key not in self._unmatched and bool(graph.reference)
+        summary = cache(partial(self._summary, number))
         other, goal, clause = None, None, None
         with suppress(UnreadableError):
-            if key not in self._unmatched and graph.reference:
-                other = self._lookalike(number) if result is None else None
-                if result is not None or other is not None:
-                    goal = self._goal(number, result) if result is not None else self._in_order(other or 0, number)
-                clause = goal and in_buffers(graph, number, goal)
-        with suppress(UnreadableError):
-            if not (clause and _reads_all(graph, step, clause)) and (value := self._summary(step, name)):
-                self.formulas[key], graph.claimed[number] = finished(value), in_graph(graph, number, value)
-                return number
-        if goal and clause:
+            if may_match and result is not None:
+                goal = self._goal(number, result)
+            elif may_match and (other := self._lookalike(number, summary)) is not None:
+                goal = self._in_order(other, number)
+            clause = goal and in_buffers(graph, number, goal)
+        if goal and clause and (_reads_all(graph, step, clause) or not summary()):
             self.formulas[key], graph.claimed[number] = clause, goal
             self.matched.add(key)
             return number if other is None else other
-        self.unread.append(key)
+        if own := summary():
+            self.formulas[key] = own
+        else:
+            self.unread.append(key)
         return number
 
     def is_complete(self) -> bool:
@@ -90,7 +87,7 @@ class Plan(Assembly):
         return True
 
     def _identical(self, own: Expr, theirs: Expr, shape: Sequence[Size]) -> bool:
-        used = identical(self.graph, own, theirs, shape, self._bench.timeout / 4)
+        used = identical(self.graph, own, theirs, shape, self._bench.timeout / 2)
         self.conventions |= dict.fromkeys(used or ())
         return used is not None
 
@@ -105,44 +102,28 @@ class Plan(Assembly):
         view = dense(other, View(other, node.type, node.shape, ()), range(len(node.shape)))
         return self.graph.read(view, placeholders(len(node.shape)))
 
-    def _summary(self, step: Step, name: str) -> Expr | None:
-        """The last launch is the one with the fewest hints."""
+    def _summary(self, number: int) -> Expr | None:
+        """Claims for an output what its kernel seems to compute. The last launch is the one with the fewest hints."""
+        step, name = self.graph.nodes[number].details
         draft = step.drafts[-1]
-        if (kernel := self._bench.load(draft)) is None:
-            return None
-        value = formula_for(kernel, name, example_of(draft), self._bench.timeout / 4)
-        return value and rewritten(value, definitions(draft))
+        kernel = self._bench.load(draft)
+        with suppress(UnreadableError):
+            if kernel and (value := formula_for(kernel, name, example_of(draft), self._bench.timeout / 4)):
+                clause = finished(value := rewritten(value, definitions(draft)))
+                self.graph.claimed[number] = in_graph(self.graph, number, value)
+                return clause
+        return None
 
-    def _lookalike(self, number: int) -> int | None:
-        """The last node of the reference that has the same values in some cells, on one sample."""
-        graph, node, layouts = self.graph, self.graph.nodes[number], self.graph.layouts
-        earlier, cells = graph.ancestors([number]), layouts.count(node.shape)
-        others = (own for own in sorted(graph.reference - earlier) if graph.nodes[own].type == node.type)
-        candidates = [own for own in others if layouts.same(layouts.count(graph.nodes[own].shape), cells)]
-        if not candidates:
+    def _lookalike(self, number: int, summary: Callable[[], object] = lambda: None) -> int | None:
+        """A launch that is slow to run is judged by its summary."""
+        if not (others := candidates(self.graph, number)):
             return None
-        free = {
-            own
-            for own in graph.ancestors([number], graph.reference.__contains__)
-            if own in graph.reference and graph.inputs(own)
-        }
-        evaluation, found = self._bench.evaluation(self, graph.path.example, _SPREAD, free=free), None
-        with suppress(TooLarge), np.errstate(all="ignore"):
-            evaluation.deadline = time.monotonic() + min(_SECONDS_TO_RUN, self._bench.timeout / 4)
-            is_launched = node.kind == "output" and number not in graph.claimed
-            offsets = (
-                evaluation.simulations.first_cells(number)
-                if is_launched
-                else np.arange(min(_CELLS, np.prod(evaluation.shape(number), dtype=int)))
-            )
-            values, errors = evaluation.cells(number, offsets := offsets[:_CELLS])
-            for other in candidates if (known := np.isfinite(errors)).any() else ():
-                with suppress(TooLarge):
-                    evaluation.deadline = time.monotonic() + _SECONDS_A_CANDIDATE
-                    theirs, slack = (own[known] for own in evaluation.cells(other, offsets))
-                    is_near = np.abs(values[known] - theirs) <= _SLACK * (errors[known] + slack) + 1e-6 * np.abs(theirs)
-                    found = other if is_near.all() and np.isfinite(slack).any() else found
-        return found
+        with suppress(TooLarge):
+            return lookalike(self, self._bench, number, others, _SECONDS_TO_RUN)
+        summary()
+        with suppress(TooLarge):
+            return lookalike(self, self._bench, number, others, self._bench.timeout / 4)
+        return None
 
 
 def _reads_all(graph: Graph, step: Step, clause: Expr) -> bool:

@@ -110,7 +110,7 @@ class Progressions(Reindexer):
 
     def _drifts(self, group: Sequence[Piece], values: Mapping[Atom, Poly], first: Array) -> dict[Atom, Array]:
         """How far the cells move with each index of the output that picks the threads, as for atomic additions."""
-        drifts, bound = {}, mask(v for piece in group for v in piece.bound)
+        drifts, bound = dict[Atom, Array](), mask(v for piece in group for v in piece.bound)
         ties = mask(c for piece in group for c in piece.guard.conjuncts if c.free & bound) & ~self._context.fixed
         for v in (v for v, value in values.items() if v.free & ties and value.const < v.hi):
             table = np.concatenate([self._listed(piece, {**values, v: values[v] + 1})[0] for piece in group])
