@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 from certify.spec.captures import Extremes, State
@@ -12,6 +14,8 @@ _TYPES = {f"{sign}int{bits}": f"{sign or 'i'}{bits}" for sign in ("", "u") for b
 _TYPES |= {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
 _TYPES |= {"float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"}
 _BASE_ALIGNMENT, _WIDEST_ACCESS = 256, 16
+PATTERN = 0xA5
+"""What fresh memory is filled with, to tell later whether it still is."""
 ADDRESS_SPACING = 1 << 40
 _addresses = itertools.count(ADDRESS_SPACING, ADDRESS_SPACING)
 
@@ -21,8 +25,12 @@ class Allocation:
     state: State = ""
     version: int | None = None
     """On a GPU, PyTorch's count of changes while the state holds."""
-    filler: tuple[object, int, int] | None = None
-    """The recorder and the launch that got it fresh, and its number there."""
+    confirm: Callable[[Any], bool] | None = None
+    """On a GPU, looks at a tensor of it to tell whether the state still holds."""
+    fillers: tuple[tuple[object, int, int], ...] = ()
+    """The launches of which one got it fresh: each with its recorder's token, and the allocation's number there."""
+    looked_at: object = None
+    """On a GPU, the launch that got its integers last, and what was then known of them."""
     node: int | None = None
     cells: Any = None
     """With no GPU, a flat tensor on the host that it is an unchanged copy of."""
@@ -49,6 +57,7 @@ class Array(NamedTuple):
     swizzle: int = 0
 
 
+@cache
 def type_name(dtype: object) -> str:
     """Any that contracts lack keeps its own name."""
     name = str(dtype).rpartition(".")[2]
@@ -62,6 +71,8 @@ def example(size: Any) -> Any:
 
 def alignment(offset: Any) -> int:
     """Of so many bytes past the start of an allocation. A symbolic offset is assumed to keep it."""
+    if type(offset) is int and not offset % _BASE_ALIGNMENT:
+        return _BASE_ALIGNMENT
     return next(bytes_ for bytes_ in (_BASE_ALIGNMENT, _WIDEST_ACCESS, 8, 4, 2, 1) if _divides(bytes_, offset))
 
 
@@ -97,6 +108,9 @@ def of_tensor(tensor: Any) -> Array:
     elif not (tensor.is_cuda or tensor.numel() == 0 or tensor.is_pinned()):
         raise ValueError("a tensor on the CPU is given to a kernel")
     else:
-        state = own.state if own.state and not tensor.is_inference() and own.version == tensor._version else ""
-        align, data = alignment(tensor.data_ptr()), tensor if type_[0] in "iu" else None
+        if own.state:
+            is_unchanged = not tensor.is_inference() and own.version == tensor._version
+            own.state = own.state if is_unchanged and (not own.confirm or own.confirm(tensor)) else ""
+            own.confirm = own.confirm if own.state == "zeroed" else None
+        align, state, data = alignment(tensor.data_ptr()), own.state, tensor if type_[0] in "iu" else None
     return Array(own, type_, tuple(tensor.shape), tensor.stride(), offset, align, state, data)

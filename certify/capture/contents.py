@@ -23,11 +23,9 @@ class Watcher:
         is_tensor = hasattr(array, "is_cuda")
         if 0 in array.shape or (is_tensor and sys.modules["torch"].cuda.is_current_stream_capturing()):
             return
-        known = self._known.get((launch, name))
         with suppress(RuntimeError, NotImplementedError):  # PyTorch does not order every type of integer.
             least, greatest = array.aminmax() if is_tensor else (array.min(), array.max())
-            has_sentinel = known is None or known.least < 0
-            second = (array + (array == least) * (greatest - least)).min() if has_sentinel else least
+            second = sys.modules["torch" if is_tensor else "cupy"].where(array == least, greatest, array).min()
             self._pending.setdefault((launch, name), []).append((least, second, greatest))
             self._count += 1
         if is_new or self._count >= _BATCH:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from certify.capture.arrays import Allocation, Array, alignment, of_tensor, type_name
+from certify.capture.arrays import PATTERN, Allocation, Array, alignment, of_tensor, type_name
 from certify.capture.kernels import Kernel, Module
 from certify.capture.patches import Patches
 from certify.capture.recorder import Call, Recorder
@@ -21,8 +21,6 @@ from certify.spec.captures import Extremes, State
 
 _MAKERS: dict[str, State] = {"empty": "fresh", "empty_like": "fresh", "zeros": "zeroed", "zeros_like": "zeroed"}
 _NO_RESULTS = "no kernel ran, so the program took the same path as with their results"
-_PATTERN = 0xA5
-"""What a fresh array is filled with, to tell later whether it still is."""
 
 
 class _Launcher:
@@ -36,7 +34,7 @@ class _Launcher:
         if array.size and array.base is None:
             self._allocation(array).state = state
             if state == "fresh":
-                array.ravel("A").view("u1")[...] = _PATTERN
+                array.ravel("A").view("u1")[...] = PATTERN
         return array
 
     def _allocation(self, array: Any) -> Allocation:
@@ -48,7 +46,7 @@ class _Launcher:
 
     def _array(self, array: Any) -> Array:
         own, owner, width = self._allocation(array), _owner(array), array.itemsize
-        if own.state and not (owner.ravel("A").view("u1") == (_PATTERN if own.state == "fresh" else 0)).all():
+        if own.state and not (owner.ravel("A").view("u1") == (PATTERN if own.state == "fresh" else 0)).all():
             own.state = ""  # CuPy counts no changes.
         offset, is_integer = _address(array) - _address(owner), array.dtype.kind in "iu" and array.size
         if is_integer and isinstance(array, np.ndarray):

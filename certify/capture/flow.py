@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -25,6 +26,7 @@ STATES: dict[str, State] = {
 }
 _FILLS = {"full": 1, "full_like": 1, "new_full": 2, "fill_": 1}
 """The place of the value among the arguments."""
+_OVERWRITES = ("copy_", "fill_", "zero_", "masked_fill_", "index_put_", "index_fill_", "index_copy_", "scatter_")
 _DRAWS = ("rand", "randn", "randint")
 
 
@@ -76,8 +78,15 @@ class Mode(TorchDispatchMode):
         """Or the first operation would import Dynamo, which takes seconds."""
         return False
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Or torch.compile would compile nothing."""
+        return True
+
 
 class Flow(Mode):
+    supports_higher_order_operators = True
+
     def __init__(self, recorder: Recorder, device: AbstractContextManager[object]) -> None:
         super().__init__()
         self._recorder, self._device = recorder, device
@@ -87,6 +96,9 @@ class Flow(Mode):
     def __torch_dispatch__(self, operation: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         with torch._C.DisableTorchFunction():
+            if isinstance(operation, torch._ops.HigherOrderOperator):
+                with self._as_for_the_program(self):
+                    return operation.py_kernels[torch._C.DispatchKey.CompositeExplicitAutograd](*args, **kwargs)
             if operation.namespace == "prim":
                 return operation(*args, **kwargs)
             given = [own for own in tensors_in(args, kwargs) if own.layout == torch.strided]
@@ -96,8 +108,9 @@ class Flow(Mode):
                 with self:
                     return operation.decompose(*args, **kwargs)
             if key := _own_kernel(operation):
-                with self._as_for_the_program():
-                    return operation._op_dk(key, *args, **kwargs)
+                is_python = f"{operation.name().replace('::', '/')}/{key.name}" in torch.library._impls
+                with self._as_for_the_program(_Inside(self) if is_python else self):
+                    return operation.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
             if operation is aten._local_scalar_dense.default:
                 return _item(args[0])
             if torch.Tag.data_dependent_output in operation.tags:
@@ -118,9 +131,9 @@ class Flow(Mode):
             return result
 
     @contextmanager
-    def _as_for_the_program(self) -> Iterator[None]:
+    def _as_for_the_program(self, mode: AbstractContextManager[object]) -> Iterator[None]:
         is_on = self._device in torch.overrides._get_current_function_mode_stack()
-        with torch._C._EnableTorchFunction(), self, nullcontext() if is_on else self._device:
+        with torch._C._EnableTorchFunction(), mode, nullcontext() if is_on else self._device:
             yield
 
     def _run(self, operation: Any, args: Any, kwargs: Any) -> Any:
@@ -137,13 +150,15 @@ class Flow(Mode):
         except (NotImplementedError, RuntimeError) as error:
             if torch.Tag.dynamic_output_shape in operation.tags and "size" not in str(error):
                 raise NeedsValuesError from error
+            if isinstance(error, NotImplementedError) and self._recorder.nodes is None:  # The program may catch it.
+                self._recorder.gap(f"PyTorch cannot run `{name}` with no GPU", "run it on a machine with a GPU")
             raise
 
     def _note(self, name: str, args: Any, made: list[Any], changed: list[Any]) -> None:
         for tensor in made:
             torch._C._set_throw_on_mutable_data_ptr(tensor)  # Or compiled code would launch on a null pointer.
         for tensor in changed:
-            self._recorder.changed(allocation_of(tensor))
+            self._recorder.changed(allocation_of(tensor), name.endswith("_") and name not in _OVERWRITES)
         is_zero = (
             name in _FILLS and type(args[_FILLS[name]]) in (int, float) and str(args[_FILLS[name]]) in ("0", "0.0")
         )
@@ -154,8 +169,20 @@ class Flow(Mode):
             elif name == "randint" and all(type(end) is int for end in args[:-1]):
                 low, high = (0, *args[:-1])[-2:]
                 own.extremes = Extremes(low, min(low + 1, high - 1), high - 1)
-            elif name in ("_to_copy", "clone") and not self._recorder.guesses_sizes:
-                _copied(args[0], tensor)
+            elif name in ("_to_copy", "clone"):
+                _copied(args[0], tensor, keeps_cells=not self._recorder.guesses_sizes)
+
+
+class _Inside(TorchFunctionMode):
+    """Puts a mode on for each operation inside a kernel in Python. Were it on already, it would get that kernel too."""
+
+    def __init__(self, mode: Flow) -> None:
+        super().__init__()
+        self._mode = mode
+
+    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with self._mode:
+            return function(*args, **(kwargs or {}))
 
 
 def _own_kernel(operation: Any) -> Any:
@@ -169,13 +196,13 @@ def _is_loaded(tensor: Any) -> bool:
     return not (is_pretended(tensor) or isinstance(tensor, torch.nn.Parameter) or tensor.requires_grad)
 
 
-def _copied(source: Any, copy: Any) -> None:
+def _copied(source: Any, copy: Any, keeps_cells: bool) -> None:
     own = allocation_of(copy)
     if is_pretended(source):
         own.extremes = allocation_of(source).extremes if copy.dtype in (torch.int32, torch.int64) else None
     elif not isinstance(source, torch.nn.Parameter):
-        own.cells = flat_copy(source, copy)
-        own.extremes = extremes_of(own.cells)
+        own.cells = flat_copy(source, copy) if keeps_cells else None
+        own.extremes = None if copy.is_floating_point() else extremes_of(source.to(copy.dtype))
 
 
 def flat_copy(source: Any, like: Any) -> Any:
@@ -186,7 +213,7 @@ def flat_copy(source: Any, like: Any) -> Any:
 
 
 def extremes_of(cells: Any) -> Extremes | None:
-    if cells.dtype not in (torch.int16, torch.int32, torch.int64) or not cells.numel():
+    if cells.dtype not in (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64) or not cells.numel():
         return None
     values = cells.unique().tolist()
     return Extremes(values[0], values[min(1, len(values) - 1)], values[-1])

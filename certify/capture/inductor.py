@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import triton
 
 from certify.capture.arrays import of_tensor
 from certify.capture.patches import Patches
@@ -15,20 +14,39 @@ from certify.capture.recorder import Call, Recorder
 from certify.spec.captures import Code
 from certify.spec.targets import WARP
 
-LAUNCHERS = "torch._inductor.runtime.static_triton_launcher"
 _TYPES = {"b": "i8", "h": "i16", "i": "i32", "l": "i64", "B": "u8", "H": "u16", "I": "u32", "K": "u64", "f": "f32"}
 _TYPES |= {"d": "f64"}
 
 
-def capture(recorder: Recorder, patches: Patches, module: Any) -> None:
+def capture(recorder: Recorder, patches: Patches) -> None:
+    patches.on_import("torch._inductor.runtime.static_triton_launcher", partial(_watch_launcher, recorder, patches))
+    patches.on_import("torch._inductor.runtime.triton_heuristics", partial(_keep_in_python, patches))
+    patches.on_import("torch._inductor.codegen.cpp_wrapper_gpu", partial(_watch_wrapper, recorder, patches))
+
+
+def _watch_launcher(recorder: Recorder, patches: Patches, module: Any) -> None:
     patches.wrap(module.StaticallyLaunchedCudaKernel, "load_kernel", _load)
     patches.wrap(module.StaticallyLaunchedCudaKernel, "run", partial(_run, recorder))
+
+
+def _keep_in_python(patches: Patches, module: Any) -> None:
+    """From its second launch on, a kernel would go straight to C++."""
+    if hasattr(module.CachingAutotuner, "_build_fast_launcher"):
+        patches.set(module.CachingAutotuner, "_build_fast_launcher", lambda *_: None)
+
+
+def _watch_wrapper(recorder: Recorder, patches: Patches, module: Any) -> None:
+    def generate(original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        recorder.gap("torch.compile launches these kernels from C++, where they are not seen", "turn `cpp_wrapper` off")
+        return original(*args, **options)
+
+    patches.wrap(module.CppWrapperGpu, "generate", generate)
 
 
 def _load(load: Callable[..., None], kernel: Any, *args: Any) -> None:
     """Triton keeps the PTX beside the cubin, whose path a loaded kernel forgets."""
     if kernel.cubin_path and (ptx := Path(kernel.cubin_path).with_suffix(".ptx")).exists():
-        made = f"the kernel ships as the PTX that torch.compile has Triton {triton.__version__} make"
+        made = f"the kernel ships as the PTX that torch.compile has Triton {sys.modules['triton'].__version__} make"
         _CODES[kernel.hash] = Code(kernel.name, kernel.name, ptx.read_text(encoding="utf-8"), assumptions=(made,))
     load(kernel, *args)
 

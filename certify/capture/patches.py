@@ -15,10 +15,35 @@ from typing import Any
 _ABSENT = object()
 
 
+def fronted(original: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    """Every call from the program into the capture goes through this, or through a mode of PyTorch's."""
+
+    def front(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    return front
+
+
+def keep_from_dynamo(*functions: Callable[..., Any]) -> None:
+    """Or torch.compile would take them, and all that they call, for the program's own, and compile them."""
+    frames = sys.modules["torch"]._C._dynamo.eval_frame
+    for function in functions:
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
 class Patches(ExitStack):
     """Closing it puts everything back."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._names: list[tuple[object, str]] = []
+
+    def names_set_on(self, owner: object) -> frozenset[str]:
+        return frozenset(name for own, name in self._names if own is owner)
+
     def set(self, owner: Any, name: str, value: object) -> None:
+        self._names.append((owner, name))
         before = vars(owner).get(name, _ABSENT)
         setattr(owner, name, value)
         self.callback(lambda: delattr(owner, name) if before is _ABSENT else setattr(owner, name, before))
@@ -26,14 +51,10 @@ class Patches(ExitStack):
     def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """The wrapper gets the original before its own arguments."""
         original = getattr(owner, name)
-
-        @wraps(original)
-        def wrapped(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(original, *args, **kwargs)
-
-        self.set(owner, name, wrapped)
+        self.set(owner, name, wraps(original)(fronted(original, wrapper)))
 
     def on_import(self, name: str, hook: Callable[[Any], None]) -> None:
+        """The hook of one module must not ask for another, which may be half way through its import."""
         if name in sys.modules:
             hook(sys.modules[name])
         else:

@@ -8,7 +8,7 @@ import os
 import sys
 import sysconfig
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -53,10 +53,9 @@ class Recorder:
         """No function's arguments say which sizes are dynamic."""
         self.caveat = ""
         """The hint for whatever goes wrong."""
-        self._write, self._lock, self._watcher = write, threading.RLock(), Watcher(write)
-        self._numbers: dict[object, int] = {}
-        self._said: set[Record] = set()
-        self._open: list[tuple[int, list[Allocation]]] | None = None
+        self._write = write
+        self._open: dict[int, list[Allocation]] | None
+        self.restart()
 
     def assume(self, text: str) -> None:
         self._once(Assumption(text))
@@ -81,7 +80,7 @@ class Recorder:
             if self._open is not None:
                 yield
                 return
-            self._open = made = list[tuple[int, list[Allocation]]]()
+            self._open = made = dict[int, list[Allocation]]()
             try:
                 yield
             finally:
@@ -89,28 +88,31 @@ class Recorder:
                 self._finish(made)
 
     def launch(self, call: Call) -> None:
-        with self.alternatives():
-            arrays = [own for _, own in call.arguments if isinstance(own, Array)]
-            allocations = list(dict.fromkeys(own.allocation for own in arrays))
+        with self._lock:
             if self.guesses_sizes and self.sizes:
                 self.sizes.fix(_constants(call))
-            arguments = tuple(self._argument(name, own, arrays, allocations) for name, own in call.arguments)
-            launch = call.grid, call.block, call.shared, arguments, call.cluster, call.cooperative
+            allocations, arguments = self._arguments(call)
+            launch = call.grid, call.block, call.shared, arguments, call.cluster, call.cooperative, call.large_shared
             # Symbolic sizes have no hash, and where values are followed no launch repeats another.
             key = (call.code, repr(launch) if self.sizes else launch) if self.nodes is None else object()
             if is_new := (number := self._numbers.get(key)) is None:
-                number = self._numbers[key] = len(self._numbers)
-                self._write(self._record(call, arguments, allocations))
-            assert number is not None and self._open is not None
-            self._open.append((number, allocations))
+                self._write(record := self._record(call, arguments, allocations))
+                self._numbers[key] = number = len(self._launches)
+                self._launches.append(record)
+            assert number is not None
             for name, own in call.arguments:
                 if isinstance(own, Array) and not own.state:
                     self._look_into(number, name, own, is_new)
+            if self._open is None:
+                self._finish({number: allocations})
+            else:
+                self._open[number] = allocations
 
-    def changed(self, allocation: Allocation) -> None:
-        """By PyTorch."""
-        if allocation.filler and allocation.filler[0] is self:
-            self._once(Reuse(*allocation.filler[1:], None))
+    def changed(self, allocation: Allocation, is_read: bool) -> None:
+        """By PyTorch. An operation that reads the cells which it writes does not fill what a launch left out."""
+        for token, *filler in () if is_read else allocation.fillers:
+            if token is self._token:
+                self._once(Reuse(filler[0], filler[1], None))
         allocation.state, allocation.cells, allocation.extremes = "", None, None
 
     def finished(self, records: Sequence[Record]) -> list[Record]:
@@ -119,12 +121,17 @@ class Recorder:
         return [replace(own, path=path) if path and isinstance(own, Launch) else own for own in records]
 
     def restart(self) -> None:
-        """In a forked process, whose records go to a file of their own."""
-        self._lock, self._watcher = threading.RLock(), Watcher(self._write)
-        self._numbers, self._said = {}, set()
+        """A forked process does, since its records go to a file of their own."""
+        self._lock, self._watcher, self._token = threading.RLock(), Watcher(self._write), object()
+        self._numbers: dict[object, int] = {}
+        self._launches: list[Launch] = []
+        self._said: set[Record] = set()
+        self._reuses: set[tuple[int, ...]] = set()
+        self._open = None
 
     def close(self) -> None:
-        self._watcher.flush()
+        with self._lock:
+            self._watcher.flush()
 
     def _once(self, record: Record) -> None:
         with self._lock:
@@ -132,19 +139,32 @@ class Recorder:
                 self._said.add(record)
                 self._write(record)
 
-    def _argument(self, name: str, own: Any, arrays: Sequence[Array], allocations: list[Allocation]) -> Memory | Value:
-        if not isinstance(own, Array):
-            return Value(name, own[0], _NAN if isinstance(own[1], float) and math.isnan(own[1]) else own[1])
-        offset = own.offset
-        if self.nodes is None:  # Only the distances within an allocation matter.
-            alike = [x for x in arrays if x.allocation is own.allocation]
-            offset = (
-                offset - min((x.offset for x in alike), key=example) if len({x.type for x in alike}) == 1 else offset
-            )
-        view = View(allocations.index(own.allocation), own.type, own.shape, own.strides, offset)
-        return Memory(name, view, own.align, own.state, own.box, own.swizzle)
+    def _arguments(self, call: Call) -> tuple[list[Allocation], tuple[tuple[Any, ...], ...]]:
+        """Plain tuples, since this is done for every launch. Only the distances within an allocation matter."""
+        places: dict[Allocation, int] = {}
+        first: dict[Allocation, Array | None] = {}
+        for _, own in call.arguments:
+            if isinstance(own, Array):
+                if (lowest := first.setdefault(own.allocation, own)) is own:
+                    places[own.allocation] = len(places)
+                elif lowest is None or lowest.type != own.type:
+                    first[own.allocation] = None
+                elif example(own.offset) < example(lowest.offset):
+                    first[own.allocation] = own
+        rows: list[tuple[Any, ...]] = []
+        for name, own in call.arguments:
+            if isinstance(own, Array):
+                start = lowest.offset if self.nodes is None and (lowest := first[own.allocation]) else 0
+                view = places[own.allocation], own.type, own.shape, own.strides, own.offset - start
+                rows.append((name, view, own.align, own.state, own.box, own.swizzle))
+            else:
+                rows.append((name, own[0], _NAN if isinstance(own[1], float) and math.isnan(own[1]) else own[1]))
+        return list(places), tuple(rows)
 
-    def _record(self, call: Call, arguments: tuple[Memory | Value, ...], allocations: list[Allocation]) -> Launch:
+    def _record(self, call: Call, rows: Sequence[tuple[Any, ...]], allocations: list[Allocation]) -> Launch:
+        arguments = tuple(
+            Memory(row[0], View(*row[1]), *row[2:]) if isinstance(row[1], tuple) else Value(*row) for row in rows
+        )
         launch = Launch(*call[:4], arguments, site(), call.cluster, call.cooperative, call.hinted, call.large_shared)
         if self.nodes is not None:
             return replace(launch, before=tuple(self._node(own) for own in allocations))
@@ -158,26 +178,44 @@ class Recorder:
     def _look_into(self, number: int, name: str, array: Array, is_new: bool) -> None:
         if array.allocation.extremes:
             self._once(Contents(number, name, array.allocation.extremes))
-        elif array.data is not None:
+        elif array.data is not None and not _is_as_before(array, (self._token, number, name, array.offset)):
             self._watcher.watch(number, name, array.data, is_new)
 
-    def _finish(self, made: Sequence[tuple[int, list[Allocation]]]) -> None:
-        for number, allocations in made:
+    def _finish(self, made: Mapping[int, list[Allocation]]) -> None:
+        fillers: dict[Allocation, list[tuple[object, int, int]]] = {}
+        for number, allocations in made.items():
             for place, own in enumerate(allocations):
-                if own.filler and own.filler[0] is self:
-                    self._once(Reuse(*own.filler[1:], (number, place)))
-        for place, own in enumerate(made[-1][1] if made else ()):
+                for token, launch, allocation in own.fillers:
+                    if token is self._token and (launch, allocation, number, place) not in self._reuses:
+                        self._reuses.add((launch, allocation, number, place))
+                        self._write(Reuse(launch, allocation, (number, place)))
+                fillers.setdefault(own, []).append((self._token, number, place))
+                if own.extremes and self._may_write(number, place):
+                    own.extremes = None
+        for own, launches in fillers.items():
             if own.state == "fresh":
-                own.filler = self, made[-1][0], place
+                own.fillers = tuple(launches)
             own.state, own.cells = "", None
             if self.nodes is not None and own.node is not None and own.node >= 0:
-                before = self.nodes[own.node]
-                own.node, numbers = len(self.nodes), tuple(number for number, _ in made)
-                self.nodes.append(Node("written", before.type, before.shape, (numbers, place)))
+                before, numbers = self.nodes[own.node], tuple(number for _, number, _ in launches)
+                own.node = len(self.nodes)
+                self.nodes.append(Node("written", before.type, before.shape, (numbers, launches[-1][2])))
+
+    def _may_write(self, number: int, place: int) -> bool:
+        from certify.front.captured.drafts import written
+
+        return place in written(self._launches[number])
 
 
 _NAN = float("nan")
 """One object, so that two launches with it are equal."""
+
+
+def _is_as_before(array: Array, use: object) -> bool:
+    """Whether only the same launch has had it since it was looked at, as with weights."""
+    is_counted = hasattr(array.data, "is_inference") and not array.data.is_inference()
+    before, array.allocation.looked_at = array.allocation.looked_at, is_counted and (use, array.data._version)
+    return is_counted and before == array.allocation.looked_at
 
 
 def _constants(call: Call) -> set[int]:

@@ -16,7 +16,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from certify.capture.patches import Patches
+from certify.capture import inductor
+from certify.capture.patches import Patches, fronted, keep_from_dynamo
 from certify.capture.recorder import Recorder, is_users, span_at
 from certify.capture.spool import Spool
 from certify.spec.captures import Record
@@ -71,7 +72,7 @@ class Session(Patches):
         self._hook("triton", "triton_launches", lambda _: ())
         self._hook("torch.utils.cpp_extension", "extensions.loading", lambda module: (Path(settings.builds), module))
         if not pretends:
-            self._hook("torch._inductor.runtime.static_triton_launcher", "inductor", lambda module: (module,))
+            inductor.capture(self.recorder, self)
             self._hook("cupy", "cupy_launches", lambda module: (module,))
         elif "cupy" not in sys.modules:
             self.provide("cupy", lambda: import_module("certify.capture.cupy_launches").StandIn(self.recorder))
@@ -82,6 +83,7 @@ class Session(Patches):
         )
 
     def _torch(self, _module: object) -> None:
+        keep_from_dynamo(fronted(print, print))
         if not self.recorder.arch:
             import_module("certify.capture.freshness").watch(self)
             return
@@ -98,8 +100,8 @@ class Session(Patches):
 _active: list[Session] = []
 
 
-def is_active() -> bool:
-    return bool(_active)
+def current() -> Session | None:
+    return _active[-1] if _active else None
 
 
 def users_line(traceback: TracebackType | None) -> Span:
@@ -127,13 +129,6 @@ def spooled(settings: Settings) -> Callable[[Record], None]:
 def start_from_environment() -> None:
     """For the whole life of a traced process."""
     settings = Settings(**json.loads(os.environ[VARIABLE]))
-    session, hook = Session(spooled(settings), settings), sys.excepthook
-
-    def crashed(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        if kind.__name__ == "NeedsValuesError":
-            session.recorder.gap(str(error), "run it on a machine with a GPU", users_line(traceback))
-        hook(kind, error, traceback)
-
-    sys.excepthook = crashed
+    session = Session(spooled(settings), settings)
     atexit.register(session.recorder.close)
     os.register_at_fork(after_in_child=session.recorder.restart)

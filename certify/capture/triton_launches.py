@@ -13,7 +13,7 @@ from triton.compiler import CompiledKernel
 from triton.runtime import Autotuner, JITFunction, driver
 
 from certify.capture.arrays import Allocation, Array, address_of, allocation_of, example, of_tensor
-from certify.capture.patches import Patches
+from certify.capture.patches import Patches, fronted
 from certify.capture.recorder import Call, Recorder, span_at
 from certify.spec.captures import Code
 from certify.spec.span import NOWHERE
@@ -65,13 +65,11 @@ class _Hooks:
         self._recorder, self._codes = recorder, dict[tuple[str, bool], Code]()
 
     def launcher(self, original: Callable[[Any], Any], kernel: Any) -> Callable[..., Any]:
-        run = original(kernel)
-
-        def launch(*args: Any) -> Any:
+        def launch(run: Callable[..., Any], *args: Any) -> Any:
             self.record(kernel, args[:3], args[_PLUMBING:])
             return run(*args)
 
-        return launch
+        return fronted(original(kernel), launch)
 
     def record(self, kernel: Any, grid: Sequence[Any], args: Sequence[Any], hinted: Sequence[Any] | None = ()) -> None:
         """`hinted` are the symbolic sizes that the compiler took for multiples of 16. None is for no hints at all."""
@@ -264,12 +262,9 @@ class _Driver:
             "warpSize": WARP,
         }
 
-    def load_binary(self, *_args: object) -> tuple[int, ...]:
-        """A module, a function, registers, spills, and the most threads."""
-        return 0, 0, WARP, 0, self._target.threads
-
-    def unload_module(self, _module: object) -> None:
-        pass
+    def load_binary(self, *_args: object) -> tuple[int | None, ...]:
+        """No module, which would be unloaded after the capture, a function, registers, spills and the most threads."""
+        return None, 0, WARP, 0, self._target.threads
 
     def launcher_cls(self, *_args: object) -> Callable[..., None]:
         return lambda *_args: None

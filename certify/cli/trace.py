@@ -74,11 +74,15 @@ def trace(
     is_for_programs = any(format_ != "text" and path == STANDARD_OUTPUT for format_, path in review.outputs)
     with tracing.settings() as settings:
         capture, status = traced(command, settings, is_for_programs)
-        launches = counted(len(capture.launches), "distinct launch")
-        say(f"certify: the program ended with {ending(status)}, after {launches}")
+        announce(capture, f"the program ended with {ending(status)}")
         if status and not capture.gaps:
             capture.gaps[Gap(f"the program ended with {ending(status)}, so it may have more launches")] = None
         sys.exit(tracing.conclude(capture, next((word for word in command if word.endswith(".py")), command[0])))
+
+
+def announce(capture: Capture, end: str) -> None:
+    """Parts the program's output from certify's."""
+    say(f"certify: {end}, after {counted(len(capture.launches), 'distinct launch')}")
 
 
 @dataclass

@@ -15,11 +15,12 @@ from certify.core.theorems import Case
 from certify.diagnostics.deadlines import OutOfTimeError, interrupted_at
 from certify.prove.session import session
 from certify.smt.budget import TooLargeError
-from certify.smt.logic import below, either, eq, some
-from certify.smt.rewrite import atoms
-from certify.smt.solver import FAIR, Solver
+from certify.smt.logic import below, both, either, eq, some
+from certify.smt.rewrite import Replacement, atoms
+from certify.smt.scope import Scope
+from certify.smt.solver import BRIEF, FAIR, GLANCE, Solver
 from certify.smt.spelling import UnspeakableError
-from certify.smt.terms import Atom
+from certify.smt.terms import Atom, Bool, Poly, variable
 from certify.spec.evaluate import evaluate
 from certify.spec.expr import Call, Expr, Number
 from certify.spec.ir import Kernel
@@ -57,7 +58,7 @@ class _Ranges:
     def __init__(self, analysis: Analysis, example: Mapping[str, int]) -> None:
         self._context, self._example = analysis.context, example
         stated = [*bounds.obligations(analysis), *assertion.obligations(analysis)]
-        self._open = [own for own in stated if _cells(own) and not own.scope.proves(own.goal, FAIR)]
+        self._open = [own for own in stated if _cells(own) and not own.scope.proves(own.goal, GLANCE)]
         names = dict.fromkeys(cell.data.name for own in self._open for cell in _cells(own))
         self._ranges: dict[str, Range] = dict.fromkeys(names, (_ZERO, _ONE, None))
 
@@ -85,9 +86,11 @@ class _Ranges:
         return bool(self._context.sizes.variables)
 
     def _largest(self, name: str, ends: Sequence[Expr]) -> Expr:
-        """An extent is the likeliest. Between two, only a number can be found."""
-        beyond = self._bisected(name, len(ends), ends.__getitem__)
-        if not self._is_dynamic:
+        """An extent is the likeliest. Between two, only a number can be found. Only numbers are in order."""
+        if self._is_dynamic:
+            beyond = next((end for end in reversed(ends) if self._allow(name, (_ZERO, end, None))), _ONE)
+        else:
+            beyond = self._bisected(name, len(ends), ends.__getitem__)
             start, most = self._value(beyond) + 1, self._context.regions[name].element.greatest
             beyond = Number(start - 1)
             if self._allow(name, (_ZERO, Number(start), None)):
@@ -114,21 +117,31 @@ class _Ranges:
         return fits
 
     def _holds(self, obligation: Obligation, ranges: Mapping[str, Range]) -> bool:
-        facts, term = [], Translator(self._context.names).term
-        for cell in (own for own in _cells(obligation) if own.data.name in ranges):
-            least, beyond, sentinel = ranges[cell.data.name]
-            apart = some([eq(cell.poly, sentinel)] if sentinel is not None else [])
-            facts.append(either(below(cell.poly - term(least), term(beyond) - term(least)), apart))
-        return obligation.scope.assuming(*facts).proves(obligation.goal, FAIR)
+        """Each cell becomes a variable with limits of its own, which settle most without Z3, as a contract's would."""
+        facts: list[Bool] = []
+        term = Translator(self._context.names).term
+
+        def limited(cell: Atom) -> Poly | None:
+            if not _is_table(cell) or cell.data.name not in ranges:
+                return None
+            *ends, sentinel = ranges[cell.data.name]
+            (least, beyond), apart = map(term, ends), [] if sentinel is None else [sentinel]
+            value = variable("cell", min([least.lo, *apart]), max([beyond.hi - 1, *apart])).poly
+            facts.append(either(below(value - least, beyond - least), some(eq(value, own) for own in apart)))
+            return value
+
+        swap = Replacement(CELL, limited)
+        goal, hypothesis = swap(obligation.goal), swap(obligation.scope.hypothesis)
+        return Scope(obligation.scope.solver, both(hypothesis, *facts)).proves(
+            goal, FAIR if self._is_dynamic else BRIEF
+        )
 
 
 def _cells(obligation: Obligation) -> list[Atom]:
-    found = (own for own in atoms([obligation.goal, obligation.scope.hypothesis]) if own.kind == "apply")
-    return [
-        own
-        for own in found
-        if own.data.marks & CELL
-        and own.data.meaning.buffer
-        and own.data.meaning.element.is_integer
-        and not own.data.meaning.buffer.values
-    ]
+    return list(filter(_is_table, atoms([obligation.goal, obligation.scope.hypothesis])))
+
+
+def _is_table(own: Atom) -> bool:
+    """Whether it is a cell of an integer buffer that has no range yet."""
+    buffer = own.kind == "apply" and own.data.marks & CELL and own.data.meaning.buffer
+    return bool(buffer and own.data.meaning.element.is_integer and not buffer.values)

@@ -9,7 +9,7 @@ from typing import Any
 
 from certify.api.captured.captures import INSTALL, Capture
 from certify.capture import spool
-from certify.capture.session import Session, Settings, is_active, users_line
+from certify.capture.session import Session, Settings, current, users_line
 from certify.diagnostics.errors import InputError
 from certify.spec.captures import Record
 
@@ -23,7 +23,7 @@ def called(
     """What the function itself raises is passed on."""
     if not find_spec("torch"):
         raise InputError("check_call needs PyTorch and Triton, which are not here", hint=INSTALL)
-    if is_active():
+    if current():
         raise InputError(
             "check_call cannot run inside another capture", hint="leave out `--certify`, or `certify trace`"
         )
@@ -53,9 +53,9 @@ def called(
                     hint,
                     users_line(error.__traceback__),
                 )
-            elif type(error).__name__ not in _STOPPED:
+            elif not {type(error).__name__, type(error.__cause__).__name__} & {*_STOPPED}:
                 raise
-            elif type(error).__name__ == _STOPPED[0]:
+            elif type(error).__name__ != _STOPPED[1] and reference:
                 session.recorder.gap(
                     str(error), "give it tensors on a GPU, and no reference", users_line(error.__traceback__)
                 )

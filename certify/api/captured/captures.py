@@ -69,13 +69,21 @@ def gathered(settings: Settings) -> Capture:
     for path in sorted(Path(settings.folder).glob(f"*{SUFFIX}")):
         with path.open("rb") as file:
             capture.add(spool.read(file))
+    for path in sorted(Path(settings.folder).glob("*.unseen")):
+        message = f"{path.read_text(encoding='utf-8')} cannot import certify, so its launches were not captured"
+        capture.add([Gap(message, hint="install certify in the program's environment")])
     return capture
+
+
+def variables_for(settings: Settings) -> dict[str, str]:
+    """With these in its environment, a Python captures its launches from its start."""
+    folders = os.pathsep.join(filter(None, (str(STARTUP), os.environ.get("PYTHONPATH"))))
+    return {VARIABLE: settings.encoded(), "PYTHONPATH": folders}
 
 
 def traced(command: Sequence[str], settings: Settings, to_stderr: bool) -> tuple[Capture, int]:
     """With the command's exit status, or minus the signal that ended it. Ctrl-C is the command's to answer."""
-    folders = os.pathsep.join(filter(None, (str(STARTUP), os.environ.get("PYTHONPATH"))))
-    variables = {**_users_environment(), VARIABLE: settings.encoded(), "PYTHONPATH": folders}
+    variables = _users_environment() | variables_for(settings)
     previous = (
         signal.signal(signal.SIGINT, lambda *_: None)
         if signal.getsignal(signal.SIGINT) != signal.SIG_IGN

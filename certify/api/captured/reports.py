@@ -22,7 +22,7 @@ from certify.report.model import Entry, Report
 from certify.spec.captures import Gap
 from certify.spec.ir import Kernel
 from certify.spec.records import record
-from certify.spec.span import Span
+from certify.spec.span import NOWHERE, Span
 
 _MOST_ALONE = 32
 _IN_ORDER = "launches and PyTorch's operations run one after the other, as on one stream"
@@ -92,14 +92,14 @@ def _safety(
     """A family that fails as a whole may fail only between its members, so some of those are then proved alone."""
     families = repeats.families(drafts)
     hidden = {number for family in families for number in family[1:]}
-    contents = dict(capture.contents)
-    for family in families:
-        for (number, name), seen in capture.contents.items():
-            contents |= {(family[0], name): seen | contents.get((family[0], name), seen)} if number in family else {}
-    first = {n: own for n, own in drafts.items() if n not in hidden} | {
-        own[0]: repeats.hull(drafts, own) for own in families
-    }
-    found = settling.proved(settling.with_ranges(first, replace(capture, contents=contents), prover), capture, prover)
+    leaders, contents = {number: family[0] for family in families for number in family}, dict(capture.contents)
+    for (number, name), seen in capture.contents.items():
+        key = leaders.get(number, number), name
+        contents[key] = seen | contents.get(key, seen)
+    first = {n: own for n, own in drafts.items() if n not in hidden}
+    first |= {family[0]: repeats.hull(drafts, family) for family in families}
+    joined = replace(capture, contents=contents)
+    found = settling.proved(settling.with_ranges(first, joined, prover), joined, prover)
     for family in (own for own in families if found[own[0]][1].result.verdict != "proved"):
         alone = {number: drafts[number] for number in family[:_MOST_ALONE]}
         found |= settling.proved(settling.with_ranges(alone, capture, prover), capture, prover)
@@ -125,11 +125,23 @@ def _named(rows: Sequence[tuple[Draft, Entry]], common: Iterable[str]) -> Iterat
         reach = _DYNAMIC if conditions(own)[0] else _SEEN
         assumptions = (*entry.result.assumptions, *code.assumptions, *own.assumptions, reach, *common)
         properties = tuple(
-            replace(p, findings=tuple(_placed(f, site) for f in p.findings)) for p in entry.result.properties
+            replace(p, findings=tuple(_placed(_with_tables(f, own), site) for f in p.findings))
+            for p in entry.result.properties
         )
         warnings = tuple(_placed(warning, Span("")) for warning in entry.result.warnings)
         result = replace(entry.result, name=name, file=file, properties=properties, warnings=warnings)
         yield replace(entry, result=replace(result, assumptions=tuple(dict.fromkeys(assumptions))), unnamed=())
+
+
+def _with_tables(finding: Finding, own: Draft) -> Finding:
+    """A call shows no more of a table than its range, so a witness may have one that the program never makes."""
+    cells = {cell.partition("[")[0] for cell in finding.witness.inputs} if finding.witness else set()
+    names = [f"`{name}`" for name, region in own.regions.items() if name in cells and region.type.is_integer]
+    words = (
+        f"the witness chooses cells of {' and '.join(names)}; if the program keeps to more than their range, such as "
+        "`distinct` or `sorted`, add that to the contract that --contracts saves"
+    )
+    return replace(finding, notes=(*finding.notes, Note(words, NOWHERE))) if names else finding
 
 
 def _placed(finding: Finding, site: Span) -> Finding:

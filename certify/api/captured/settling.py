@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 
@@ -11,14 +11,15 @@ from certify.api.captured.proving import Prover
 from certify.api.checks.tasks import Task, read_task
 from certify.api.checks.workers import Died, as_finished, cores
 from certify.diagnostics.spelling import show
-from certify.front.captured.drafts import Draft, Range, Region, example_of
+from certify.front.captured.drafts import Draft, Range, example_of
 from certify.prove import surveys
 from certify.report.model import Entry, Report
-from certify.spec.captures import Extremes
+from certify.spec.captures import Extremes, Launch, Memory
 from certify.spec.evaluate import evaluate
 from certify.spec.expr import Number
 
-_ROUNDS = 4
+_ROUNDS = 6
+_BY_RANGES = ("bounds", "assertion", "termination")
 _Ranges = dict[str, surveys.Range]
 
 
@@ -32,7 +33,10 @@ def _tables(draft: Draft) -> list[str]:
     return [
         name
         for name, own in regions
-        if own.is_read and own.type.is_integer and own.type.bits > 8 and not (own.values or own.memory.state)
+        if own.is_read
+        and own.type.is_integer
+        and own.memory.view.type != "bool"
+        and not (own.values or own.memory.state)
     ]
 
 
@@ -61,14 +65,18 @@ def with_ranges(drafts: Mapping[int, Draft], capture: Capture, prover: Prover) -
 
 def _ranged(draft: Draft, name: str, needed: Range, seen: Extremes | None) -> Draft:
     least, beyond = (evaluate(end, example_of(draft)) for end in (needed.least, needed.beyond))
-    words = f"the kernel needs the cells of `{name}` to be from {show(needed.least)} to below {show(needed.beyond)}"
-    words += f", or {needed.sentinel}" * (needed.sentinel is not None)
+    allowed = f"from {show(needed.least)} to below {show(needed.beyond)}"
+    allowed += f", or {needed.sentinel}" * (needed.sentinel is not None)
+    words = f"the kernel needs the cells of `{name}` to be {allowed}"
+    if seen is None and beyond - least < 2:
+        return draft  # A proof for zeros alone would say next to nothing.
     if seen is None:
         values, words = needed, f"{words}; there were no values to check that against"
     elif all(least <= own < beyond or own == needed.sentinel for own in (seen.least, seen.next_least, seen.greatest)):
         values, words = needed, f"{words}, and those that were seen are"
     else:
-        values, words = as_seen(seen), f"{words}, but those that were seen go from {seen.least} to {seen.greatest}"
+        values = as_seen(seen)
+        words = f"the cells of `{name}` go from {seen.least} to {seen.greatest}, as seen, and not only {allowed}"
     own = draft.with_region(name, replace(draft.regions[name], values=values))
     return replace(own, assumptions=(*own.assumptions, words))
 
@@ -79,7 +87,12 @@ def proved(drafts: Mapping[int, Draft], capture: Capture, prover: Prover) -> dic
     for rounds_left in reversed(range(_ROUNDS)):
         entries = dict(zip(settled, prover.entries(list(settled.values())), strict=True))
         again = {
-            n: own for n in settled if (own := _relaxed(settled[n], entries[n], set(_completed(n, drafts, capture))))
+            n: own
+            for n, draft in settled.items()
+            if (
+                own := _narrowed(n, draft, entries[n], capture)
+                or _relaxed(draft, entries[n], set(_completed(n, drafts, capture)))
+            )
         }
         if not (again and rounds_left) or prover.interrupted:
             break
@@ -87,17 +100,40 @@ def proved(drafts: Mapping[int, Draft], capture: Capture, prover: Prover) -> dic
     return {number: (settled[number], entry) for number, entry in entries.items()}
 
 
+def _narrowed(number: int, draft: Draft, entry: Entry, capture: Capture) -> Draft | None:
+    """Where no range was found for a table, as for indices that count from 1, it gets the one it was seen in."""
+    if all(own.verdict == "proved" for own in entry.result.properties if own.name in _BY_RANGES):
+        return None
+    narrowed = draft
+    for name in _tables(draft):
+        if seen := capture.contents.get((number, draft.regions[name].memory.name)):
+            words = f"the cells of `{name}` stay in the range that they were seen in"
+            narrowed = narrowed.with_region(name, replace(draft.regions[name], values=as_seen(seen)))
+            narrowed = replace(narrowed, assumptions=(*narrowed.assumptions, words))
+    return None if narrowed is draft else narrowed
+
+
 def _completed(number: int, drafts: Mapping[int, Draft], capture: Capture) -> Iterator[int]:
-    """The allocations of a launch that something writes to later."""
+    """The allocations of a launch that something else writes to later, and does not read."""
     for reuse in (own for own in capture.reuses if own.launch == number):
-        later = drafts.get(reuse.later[0]) if reuse.later else None
-        regions: Iterable[Region] = later.regions.values() if later else ()
-        if later is None or any(own.is_written and own.memory.view.node == reuse.later[1] for own in regions):  # type: ignore[index]
+        if reuse.later is None:
             yield reuse.allocation
+            continue
+        later, place = drafts.get(reuse.later[0]), reuse.later[1]
+        if later and _stateless(later.launch) != _stateless(drafts[number].launch):
+            regions = [own for own in later.regions.values() if own.memory.view.node == place]
+            if any(own.is_written for own in regions) and not any(own.is_read for own in regions):
+                yield reuse.allocation
+
+
+def _stateless(launch: Launch) -> object:
+    """A launch that repeats another fills no more cells than that did."""
+    arguments = [replace(own, state="") if isinstance(own, Memory) else own for own in launch.arguments]
+    return launch.code.span, launch.code.name, arguments
 
 
 def _relaxed(draft: Draft, entry: Entry, completed: set[int]) -> Draft | None:
-    outputs = {name: own for name, own in draft.regions.items() if own.direction == "out"}
+    outputs = {name: own for name, own in draft.regions.items() if own.direction == "out" and own.is_written}
     for finding in (f for own in entry.result.properties if own.name == "bijection" for f in own.findings):
         witness = finding.witness
         named = [name for name in outputs if (name == witness.buffer if witness else f"`{name}`" in finding.message)]

@@ -14,8 +14,10 @@ import torch
 from certify.capture.arrays import Allocation, Array, alignment, allocation_of, of_tensor
 from certify.capture.extensions.bridge import argument_bytes
 from certify.capture.extensions.building import INCLUDE
-from certify.capture.flow import STATES, Mode, changed_by, tensors_in
+from certify.capture.flow import STATES, Mode, changed_by, is_whole, tensors_in
+from certify.capture.freshness import Marks
 from certify.capture.kernels import Addresses, Kernel, Module, reach_of
+from certify.capture.patches import fronted
 from certify.capture.recorder import Call, Recorder
 
 LISTENER = INCLUDE / "watch.cpp"
@@ -34,8 +36,9 @@ def linker_flags() -> list[str]:
 class _Tensors(Mode):
     """Those that one call of an extension is given or makes."""
 
-    def __init__(self, given: object) -> None:
+    def __init__(self, given: object, marks: Marks) -> None:
         super().__init__()
+        self._marks, self._count = marks, 0
         self.addresses = Addresses()
         self._add(given)
 
@@ -48,24 +51,26 @@ class _Tensors(Mode):
         self._add(result := operation(*args, **(kwargs or {})))
         for tensor in changed_by(operation, args, kwargs or {}):
             allocation_of(tensor).state = ""
-        if STATES.get(operation.overloadpacket.__name__) and not result.is_inference():
-            own = allocation_of(result)
-            own.state, own.version = STATES[operation.overloadpacket.__name__], result._version
+        if state := STATES.get(operation.overloadpacket.__name__):
+            self._count += 1
+            if state == "fresh" or is_whole(result):
+                self._marks.mark(result, state, self._count)
         return result
 
 
 def watched(function: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        outer, mode = getattr(_current, "tensors", None), _Tensors((args, kwargs))
+    marks = Marks()
+
+    def call(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        outer, mode = getattr(_current, "tensors", None), _Tensors((args, kwargs), marks)
         _current.tensors = mode
         try:
             with mode:
-                return function(*args, **kwargs)
+                return original(*args, **kwargs)
         finally:
             _current.tensors = outer
 
-    return call
+    return wraps(function)(fronted(function, call))
 
 
 def _resolve(address: int) -> Array | None:

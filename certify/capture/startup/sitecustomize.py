@@ -18,4 +18,8 @@ if "CERTIFY_CAPTURE" in os.environ:
 
         start_from_environment()
     else:
-        print(f"certify: {sys.executable} cannot import certify, so its launches are not captured", file=sys.stderr)
+        import json
+
+        _folder = json.loads(os.environ["CERTIFY_CAPTURE"])["folder"]
+        with open(os.path.join(_folder, f"{os.getpid()}.unseen"), "w", encoding="utf-8") as _file:
+            _file.write(sys.executable)

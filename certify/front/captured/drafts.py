@@ -72,6 +72,12 @@ class Draft:
         return {name: own for name, own in self.params.items() if isinstance(own, Region)}
 
     @property
+    def unwritten(self) -> list[tuple[str, int]]:
+        """The buffers that start undefined and are only read, each with its number of axes."""
+        left = ((name, own) for name, own in self.regions.items() if own.direction == "out" and not own.is_written)
+        return [(name, len(own.memory.view.shape) or 1) for name, own in left]
+
+    @property
     def example(self) -> Mapping[str, int]:
         return self.launch.path.example if self.launch.path else {}
 
@@ -104,9 +110,19 @@ def draft(launch: Launch) -> Draft:
     return Draft(launch, params)
 
 
-def _names(written: Sequence[str], sizes: Mapping[str, int]) -> list[str]:
+def written(launch: Launch) -> set[int]:
+    """The allocations that it may write."""
+    memory = [own.view.node for own in launch.arguments if isinstance(own, Memory)]
+    try:
+        pairs = zip(launch.arguments, _uses(launch), strict=True)
+        return {own.view.node for own, use in pairs if isinstance(own, Memory) and use.written}
+    except InputError:
+        return set(memory)
+
+
+def _names(given: Sequence[str], sizes: Mapping[str, int]) -> list[str]:
     names: list[str] = []
-    for name in (re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII) for name in written):
+    for name in (re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII) for name in given):
         while name in names or name in sizes or _TAKEN.fullmatch(name):
             name += "_"
         names.append(name)

@@ -42,6 +42,7 @@ class _Writer:
             "sizes": [*self._sizes, *(own.name for own in self._extents.names.values())],
             "requires": [*map(show, self._extents.definitions), *map(self._size, self._requires), *self._numbers()],
             "ensures": [self._clause(name, value) for name, value in draft.ensures.items()],
+            "written": [f"{name}{self._list(placeholders(rank))} where 0 == 1" for name, rank in draft.unwritten],
         }
         lines = [f"{key} = {_toml(value)}" for key, value in keys.items() if value]
         params = (f"{name} = {json.dumps(self._parameter(own))}" for name, own in draft.params.items())
