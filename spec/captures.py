@@ -152,7 +152,7 @@ class Node:
     """What an allocation holds at one time: a dense, row-major array.
 
     kind        details
-    input       its name, and the `Extremes` of its cells or None
+    input       its name, and the `Extremes` of its cells or None; in `certify.reference`, their `Range`
     constant    a NumPy array of its cells
     fresh       nothing
     operation   its name, its arguments, which of its results this is, and the axis of that which each axis here is

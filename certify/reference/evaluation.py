@@ -58,7 +58,7 @@ class Evaluation:
         return self._shapes[number]
 
     def filling(self, number: int) -> Filling:
-        return self.sample.filling(number, self.graph.nodes[number], self.shape(number), number in self._parameters)
+        return self.sample.filling(number, self.graph.nodes[number], self.sizes, number in self._parameters)
 
     def offsets(self, view: View, index: Sequence[Array]) -> Array:
         steps = (own * self.size(stride) for own, stride in zip(index, view.strides, strict=True))

@@ -147,7 +147,7 @@ def _buffer(graph: Graph, number: int) -> Buffer:
         kind if kind and kind != PRED else stored(node.type),
         tuple(map(as_expr, node.shape)) or (ONE,),
     )
-    if node.kind == "input" and (extremes := node.details[1]):
-        sentinels = () if extremes.sentinel is None else (Number(extremes.sentinel),)
-        return replace(buffer, values=(Number(extremes.range[0]), Number(extremes.range[1])), sentinels=sentinels)
+    if node.kind == "input" and (own := node.details[1]):
+        sentinels = () if own.sentinel is None else (Number(own.sentinel),)
+        return replace(buffer, values=(own.least, own.beyond), sentinels=sentinels)
     return replace(buffer, values=(ZERO, Number(2))) if kind == PRED else buffer

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from certify.machine.arithmetic.arrays import Array
-from certify.spec.captures import Node
+from certify.spec.captures import Node, as_expr
+from certify.spec.evaluate import evaluate
 from certify.spec.records import record
 from certify.spec.types import TYPES
 
@@ -47,12 +48,13 @@ class Sample:
     cells: Mapping[int, Mapping[int, Any]] = field(default_factory=dict)
     """By node and offset, the few values that are otherwise."""
 
-    def filling(self, number: int, node: Node, shape: tuple[int, ...], is_parameter: bool) -> Filling:
+    def filling(self, number: int, node: Node, sizes: Mapping[str, int], is_parameter: bool) -> Filling:
         """A weight is the smaller the more inputs it has, as it is when a layer is made."""
+        shape = [evaluate(as_expr(extent), sizes) for extent in node.shape]
         seed = 7919 * (number + 1) + 104729 * self.seed
         if node.type == "bool" or TYPES[node.type].is_integer:
-            extremes = node.details[1] if node.kind == "input" else None
-            least, beyond = extremes.range if extremes else (0, 2)
+            own = node.details[1] if node.kind == "input" else None
+            least, beyond = (evaluate(end, sizes) for end in (own.least, own.beyond)) if own else (0, 2)
             return Filling(seed % PRIME, min(beyond - least, PRIME), least)
         scale = (
             self.scale / 2 ** round(log2(max(prod(shape[1:]), 1)) / 2 + 1) if is_parameter and shape[1:] else self.scale

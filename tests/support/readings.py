@@ -12,6 +12,7 @@ from certify.capture import spool
 from certify.capture.programs import Run, names_of, with_parameters
 from certify.capture.session import Session, Settings
 from certify.reference.assembly import Assembly
+from certify.reference.domains import with_domains
 from certify.reference.evaluation import Evaluation
 from certify.reference.simulation import Simulations
 from certify.spec.evaluate import evaluate
@@ -48,7 +49,7 @@ def captured(reference, args, solution=None, dynamic=False):
         spool.Spool(file).write(run.compare(*sides, afresh))
     (program,) = spool.read(io.BytesIO(file.getvalue()))
     assert not program.mismatch
-    return Assembly(program, ())
+    return Assembly(with_domains(program), ())
 
 
 def unread(assembly):

@@ -9,6 +9,7 @@ from itertools import chain, takewhile
 
 from certify.api.captured import settling
 from certify.api.captured.captures import Capture
+from certify.api.captured.indices import spelt, with_indices
 from certify.api.captured.proving import Prover
 from certify.diagnostics.verdicts import PROPERTIES, Finding, Note, PropertyResult, Verdict, Witness
 from certify.front.captured.drafts import Draft
@@ -16,6 +17,7 @@ from certify.reference import witnesses
 from certify.reference.algebra import UnreadableError
 from certify.reference.assembly import Assembly
 from certify.reference.differences import Difference, Trial, find_difference
+from certify.reference.domains import with_domains
 from certify.reference.plans import Established, Output, Plan, with_formulas
 from certify.reference.samples import SAMPLES
 from certify.reference.trials import from_witness, small_sizes
@@ -35,8 +37,9 @@ _GLANCE = 1 / 6
 class Comparison:
     def __init__(self, capture: Capture, drafts: Mapping[int, Draft], prover: Prover, has_gaps: bool) -> None:
         assert capture.program
-        self._capture, self._program, self._prover, self._has_gaps = capture, capture.program, prover, has_gaps
-        self._drafts = list(settling.with_ranges(self._with_values(drafts), capture, prover).values())
+        self._capture, self._program, self._prover = capture, with_domains(capture.program), prover
+        self._drafts, self.gaps = with_indices(self._program, drafts, capture, prover)
+        self._has_gaps = has_gaps or bool(self.gaps)
         self._bench = Workbench(prover.load, prover.options.timeout)
         self._plain = Assembly(self._program, self._drafts)
         self._parts = {number for step in self._plain.steps for number in step}
@@ -187,24 +190,13 @@ class Comparison:
             stamped[number] = draft, replace(entry, result=result)
         return stamped, [PropertyResult("ensures", verdict, "", (finding,))] if finding and not rows else []
 
-    def _with_values(self, drafts: Mapping[int, Draft]) -> dict[int, Draft]:
-        """The integers of an input are taken to lie in the range of those that it was given."""
-        settled = dict(drafts)
-        for number, draft in drafts.items():
-            for name, own in draft.regions.items():
-                if seen := self._capture.contents.get((number, own.memory.name)):
-                    settled[number] = settled[number].with_region(name, replace(own, values=settling.as_seen(seen)))
-        return settled
-
     def _trusted(self) -> Iterator[str]:
         graph = self._plain.graph
         used = [graph.nodes[number] for number in sorted(graph.ancestors(view.node for view in self._plain.results))]
         if names := dict.fromkeys(node.details[0] for node in used if node.kind == "operation"):
             yield f"PyTorch computes its own operations rightly, which here come to {', '.join(names)}"
         for node in (own for own in graph.nodes if own.kind == "input" and own.details[1]):
-            yield "the cells of `{}` are from {} to below {}, as in the example".format(
-                node.details[0], *node.details[1].range
-            )
+            yield f"the cells of `{node.details[0]}` are {spelt(node.details[1])}"
         if any(
             str(part).startswith("draw ") for own in used if own.kind == "operation" for part in own.details[1][-1:]
         ):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import reduce
+from itertools import combinations_with_replacement
 
 from certify.core.marks import CELL, FLOAT, REDUCED
 from certify.core.model.binders import Reduction, reduction
@@ -41,6 +42,7 @@ from certify.spec.records import record
 from certify.spec.types import Type
 
 _ROUNDINGS = frozenset(f"round {mode}" for mode in ("", "rz", "rm", "rp"))
+_MOST_DIVISORS = 6
 
 
 @record
@@ -145,12 +147,15 @@ class Reals:
             plain = not (rest.marks | risk.path.marks) & REDUCED
             return scope is not None and plain and scope.assuming(risk.path).proves(rest, BRIEF)
 
-        return any(
-            other.kind == risk.kind
-            and (core.equals(theirs := self._core(other.argument)) or (risk.kind == "div" and core.equals(-theirs)))
-            and follows(other.path)
-            for other in allowed
-        )
+        def is_same(*others: Risk) -> bool:
+            theirs = self._core(math.prod((other.argument for other in others), start=Ratio(ONE)))
+            is_equal = core.equals(theirs) or (risk.kind == "div" and core.equals(-theirs))
+            return is_equal and all(follows(other.path) for other in others)
+
+        # A product is 0 only where a factor is.
+        alike = [other for other in dict.fromkeys(allowed) if other.kind == risk.kind]
+        pairs = combinations_with_replacement(alike[:_MOST_DIVISORS], 2) if risk.kind == "div" else ()
+        return any(map(is_same, alike)) or any(is_same(*pair) for pair in pairs)
 
     def _core(self, a: Ratio) -> Ratio:
         """Without the factors that are plainly positive."""
@@ -402,9 +407,14 @@ class Reals:
         """Two to a sum is a product, so that a shift of every score cancels."""
         result = Ratio(ONE)
         for monomial, c in exponent.top.terms.items():
-            factor = self._symbol("ex2", part := ratio(poly({monomial: abs(c)}), exponent.bottom), positive=True)
-            self._exponents[factor.top] = part
-            result *= factor if c > 0 else Ratio(ONE, factor.top)
+            part = ratio(poly({monomial: abs(c)}), exponent.bottom)
+            name, args = self.definitions[part.top.atom] if part.bottom is ONE and part.top.atom else (None, ())
+            if name == "lg2" and self._is_above_zero(args[0]):
+                factor = args[0]
+            else:
+                factor = self._symbol("ex2", part, positive=True)
+                self._exponents[factor.top] = part
+            result *= factor if c > 0 else Ratio(factor.bottom, factor.top)
         return result
 
     def _logarithm(self, a: Ratio) -> Ratio:
@@ -416,7 +426,11 @@ class Reals:
             powers = common_factor(tuple(p.terms), lambda atom: atom.poly in self._exponents) if p.terms else ()
             result += Ratio(sign) * sum((self._exponents[atom.poly] for atom in powers), Ratio(ZERO))
             rests.append(divided(p, powers))
-        return result if rests[0] is rests[1] else result + self._symbol("lg2", Ratio(*rests))
+        if rests[0] is rests[1]:
+            return result
+        if rests[0] is ONE and self._is_positive(rests[1]):
+            return result + -self._symbol("lg2", Ratio(rests[1]))
+        return result + self._symbol("lg2", Ratio(*rests))
 
     def _within(self, r: Reduction, risk: Risk) -> Risk:
         """A risk of the body is run only at the indices of the domain, and so not at all if there is none."""
@@ -430,6 +444,9 @@ class Reals:
             member = self._members.setdefault(r.domain, variable("member", 0)).poly
         return replace(risk, path=both(Substitution({r.index: member})(r.domain), risk.path))
 
+    def _has_a_term(self, r: Reduction) -> bool:
+        return self.context.launches.holds(Substitution({r.index: ZERO})(r.domain))
+
     def _maximum(self, r: Reduction, body: Ratio) -> Ratio:
         """If it has a term, a function that never decreases is taken out of it, such as a shift or a clamp."""
         own, key = r.index.free, (r.kind, r.index, r.domain)
@@ -438,7 +455,7 @@ class Reals:
             return any(self._inputs[atom] & own for atom in monomial)
 
         varying = body.top.where(varies)
-        if Substitution({r.index: ZERO})(r.domain) is not TRUE or (body.bottom.value or 0) <= 0 or varying is ZERO:
+        if not self._has_a_term(r) or (body.bottom.value or 0) <= 0 or varying is ZERO:
             return self._symbol(key, body, inputs=r.domain.free, bound=own)
         for atom in (monomial[0] for monomial in varying.terms if len(monomial) == 1):
             name, args = self.definitions[atom]
@@ -480,7 +497,8 @@ class Reals:
             if varying == Ratio(ONE) and r.domain.kind == "ge" and not count.free & own and count.lo >= 0:
                 result += steady * self._value(count, None)
             else:
-                result += steady * self._symbol(key, varying, inputs=r.domain.free, bound=own)
+                is_positive = self._has_a_term(r) and self._is_above_zero(varying)
+                result += steady * self._symbol(key, varying, inputs=r.domain.free, bound=own, positive=is_positive)
         return result
 
 

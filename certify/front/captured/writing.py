@@ -119,7 +119,10 @@ def conditions(draft: Draft) -> tuple[list[str], list[Expr]]:
     numbers = [own.value for own in launch.arguments if isinstance(own, Value)]
     used = names_in([*launch.grid, *launch.block, launch.shared, *numbers])
     used |= names_in(size for view in views for size in (*view.shape, *view.strides, view.offset))
-    used |= names_in(draft.ensures.values()) & launch.path.example.keys()
+    used |= names_in(
+        end for own in draft.regions.values() if own.values for end in (own.values.least, own.values.beyond)
+    )
+    used = (used | names_in(draft.ensures.values())) & launch.path.example.keys()
     hinted = [Call("==", (Call("%", (as_expr(n), Number(_HINT))), Number(0)), type=PRED) for n in launch.hinted]
     return limited(launch.path, used, [view.shape for view in views], hinted)
 

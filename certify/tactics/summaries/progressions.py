@@ -41,7 +41,10 @@ class Progressions(Reindexer):
         for piece in pieces:
             cells = _cells(piece.term)
             blanks = {cell: apply(cell.data, const(-1 - at)) for at, cell in enumerate(cells)}
-            groups.setdefault(Swap(blanks)(piece.term), []).append(piece)
+            form = Swap(blanks)(piece.term)
+            groups.setdefault(next((own for own in groups if self._are_alike(own, form, monoid)), form), []).append(
+                piece
+            )
         found = []
         for group in groups.values():
             is_long = any(piece.bound for piece in group)
@@ -50,6 +53,11 @@ class Progressions(Reindexer):
                 continue
             raise UnsupportedError
         return found
+
+    def _are_alike(self, a: Poly, b: Poly, monoid: Monoid) -> bool:
+        with suppress(UnsupportedError):
+            return a is b or self._reals.evaluate(*monoid.real(a))[0].equals(self._reals.evaluate(*monoid.real(b))[0])
+        return False
 
     def _whole(self, group: Sequence[Piece], monoid: Monoid, scope: Scope) -> list[Piece]:
         """At the first output that has any term. Others that have fewer are taken to stop at the end of a buffer."""
@@ -149,7 +157,9 @@ class Progressions(Reindexer):
 
 
 def _cells(term: Poly) -> list[Atom]:
-    return [atom for atom in atoms([term]) if is_cell(atom)]
+    """In an order that pieces which are alike share."""
+    cells = (atom for atom in atoms([term]) if is_cell(atom))
+    return sorted(cells, key=lambda cell: (cell.data.name, cell.args[0].free, cell.args[0].const))
 
 
 def _undivided(guard: Bool) -> Iterator[Bool]:
