@@ -84,6 +84,7 @@ def _first_difference(assembly: Assembly, evaluation: Evaluation, trial: Trial) 
                 if (gaps := _gaps(own, values[known], wanted, errors[known] + slack)).any():
                     at = int(gaps.argmax())
                     cell = tuple(int(axis[at]) for axis in index)
+                    evaluation.deadline = np.inf
                     return _explained(assembly, evaluation, result, cell, values[known][at], wanted[at])
     return None
 

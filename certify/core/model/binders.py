@@ -10,11 +10,9 @@ from math import inf
 from typing import Literal
 
 from certify.core.marks import CELL, REDUCED
-from certify.smt.digits import div, mod
-from certify.smt.logic import eq, flag, le, lt
+from certify.smt.logic import eq, flag, le
 from certify.smt.rewrite import Replacement, Substitution, atoms
 from certify.smt.scope import Scope
-from certify.smt.sums import tidy
 from certify.smt.terms import ZERO, Atom, Bool, Function, Interval, Poly, apply, mask, times, variable
 from certify.spec.records import record
 from certify.spec.types import Type
@@ -75,26 +73,6 @@ class Binders:
                 found |= self.loose(*atom.args) & ~atom.data.binds
             found |= atom.free & self.free if atom.kind == "var" else 0
         return found
-
-    def flattened(self, p: Poly) -> Poly:
-        """With each reduction of a reduction as one, whose index is split into both of theirs."""
-
-        def joined(atom: Atom) -> Poly | None:
-            outer = reduction(atom.poly)
-            inner = reduction(outer.body) if outer else None
-            if not (outer and inner and (outer.kind, outer.type) == (inner.kind, inner.type)):
-                return None
-            rows, cols = (r.domain.poly + r.index.poly + 1 for r in (outer, inner))
-            if outer.domain.kind != "ge" or inner.domain.kind != "ge" or mask([rows, cols]) & self.free or cols.lo < 1:
-                return None
-            if any(r.index in (outer.index, inner.index) for r in reductions_in(inner.body)):
-                return None
-            k = variable("flat", 0)
-            body = Substitution({outer.index: div(k.poly, cols), inner.index: mod(k.poly, cols)})(inner.body)
-            body = Replacement(CELL, lambda cell: apply(cell.data, tidy(*cell.args)) if is_cell(cell) else None)(body)
-            return self.bind(Reduction(outer.kind, outer.type, k, lt(k.poly, rows * cols), body))
-
-        return Replacement(REDUCED, joined)(p)
 
     def unwrapped(self, p: Poly, scope: Scope) -> Poly:
         """With its one term in the place of each reduction that plainly has no other."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial, reduce
-from math import inf
+from math import inf, prod
 
 from certify.core.model.binders import Binders, Reduction
 from certify.core.model.floats import UNROUNDED, Floats, as_choice, is_constant
@@ -17,14 +17,14 @@ from certify.smt.logic import both, choose, eq, implies, ite, le, lt, maximum, m
 from certify.smt.rewrite import table
 from certify.smt.sums import tidy, wrap
 from certify.smt.terms import OPAQUE, TRUE, ZERO, Bool, Poly, const, total, variable
-from certify.spec.expr import MOST_SHIFT, Call, Element, Expr, Name, Number, Reduce
+from certify.spec.expr import MOST_SHIFT, Call, Element, Expr, Name, Number, Reduce, walk
 from certify.spec.floats import infinity, to_bits
 from certify.spec.ops import Op
 from certify.spec.span import Span
 from certify.spec.types import I64, TYPES, Type
 
 _FLOAT_NAMES = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
-MOST_WRITTEN_OUT = 128
+MOST_WRITTEN_OUT, _MOST_COPIES = 128, 1024
 _LIBRARY = ("exp", "log", "rsqrt", "tanh", "erf", "sin", "cos")
 _ROUNDINGS = {"rint": "", "floor": "rm"}
 _BITWISE: dict[str, Bitwise] = {"&": "and", "|": "or", "^": "xor"}
@@ -44,6 +44,10 @@ class Translator:
     """Without them, a reduction must be short."""
     written_out: int = MOST_WRITTEN_OUT
     """A reduction of at most so many terms is written term by term."""
+    copies: int = 1
+    """How often the reductions around this place write it out."""
+    flat: bool = False
+    """A reduction of a reduction is one, whose index is split into both of theirs."""
     needs: list[tuple[Bool, str, Span]] = field(default_factory=list)
     """What must hold for the expressions so far to have a value, and what it means when it does not."""
     real: bool = False
@@ -61,7 +65,7 @@ class Translator:
             case Element():
                 region, index = self.regions[expr.buffer], [self.term(i, path) for i in expr.index]
                 self.needs.append((implies(path, region.has(index)), f"reads outside `{region.name}`", expr.span))
-                return region.cell(region.offset(index))
+                return region.cell(tidy(region.offset(index)) if self.flat else region.offset(index))
             case Reduce():
                 return self._reduction(expr, path)
             case Call(op="if", args=(test, yes, no)):
@@ -107,20 +111,22 @@ class Translator:
         if expr.op != "sum":
             self.needs.append((implies(path, lt(0, count)), f"takes the {expr.op} of nothing", expr.span))
 
-        def term(index: Poly, where: Bool) -> Poly:
-            return replace(self, names={**self.names, expr.name: index}).term(expr.term, both(path, where))
-
-        if count.value and 0 < count.value <= self.written_out:
-            terms = [term(const(k), TRUE) for k in range(count.value)]
+        copies = self.copies * (count.value or 0)
+        if count.value and 0 < count.value <= self.written_out and (copies <= _MOST_COPIES or self.binders is None):
+            each = (replace(self, names={**self.names, expr.name: const(k)}, copies=copies) for k in range(count.value))
+            terms = [own.term(expr.term, path) for own in each]
             if expr.type is None:
                 return total(terms) if expr.op == "sum" else reduce(partial(_integer, expr.op[:3]), terms)
             op = Op("add" if expr.op == "sum" else expr.op[:3], expr.type)
             return reduce(lambda a, b: self._float(op, (a, b)), terms)
         if self.binders is None:
             raise ReductionError
-        index = variable(expr.name, 0)
-        domain = lt(index.poly, count)
-        body = term(index.poly, domain)
+        index, inner = variable(expr.name, 0), self._directly_inside(expr, path) if self.flat else []
+        domain, names, rest = lt(index.poly, prod((own for _, own in inner), start=count)), {}, index.poly
+        for own, extent in reversed(inner):
+            names[own.name], rest = mod(rest, extent), div(rest, extent)
+        innermost = inner[-1][0].term if inner else expr.term
+        body = replace(self, names={**self.names, **names, expr.name: rest}).term(innermost, both(path, domain))
         # Terms that are 0 by their index alone are left out of the domain.
         while expr.op == "sum" and (choice := as_choice(body)) and ZERO in choice[1:] and not choice[0].marks & OPAQUE:
             condition, body = (choice[0], choice[1]) if choice[2] is ZERO else (negate(choice[0]), choice[2])
@@ -129,6 +135,17 @@ class Translator:
             top = self.binders.bind(Reduction("maximum", expr.type, index, domain, self._negated(body, expr.type)))
             return self._negated(top, expr.type)
         return self.binders.bind(Reduction(expr.op, expr.type, index, domain, body))
+
+    def _directly_inside(self, expr: Reduce, path: Bool) -> list[tuple[Reduce, Poly]]:
+        """The reductions of its kind that are all of its term, with their counts, which are fixed and positive."""
+        found, names = list[tuple[Reduce, Poly]](), {expr.name}
+        while isinstance(own := found[-1][0].term if found else expr.term, Reduce) and own.op == expr.op:
+            if own.name in names or any(isinstance(node, Name) and node.name in names for node in walk(own.count)):
+                break
+            if (count := self.term(own.count, path)).lo < 1 or count.marks & OPAQUE:
+                break
+            found, names = [*found, (own, count)], names | {own.name}
+        return found
 
     def _negated(self, p: Poly, type_: Type | None) -> Poly:
         return self.floats.apply(Op("neg", type_, flags=UNROUNDED), [p]) if type_ else -p

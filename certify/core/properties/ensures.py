@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 
 from certify.core.analysis import Analysis
 from certify.core.marks import FLOAT, REDUCED
@@ -80,7 +81,12 @@ def _field(analysis: Analysis, formula: Formula, whole: Region, region: Region) 
 
 
 def expectation(
-    analysis: Analysis, formula: Formula, names: Sequence[Poly], written_out: int = 0, binds: bool = True
+    analysis: Analysis,
+    formula: Formula,
+    names: Sequence[Poly],
+    written_out: int = 0,
+    binds: bool = True,
+    flat: bool = False,
 ) -> Expectation:
     """For these values of the formula's names."""
     context, index = analysis.context, names
@@ -93,7 +99,7 @@ def expectation(
         index = [translator.term(axis, applies) for axis in formula.place.index]
         there = both(region.has(index), is_wanted(context, region, index))
         translator.needs.append((implies(applies, there), "names no cell", formula.span))
-    translator.real = formula.real
+    translator.real, translator.flat = formula.real, flat
     translator.binders, translator.written_out = context.binders if binds else None, written_out
     value = translator.term(formula.value, applies)
     # A choice by a reduction's value must not reach the solver, so both its sides are held to be meaningful.
@@ -145,10 +151,11 @@ def spellings(analysis: Analysis, formula: Formula, names: Sequence[Poly], scope
     """Of a formula's value. Nested reductions may be there as one flat one, and a short one term by term."""
     yield (whole := expectation(analysis, formula, names).value)
     if whole.marks & REDUCED:
-        binders = analysis.context.binders
-        terms, windows = (expectation(analysis, formula, names, most).value for most in (MOST_WRITTEN_OUT, _WINDOW))
-        others = binders.unwrapped(whole, scope), binders.flattened(whole), terms, binders.flattened(windows)
-        yield from (own for own in dict.fromkeys(others) if own is not whole)
+        ways, seen = ((0, True), (MOST_WRITTEN_OUT, False), (_WINDOW, True)), {whole}
+        others = (expectation(analysis, formula, names, most, flat=flat).value for most, flat in ways)
+        for own in chain([analysis.context.binders.unwrapped(whole, scope)], others):
+            yield from {own} - seen
+            seen.add(own)
 
 
 def _formula(analysis: Analysis, formula: Formula, region: Region, comparison: Comparison) -> Iterator[Obligation]:

@@ -54,7 +54,10 @@ class Comparison:
         if self.real and element.is_float and (zeros := _zeros(self._context, scope)):
             computed, expected = Substitution(zeros)(computed), Substitution(zeros)(expected)
         readings = self._readings(element, computed, expected)
-        return _first(reading._agreement(scope, element, computed, expected) for reading in readings)
+        goal = _first(reading._agreement(scope, element, computed, expected) for reading in readings)
+        for own in (self, *self._others.values()) if goal is FALSE and expected.marks & REDUCED else ():
+            own.normaliser.forget()
+        return goal
 
     def _agreement(self, scope: Scope, element: Type, computed: Poly, expected: Poly) -> Bool:
         if expected.marks & REDUCED:

@@ -55,7 +55,8 @@ class Equality:
         with suppress(UnsupportedError):
             if (gap := self._gap(scope, element, computed, expected, allowed)) and gap.top is ZERO:
                 return True
-        choice = next((c for p in (expected, computed) if (c := _first_choice(p)) is not None), None)
+        choices = (c for p in (expected, computed) if (c := _first_choice(p)) is not None)
+        choice = min(choices, key=lambda c: c.marks & FLOAT, default=None)
         if choice is None or self._cases > _MOST_CASES:
             return False
         named, risks = reals.named_tests(choice)

@@ -77,6 +77,10 @@ class Normaliser:
         self._pieces.start(ZERO)
         self.models, self._found = models, {key: p for key, p in self._found.items() if not p.marks & (CARRIED | DOT)}
 
+    def forget(self) -> None:
+        """What it made of reductions, since it may make more of them for another spelling of the formula."""
+        self._found = {key: p for key, p in self._found.items() if not p.marks & (_PARTIAL | REDUCED)}
+
     def float_value(self, p: Poly, type_: Type, scope: Scope) -> Poly:
         self._pieces.start(p)
         return self.rewrite(p, type_, scope)

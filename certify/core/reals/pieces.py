@@ -18,7 +18,7 @@ from certify.core.reals.monoids import Lift, Monoid, Piece
 from certify.core.reals.network import Network, Share
 from certify.core.reals.products import product
 from certify.core.reals.ratios import UnsupportedError
-from certify.core.reals.reading import Step, read
+from certify.core.reals.reading import Step, is_activation, read
 from certify.core.reals.rescaling import Rescaling, Rewrite
 from certify.smt.budget import TooLargeError
 from certify.smt.logic import both, every, flag, ite, le, negate
@@ -103,7 +103,7 @@ class Pieces:
             return [Piece(p)]
         if p.marks & CARRIED and (scaled := self._rescaling.pieces(p, self._whole, monoid, scope)) is not None:
             return scaled
-        if as_choice(p):
+        if (choice := as_choice(p)) and not (p.marks & _PARTIAL and is_activation(*choice)):
             return self._chosen(p, monoid, scope)
         atom = p.atom if monoid.fits(p) else None
         match atom and (self._sources.get(atom.data) if atom.kind == "apply" else half_register(self._sources, atom)):

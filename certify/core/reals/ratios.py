@@ -55,6 +55,15 @@ def ratio(top: Poly, bottom: Poly) -> Ratio:
     return Ratio(divided(top, shared).exactly(scale), divided(bottom, shared).exactly(scale))
 
 
+def multiple(a: Ratio, b: Ratio) -> Ratio | None:
+    """The number that the first is of the second, if it is one."""
+    top, bottom = _times(a.top, b.bottom), _times(b.top, a.bottom)
+    for monomial, coefficient in [*bottom.terms.items()][:1]:
+        number = ratio(const(top.terms.get(monomial, 0) * (1 if coefficient > 0 else -1)), const(abs(coefficient)))
+        return number if a.equals(number * b) else None
+    return None
+
+
 def divided_out(a: Ratio) -> tuple[Ratio, Ratio]:
     """A polynomial over a number, and the rest, of whose terms the leading one of the denominator divides none."""
     whole, top, scale = ZERO, a.top, 1

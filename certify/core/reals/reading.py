@@ -160,3 +160,12 @@ def zero_tests(floats: Floats, bits: Poly, type_: Type) -> Iterator[list[Bool]]:
 def make(floats: Floats, name: str, type_: Type, *args: Poly, source: Type | None = None) -> Poly:
     """A step that the argument itself takes, when it rearranges a sum. No instruction does it, so nothing rounds it."""
     return floats.apply(Op(name, type_, source, flags=UNROUNDED), args)
+
+
+def is_activation(test: Bool, yes: Poly, no: Poly) -> bool:
+    """Whether a choice compares one of its sides with a number, as a leaky ReLU does."""
+    found = order(test)
+    pairs = ((found.low, found.high), (found.high, found.low)) if found else ()
+    return any(
+        own.bits in (yes, no) and own.bits.value is None and limit.bits.value is not None for own, limit in pairs
+    )

@@ -12,7 +12,7 @@ from itertools import combinations_with_replacement
 from certify.core.marks import CELL, FLOAT, REDUCED
 from certify.core.model.binders import Reduction, reduction
 from certify.core.model.context import Context
-from certify.core.reals.ratios import Ratio, UnsupportedError, common_factor, divided, ratio
+from certify.core.reals.ratios import Ratio, UnsupportedError, common_factor, divided, multiple, ratio
 from certify.core.reals.reading import Choice, Real, Step, Test, as_test, is_operation, minus_infinity, order, read
 from certify.smt import digits
 from certify.smt.logic import both, le, negate, without
@@ -257,10 +257,8 @@ class Reals:
     def _chosen(self, condition: Bool, yes: Ratio, no: Ratio) -> Ratio:
         for test, first, second in ((condition, yes, no), (negate(condition), no, yes)):
             if (gap := self.gaps.get(test.poly + 1)) and test is le(1, test.poly + 1):
-                if gap.equals(first + -second):
-                    return second + self._ramp(gap)
-                if gap.equals(second + -first):
-                    return second + -self._ramp(gap)
+                if (slope := multiple(first + -second, gap)) is not None:
+                    return second + slope * self._ramp(gap)
         return self._symbol(condition, inputs=condition.free) * (yes + -no) + no
 
     def _integer(self, p: Poly) -> Ratio:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
-from functools import cached_property
-from math import inf, prod
+from functools import cached_property, lru_cache
+from math import gcd, inf, prod
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -20,9 +20,9 @@ from certify.smt.sums import expand
 from certify.smt.terms import COMPOUND, ONE, ZERO, Atom, Poly, total, variable
 from certify.spec.captures import Path, Size, View, as_expr
 from certify.spec.evaluate import evaluate
-from certify.spec.expr import Call, Expr, Name, Number
+from certify.spec.expr import Call, Expr, Name, Number, walk
 
-_MOST_WORK = 1 << 16
+_MOST_WORK, _LARGEST_STEP = 1 << 16, 4096
 
 
 def reach(view: View) -> Size:
@@ -55,6 +55,21 @@ def placeholders(count: int) -> tuple[Expr, ...]:
     return tuple(Name(f"i{axis}") for axis in range(count))
 
 
+@lru_cache(256)
+def moduli(example: tuple[tuple[str, int], ...], requires: tuple[Expr, ...]) -> dict[str, int]:
+    """For each size, a number that its own conditions make it a multiple of. With that, its quotients are plain."""
+    found = {}
+    for name, value in example:
+        tests = [test for test in requires if {own.name for own in walk(test) if isinstance(own, Name)} == {name}]
+        calls = (own for test in tests for own in walk(test) if isinstance(own, Call) and own.op in ("/", "%"))
+        most = gcd(value, prod(int(own.args[1].value) for own in calls if isinstance(own.args[1], Number)))
+        size = variable(name).poly
+        scope = Scope(Solver(inf), every(map(Translator({name: size}).condition, tests)))
+        steps = (step for step in range(min(most, _LARGEST_STEP), 1, -1) if most % step == 0)
+        found[name] = next((step for step in steps if scope.proves(eq(mod(size, step), 0), FAIR)), 1)
+    return found
+
+
 class Layouts:
     """For the sizes of one path, which are at least `least`. It makes terms, so it must not be kept across a proof.
 
@@ -63,9 +78,15 @@ class Layouts:
 
     def __init__(self, path: Path, least: float = 2) -> None:
         self.path = path
-        self._names = {name: variable(name, least).poly for name in path.example}
+        self._names: dict[str, Poly] = {}
         self._factors: dict[Poly, Poly] = {}
-        self._spelling: dict[Atom | None, Expr] = {term.atom: Name(name) for name, term in self._names.items()}
+        self._spelling: dict[Atom | None, Expr] = {}
+        for name, step in moduli(tuple(path.example.items()), path.requires).items():
+            own = variable(name, least if step == 1 else min(least, 1))
+            self._names[name], self._spelling[own] = (
+                own.poly * step,
+                Name(name) if step == 1 else Call("/", (Name(name), Number(step))),
+            )
 
     @cached_property
     def _scope(self) -> Scope:

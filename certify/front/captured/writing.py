@@ -9,7 +9,7 @@ from functools import lru_cache, reduce
 
 from certify.diagnostics.spelling import show
 from certify.front.captured.drafts import Alias, Draft, Region
-from certify.front.captured.layouts import Layouts, placeholders
+from certify.front.captured.layouts import Layouts, moduli, placeholders
 from certify.spec.captures import Memory, Path, Size, Value, as_expr
 from certify.spec.expr import Call, Expr, Name, Number, walk
 from certify.spec.types import PRED, TYPES
@@ -123,7 +123,7 @@ def conditions(draft: Draft) -> tuple[list[str], list[Expr]]:
         end for own in draft.regions.values() if own.values for end in (own.values.least, own.values.beyond)
     )
     used = (used | names_in(draft.ensures.values())) & launch.path.example.keys()
-    hinted = [Call("==", (Call("%", (as_expr(n), Number(_HINT))), Number(0)), type=PRED) for n in launch.hinted]
+    hinted = [_multiple(as_expr(n), _HINT) for n in launch.hinted]
     return limited(launch.path, used, [view.shape for view in views], hinted)
 
 
@@ -146,7 +146,12 @@ def _product(shape: Iterable[Size]) -> Expr:
 @lru_cache(256)
 def _pruned(example: tuple[tuple[str, int], ...], requires: tuple[Expr, ...]) -> list[Expr]:
     """The limits of each size stay, since the prover starts from those."""
-    limits = [test for test in requires if len(names_in([test])) == 1]
-    rest = sorted((test for test in requires if test not in limits), key=lambda test: len(list(walk(test))))
-    layouts = Layouts(Path(dict(example)), -math.inf)
-    return layouts.needed(rest, layouts.needed(limits, []))
+    multiples = [_multiple(Name(name), step) for name, step in moduli(example, requires).items() if step > 1]
+    limits = [test for test in requires if len(names_in([test])) == 1 and test not in multiples]
+    rest = sorted((test for test in requires if len(names_in([test])) != 1), key=lambda test: len(list(walk(test))))
+    layouts = Layouts(Path(dict(example), tuple(multiples)), -math.inf)
+    return layouts.needed(rest, layouts.needed(limits, multiples))
+
+
+def _multiple(size: Expr, step: int) -> Expr:
+    return Call("==", (Call("%", (size, Number(step))), Number(0)), type=PRED)

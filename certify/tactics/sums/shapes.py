@@ -14,7 +14,7 @@ from certify.core.model.floats import as_choice
 from certify.core.reals.induction import half_register
 from certify.core.reals.monoids import Monoid, Part, Piece
 from certify.core.reals.proposals import Plainer
-from certify.core.reals.reading import Step, read
+from certify.core.reals.reading import Step, is_activation, read
 from certify.smt.digits import mod
 from certify.smt.logic import every, le, negate
 from certify.smt.ranges import Ranges
@@ -52,7 +52,8 @@ def _kinds(flow: Flow, p: Poly, type_: Type, seen: set[Poly]) -> Iterator[str]:
     source = p.atom and (sources.get(p.atom.data) if p.atom.kind == "apply" else half_register(sources, p.atom))
     if choice := as_choice(p):
         monoid = Monoid("sum", type_, flow.context.floats)
-        inner += choice[1:] if not any(any(mergers(flow, side, monoid)) for side in choice[1:]) else ()
+        is_finished = is_activation(*choice) or any(any(mergers(flow, side, monoid)) for side in choice[1:])
+        inner += () if is_finished else choice[1:]
     elif isinstance(source, Accumulation):
         inner.append(source.following)
     elif isinstance(source, Dot):
