@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 from certify.core.analysis import Analysis
+from certify.core.marks import REDUCED
 from certify.core.properties.bijection import AnyCell, any_cell
 from certify.core.properties.ensures import expectation, spellings
 from certify.core.reals.comparison import Comparison
@@ -20,7 +21,12 @@ def are_identical(analysis: Analysis) -> bool:
     cell = any_cell(analysis, region)
     if not all(cell.scope.proves(expectation(analysis, own, cell.index).meaningful) for own in formulas):
         return False
-    goals = (comparison.identity(cell.scope, region.element, *pair) for pair in _pairs(analysis, cell))
+    own = cell.scope(expectation(analysis, formulas[0], cell.index).value)
+    theirs = map(cell.scope, spellings(analysis, formulas[1], cell.index, cell.scope)) if own.marks & REDUCED else ()
+    goals = chain(
+        (comparison.identity(cell.scope, region.element, *pair) for pair in _pairs(analysis, cell)),
+        (comparison.identity(cell.scope, region.element, own, other, regroups=True) for other in theirs),
+    )
     return any(goal is not FALSE and cell.scope.proves(goal, FAIR) for goal in goals)
 
 

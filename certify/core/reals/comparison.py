@@ -73,14 +73,21 @@ class Comparison:
             computed = self._resolver.refill()(computed)
         return self._compared(scope, element, computed, expected)
 
-    def identity(self, scope: Scope, element: Type, computed: Poly, expected: Poly) -> Bool:
-        """The same for two formulas."""
+    def identity(self, scope: Scope, element: Type, computed: Poly, expected: Poly, regroups: bool = False) -> Bool:
+        """The same for two formulas. `regroups` looks for the reductions of the second among the terms of the first."""
+        if computed is expected:
+            return TRUE
         readings = self._readings(element, computed, expected)
-        return (
-            TRUE
-            if computed is expected
-            else _first(own._compared(scope, element, computed, expected) for own in readings)
+        return _first(
+            own._compared(scope, element, own._regrouped(scope, computed, expected) if regroups else computed, expected)
+            for own in readings
         )
+
+    def _regrouped(self, scope: Scope, computed: Poly, expected: Poly) -> Poly:
+        from certify.core.reals.regrouping import Regrouping
+
+        self.normaliser.aim(reductions_in(expected))
+        return Regrouping(self.normaliser, self._context.floats, scope)(computed)
 
     def accumulation(self, scope: Scope, region: Region, offset: Poly, expected: Poly) -> Bool:
         """The same for an element that only atomic additions write, in an order that no one knows."""

@@ -83,10 +83,10 @@ class Pieces:
 
     def _local(self, p: Poly, monoid: Monoid, scope: Scope) -> list[Piece]:
         """The addends that a tactic finds alike are taken as one, with an index."""
-        addends, pieces = list(_addends(p, monoid)), []
+        found, pieces = list(addends(p, monoid)), []
         groups: dict[object, list[Poly]] = {}
-        labels = iter(self._tactics.alike(self._flow, [term for term, _, _ in addends]))
-        for k, (term, own, lifts) in enumerate(addends):
+        labels = iter(self._tactics.alike(self._flow, [term for term, _, _ in found]))
+        for k, (term, own, lifts) in enumerate(found):
             label = next(labels, None)
             groups.setdefault((k if label is None else (label,), own, lifts), []).append(term)
         for (_, own, lifts), terms in groups.items():  # type: ignore[misc]
@@ -167,7 +167,7 @@ def _adds_in(dot: Dot, monoid: Monoid) -> bool:
     return monoid.type.is_integer if dot.kind[2].type.is_integer else monoid.type == F32
 
 
-def _addends(p: Poly, monoid: Monoid, lifts: tuple[Lift, ...] = ()) -> Iterator[tuple[Poly, Monoid, tuple[Lift, ...]]]:
+def addends(p: Poly, monoid: Monoid, lifts: tuple[Lift, ...] = ()) -> Iterator[tuple[Poly, Monoid, tuple[Lift, ...]]]:
     pending, count = [(p, monoid, lifts)], 0
     while pending:
         p, monoid, lifts = pending.pop()

@@ -81,6 +81,8 @@ class Reals:
     gaps: dict[Poly, Ratio] = field(default_factory=dict)
     """For the name of a comparison, what it says is positive."""
     _risks: list[Risk] = field(default_factory=list)
+    _parts: dict[Ratio, Sequence[Ratio]] = field(default_factory=dict)
+    """What each value is the largest of."""
     _extremes: list[Ratio] = field(default_factory=list)
     _exponents: dict[Poly, Ratio] = field(default_factory=dict)
     _members: dict[Bool, Atom] = field(default_factory=dict)
@@ -191,10 +193,21 @@ class Reals:
     def _has_ramp(self, a: Ratio) -> bool:
         return any(self.definitions[atom][0] == "ramp" for monomial in a.top.terms for atom in monomial)
 
+    def _larger(self, a: Ratio, b: Ratio) -> Ratio:
+        """The parts of a maximum of maxima are taken in one order, which a shift of them all does not change."""
+        parts = dict.fromkeys([*self._parts.get(a, [a]), *self._parts.get(b, [b])])
+        symbols = {own: {x.serial for p in (own.top, own.bottom) for m in p.terms for x in m} for own in parts}
+        shared = set.intersection(*symbols.values())
+        best, *others = sorted(parts, key=lambda own: sorted(symbols[own] - shared))
+        for other in others:
+            best += self._ramp(other + -best)
+        self._parts.setdefault(best := self._as_before(best), [*parts] if best not in parts else [best])
+        return best
+
     def _as_before(self, a: Ratio) -> Ratio:
         if self.is_zero is None:
             return a
-        earlier = (own for own in [*self._extremes] if self._depends(own) == self._depends(a))
+        earlier = (x for own in [*self._extremes] if self._depends(own) == self._depends(a) for x in (own, -own))
         if (same := next((own for own in earlier if self.is_zero(self, own + -a)), None)) is None:
             self._extremes.append(a)
         return same or a
@@ -256,9 +269,9 @@ class Reals:
 
     def _chosen(self, condition: Bool, yes: Ratio, no: Ratio) -> Ratio:
         for test, first, second in ((condition, yes, no), (negate(condition), no, yes)):
-            if (gap := self.gaps.get(test.poly + 1)) and test is le(1, test.poly + 1):
-                if (slope := multiple(first + -second, gap)) is not None:
-                    return second + slope * self._ramp(gap)
+            gap = self.gaps.get(test.poly + 1) if test is le(1, test.poly + 1) else None
+            if gap and (slope := multiple(first + -second, gap)):
+                return second + slope * self._ramp(gap)
         return self._symbol(condition, inputs=condition.free) * (yes + -no) + no
 
     def _integer(self, p: Poly) -> Ratio:
@@ -314,6 +327,8 @@ class Reals:
         if not isinstance(found := read(x), Step):
             return x.type is not None and x.bits.value == minus_infinity(x.type)
         name, operands = found
+        if name == "max":
+            return all(map(self.is_minus_infinity, operands))
         for at in {"convert": (0,), "add": (0, 1), "sub": (0,), "mul": (0, 1), "fma": (0, 1, 2)}.get(name, ()):
             if self.is_minus_infinity(operands[at]):
                 others = [self._operand(name, operands, k) for k in range(len(operands)) if k != at]
@@ -340,9 +355,9 @@ class Reals:
             case ("fraction", [a, b]):
                 return a * Ratio(b.bottom, b.top)
             case ("max", [a, b]):
-                return self._as_before(b + self._ramp(a + -b))
+                return self._larger(a, b)
             case ("min", [a, b]):
-                return self._as_before(a + -self._ramp(a + -b))
+                return -self._larger(-a, -b)
             case ("saturate", [a, most]):
                 return self._clamped(a, -most, most)
             case ("abs", [a]):
