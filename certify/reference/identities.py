@@ -19,6 +19,7 @@ from certify.reference.algebra import (
     ZERO,
     UnreadableError,
     call,
+    constant,
     converted,
     finished,
     fresh_names,
@@ -49,6 +50,8 @@ def identical(graph: Graph, own: Expr, theirs: Expr, shape: Sequence[Size], seco
 
         def leaf(cell: Element, closed: set[int] = closed) -> Expr | None:
             number = node_of(cell)
+            if graph.nodes[number].kind == "fresh" and cell.type:
+                return call("/", constant(0, cell.type), constant(0, cell.type))  # No proof gets past a use of it.
             is_given = graph.nodes[number].kind in ("input", "constant") and not graph.is_readable(number)
             return replace(cell, index=cell.index or (ZERO,)) if number in closed or is_given else None
 

@@ -80,6 +80,9 @@ class Comparison:
         while True:
             plan = Plan(self._program, self._drafts, self._bench, unmatched)
             rows = self._proved(with_formulas(self._drafts, plan.formulas))
+            if any(map(_is_relaxed, self._drafts, rows)):
+                self._drafts = [replace(own, ensures={}) for own, _ in rows]
+                continue
             failed = {
                 key for key in plan.formulas if any(_verdict(rows[number], "ensures") != "proved" for number in key[0])
             }
@@ -215,6 +218,11 @@ _NO_DIFFERENCE = "no input showed a difference, so this may be a limit of certif
 
 def _verdict(row: Row, name: str) -> Verdict:
     return next((own.verdict for own in row[1].result.properties if own.name == name), "unknown")
+
+
+def _is_relaxed(draft: Draft, row: Row) -> bool:
+    """Whether an output turned out to be filled only in part, so that its formula must say what is left alone."""
+    return any(own.direction != row[0].regions[name].direction for name, own in draft.regions.items())
 
 
 def _is_open(row: Row) -> bool:
