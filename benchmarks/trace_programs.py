@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
 import shlex
 import statistics
 import subprocess
@@ -16,13 +17,15 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 
 from measure import Target, conclude, machine, table
 
 OPERATORS = ("layer_norm", "geglu", "softmax", "rope", "cross_entropy")
-STEPS, WORKERS = 200, 8
+STEPS, WORKERS = 200, 6
+PROGRAM_ENDS, CAPTURE_ENDS = r"ms a step|(passed|failed|skipped).* in [\d.]+s", "^certify: the "
 VOCABULARY, WIDTH, HEADS, LAYERS, BATCH, LENGTH = 4096, 256, 4, 2, 16, 256
 
 
@@ -80,78 +83,63 @@ def train(steps: int) -> None:
 
 
 def timed(command: Sequence[str], folder: Path, caches: Path, last: str) -> tuple[float, float]:
-    """The seconds until the first line that has `last`, and those after it."""
+    """The seconds until the first line that matches `last`, and those after it."""
     variables = {"TRITON_CACHE_DIR": str(caches / "triton"), "TORCHINDUCTOR_CACHE_DIR": str(caches / "inductor")}
-    start, reached = time.perf_counter(), None
+    environment = os.environ | variables | {"PYTHONUNBUFFERED": "1"}
+    start, reached, lines = time.perf_counter(), None, []
     with subprocess.Popen(
-        command,
-        cwd=folder,
-        env=os.environ | variables | {"PYTHONUNBUFFERED": "1"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
+        command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:
-        assert process.stdout
-        lines = []
-        for line in process.stdout:
+        for line in process.stdout or ():
             lines.append(line)
-            if reached is None and last in line:
+            if reached is None and re.search(last, line):
                 reached = time.perf_counter()
-            if " passed" in line or "ms a step" in line:
-                print(line, end="", flush=True)
+            if re.search(f"{PROGRAM_ENDS}|{CAPTURE_ENDS}", line):
+                print(f"{caches.name}, after {time.perf_counter() - start:.1f} s: {line}", end="", flush=True)
     if reached is None:
         sys.exit(f"{shlex.join(command)} did not finish\n{''.join(lines[-40:])}")
     return reached - start, time.perf_counter() - reached
 
 
-def measured(name: str, liger: Path | None, operators: Sequence[str], kept: Path) -> tuple[list[object], list[Target]]:
-    """Each side starts with empty caches of compiled kernels, and then runs again with those that it filled."""
-    report = kept / f"{name}.json"
-    flags = ["--no-cache", "--format", "json", "-o", str(report), "--contracts", str(kept / name)]
+def commands(liger: Path | None, operators: Sequence[str], flags: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Without certify, and with it."""
     if liger:
-        plain = [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-q",
-            "-o",
-            "log_cli=false",
-            "-p",
-            "no:cacheprovider",
-            "-n",
-            str(WORKERS),
-        ]
-        plain += [f"test/transformers/test_{operator}.py" for operator in operators]
-    else:
-        plain = [sys.executable, str(Path(__file__).resolve()), "--train", str(STEPS)]
+        plain = [sys.executable, "-m", "pytest", "-q", "-o", "log_cli=false", "-p", "no:cacheprovider"]
+        plain += ["-n", str(WORKERS), *(f"test/transformers/test_{operator}.py" for operator in operators)]
+        return plain, [*plain, "--certify", f"--certify-flags={shlex.join(flags)}"]
+    plain = [sys.executable, str(Path(__file__).resolve()), "--train", str(STEPS)]
+    return plain, [sys.executable, "-m", "certify", "trace", *flags, "--", *plain]
 
-    def traced(flags: Sequence[str]) -> list[str]:
-        if liger:
-            return [*plain, "--certify", f"--certify-flags={shlex.join(flags)}"]
-        return [sys.executable, "-m", "certify", "trace", *flags, "--", *plain]
 
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, caches = liger or Path(scratch), Path(scratch)
-        alone = [timed(plain, folder, caches / "plain", " passed" if liger else "ms a step") for _ in range(2)]
-        cold, proofs = timed(traced(flags), folder, caches / "traced", "certify: the ")
-        # With a kernel that none is, nothing is proved a second time.
-        warm, _ = timed(traced(["--kernel", "none"]), folder, caches / "traced", "certify: the ")
-    # pytest proves before its process ends, and `certify trace` after the program's has.
-    before = [own[0] if liger else sum(own) for own in alone]
+def measure(liger: Path | None, operators: Sequence[str], rounds: int, scratch: Path, kept: Path) -> None:
+    """Each side starts with empty caches of compiled kernels, and keeps them from round to round.
+
+    The tests mostly compile, so their two sides run at once and a busy spell slows both. Those of the transformer
+    would wait for each other on the GPU.
+    """
+    report, rows, targets = kept / "report.json", [], list[Target]()
+    proving = ["--no-cache", "--format", "json", "-o", str(report), "--contracts", str(kept / "contracts")]
+    for number in range(1, rounds + 1):
+        # No kernel has this name, so only the last round proves any.
+        plain, traced = commands(liger, operators, proving if number == rounds else ["--kernel", "none"])
+        with ThreadPoolExecutor(2 if liger else 1) as pool:
+            without = pool.submit(timed, plain, liger or scratch, scratch / "plain", PROGRAM_ENDS)
+            captured, proofs = pool.submit(timed, traced, liger or scratch, scratch / "traced", CAPTURE_ENDS).result()
+        # pytest proves before its process ends, and `certify trace` after the program's has.
+        alone = without.result()[0] if liger else sum(without.result())
+        rows.append((number, f"{alone:.1f}", f"{captured:.1f}", f"{proofs:.1f}" * (number == rounds)))
+        targets.append((f"% added in round {number}", 100 * (captured / alone - 1), 10))
     verdicts = Counter(kernel["verdict"] for kernel in json.loads(report.read_text())["kernels"])
-    row = [name, *(f"{seconds:.1f}" for seconds in (before[0], cold, before[1], warm, proofs))]
-    targets: list[Target] = [
-        (f"{name}: % added, empty caches", 100 * (cold / before[0] - 1), 10),
-        (f"{name}: % added, full caches", 100 * (warm / before[1] - 1), 10),
-        (f"{name}: % unknown", 100 * verdicts["unknown"] / verdicts.total(), 10),
-    ]
-    return [*row, *(verdicts[own] for own in ("proved", "refuted", "unknown"))], targets
+    table(("round", "program, s", "captured, s", "proofs, s"), rows)
+    table(list(verdicts), [list(verdicts.values())])
+    conclude([*targets, ("% unknown", 100 * verdicts["unknown"] / verdicts.total(), 10)])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--liger", type=Path, metavar="CHECKOUT")
     parser.add_argument("--operators", nargs="+", default=OPERATORS, metavar="NAME", help="those of Liger-Kernel")
+    parser.add_argument("--rounds", type=int, default=2, help="all but the first find their kernels compiled")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="save the reports and the contracts there")
     parser.add_argument("--train", type=int, metavar="STEPS", help="only run the transformer")
     given = parser.parse_args()
@@ -162,10 +150,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         kept = (given.keep or Path(scratch)).resolve()
         kept.mkdir(parents=True, exist_ok=True)
-        row, targets = measured("liger" if given.liger else "transformer", given.liger, given.operators, kept)
-    header = ("program", "cold s", "traced", "warm s", "traced", "proofs s", "proved", "refuted", "unknown")
-    table(header, [row])
-    conclude(targets)
+        measure(given.liger, given.operators, given.rounds, Path(scratch), kept)
 
 
 if __name__ == "__main__":

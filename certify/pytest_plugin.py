@@ -53,7 +53,6 @@ class _Capture:
     """The processes that it starts, the workers of pytest-xdist among them, write to the folder of the first."""
 
     def __init__(self, config: pytest.Config, flags: str) -> None:
-        from certify.api.captured.captures import variables_for
         from certify.capture.session import Session, current, spooled
 
         self._text, self._hooks = "", ExitStack()
@@ -61,6 +60,8 @@ class _Capture:
         if inherited := current():
             self._session = inherited
             return
+        from certify.api.captured.captures import variables_for
+
         config.add_cleanup((folders := ExitStack()).close)
         config.add_cleanup(self._hooks.close)
         self._tracing = _parsed(flags)

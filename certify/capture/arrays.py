@@ -13,7 +13,7 @@ from certify.spec.captures import Extremes, State
 _TYPES = {f"{sign}int{bits}": f"{sign or 'i'}{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _TYPES |= {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
 _TYPES |= {"float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"}
-_BASE_ALIGNMENT, _WIDEST_ACCESS = 256, 16
+BASE_ALIGNMENT, _WIDEST_ACCESS = 256, 16
 PATTERN = 0xA5
 """What fresh memory is filled with, to tell later whether it still is."""
 ADDRESS_SPACING = 1 << 40
@@ -71,9 +71,9 @@ def example(size: Any) -> Any:
 
 def alignment(offset: Any) -> int:
     """Of so many bytes past the start of an allocation. A symbolic offset is assumed to keep it."""
-    if type(offset) is int and not offset % _BASE_ALIGNMENT:
-        return _BASE_ALIGNMENT
-    return next(bytes_ for bytes_ in (_BASE_ALIGNMENT, _WIDEST_ACCESS, 8, 4, 2, 1) if _divides(bytes_, offset))
+    if type(offset) is int and not offset % BASE_ALIGNMENT:
+        return BASE_ALIGNMENT
+    return next(bytes_ for bytes_ in (BASE_ALIGNMENT, _WIDEST_ACCESS, 8, 4, 2, 1) if _divides(bytes_, offset))
 
 
 def _divides(bytes_: int, offset: Any) -> bool:

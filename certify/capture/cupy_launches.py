@@ -52,7 +52,10 @@ class _Launcher:
         if is_integer and isinstance(array, np.ndarray):
             values = np.unique(array).tolist()
             own.extremes = Extremes(values[0], values[min(1, len(values) - 1)], values[-1])
-        strides, data = tuple(step // width for step in array.strides), array if is_integer else None
+        strides, data = (
+            tuple(step // width for step in array.strides),
+            array if is_integer and not isinstance(array, np.ndarray) else None,
+        )
         return Array(
             own, type_name(array.dtype), array.shape, strides, offset // width, alignment(offset), own.state, data
         )

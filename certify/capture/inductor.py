@@ -57,12 +57,21 @@ _CODES: dict[str, Code] = {}
 def _run(
     recorder: Recorder, run: Callable[..., None], kernel: Any, x: int, y: int, z: int, stream: int, *args: Any
 ) -> None:
+    if x and y and z:
+        recorder.launch_on_a_gpu((kernel.hash, x, y, z), args, partial(_record, recorder, kernel, (x, y, z), args))
+    run(kernel, x, y, z, stream, *args)
+
+
+def _record(recorder: Recorder, kernel: Any, grid: tuple[int, ...], args: tuple[Any, ...]) -> int | None:
     with recorder.guarded(f"`{kernel.name}`"):
         if kernel.hash not in _CODES:
             raise ValueError("torch.compile's cache has no PTX for it; empty that cache")
         names = [name for at, name in enumerate(kernel.arg_names) if at not in kernel.full_constexprs]
         given = zip(names, kernel.arg_tys, args, strict=True)
-        arguments = tuple((name, of_tensor(arg) if kind == "O" else (_TYPES[kind], arg)) for name, kind, arg in given)
-        if x and y and z:
-            recorder.launch(Call(_CODES[kernel.hash], (x, y, z), (kernel.num_warps * WARP,), kernel.shared, arguments))
-    run(kernel, x, y, z, stream, *args)
+        arguments = tuple((name, of_tensor(arg) if kind == "O" else _number(kind, arg)) for name, kind, arg in given)
+        return recorder.launch(Call(_CODES[kernel.hash], grid, (kernel.num_warps * WARP,), kernel.shared, arguments))
+    return None
+
+
+def _number(kind: str, value: Any) -> tuple[str, float]:
+    return _TYPES[kind], float(value) if kind in "fd" else int(value)

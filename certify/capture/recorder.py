@@ -8,13 +8,14 @@ import os
 import sys
 import sysconfig
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from certify.capture.arrays import Allocation, Array, example
 from certify.capture.contents import Watcher
+from certify.capture.fingerprints import fingerprint
 from certify.spec.captures import Assumption, Code, Contents, Gap, Launch, Memory, Node, Record, Reuse, Value, View
 from certify.spec.span import NOWHERE, Span
 
@@ -87,7 +88,24 @@ class Recorder:
                 self._open = None
                 self._finish(made)
 
-    def launch(self, call: Call) -> None:
+    def launch_on_a_gpu(self, kernel: object, args: Iterable[Any], record: Callable[[], int | None]) -> None:
+        """`kernel` and `args` settle all that `record` passes to `launch`, so it is called only for new ones."""
+        with self._lock:
+            if self.arch or self._open is not None or (seen := fingerprint(args)) is None:
+                record()
+            elif (known := self._repeats.get((kernel, seen[0]))) is not None:
+                number, tables = known
+                for place, own in seen[2]:
+                    own.state, own.fillers = "", ((self._token, number, place),)
+                for at, name in tables:
+                    self._watcher.watch(number, name, seen[1][at], False)
+            elif (made := record()) is not None:
+                pointers = enumerate(own for own in self._launches[made].arguments if isinstance(own, Memory))
+                tables = [(at, own.name) for at, own in pointers if own.view.type[0] in "iu" and not own.state]
+                self._repeats[kernel, seen[0]] = made, [own for own in tables if own[0] < len(seen[1])]
+
+    def launch(self, call: Call) -> int:
+        """Returns its number."""
         with self._lock:
             if self.guesses_sizes and self.sizes:
                 self.sizes.fix(_constants(call))
@@ -107,6 +125,7 @@ class Recorder:
                 self._finish({number: allocations})
             else:
                 self._open[number] = allocations
+            return number
 
     def changed(self, allocation: Allocation, is_read: bool) -> None:
         """By PyTorch. An operation that reads the cells which it writes does not fill what a launch left out."""
@@ -124,6 +143,7 @@ class Recorder:
         """A forked process does, since its records go to a file of their own."""
         self._lock, self._watcher, self._token = threading.RLock(), Watcher(self._write), object()
         self._numbers: dict[object, int] = {}
+        self._repeats: dict[object, tuple[int, list[tuple[int, str]]]] = {}
         self._launches: list[Launch] = []
         self._said: set[Record] = set()
         self._reuses: set[tuple[int, ...]] = set()
@@ -178,7 +198,7 @@ class Recorder:
     def _look_into(self, number: int, name: str, array: Array, is_new: bool) -> None:
         if array.allocation.extremes:
             self._once(Contents(number, name, array.allocation.extremes))
-        elif array.data is not None and not _is_as_before(array, (self._token, number, name, array.offset)):
+        elif array.data is not None:
             self._watcher.watch(number, name, array.data, is_new)
 
     def _finish(self, made: Mapping[int, list[Allocation]]) -> None:
@@ -209,13 +229,6 @@ class Recorder:
 
 _NAN = float("nan")
 """One object, so that two launches with it are equal."""
-
-
-def _is_as_before(array: Array, use: object) -> bool:
-    """Whether only the same launch has had it since it was looked at, as with weights."""
-    is_counted = hasattr(array.data, "is_inference") and not array.data.is_inference()
-    before, array.allocation.looked_at = array.allocation.looked_at, is_counted and (use, array.data._version)
-    return is_counted and before == array.allocation.looked_at
 
 
 def _constants(call: Call) -> set[int]:

@@ -66,12 +66,18 @@ class _Hooks:
 
     def launcher(self, original: Callable[[Any], Any], kernel: Any) -> Callable[..., Any]:
         def launch(run: Callable[..., Any], *args: Any) -> Any:
-            self.record(kernel, args[:3], args[_PLUMBING:])
+            grid, own = args[:3], args[_PLUMBING:]
+            given = (
+                arg for arg, type_ in zip(own, kernel.src.signature.values(), strict=False) if type_ != "constexpr"
+            )
+            self._recorder.launch_on_a_gpu((kernel.hash, grid), given, partial(self.record, kernel, grid, own))
             return run(*args)
 
         return fronted(original(kernel), launch)
 
-    def record(self, kernel: Any, grid: Sequence[Any], args: Sequence[Any], hinted: Sequence[Any] | None = ()) -> None:
+    def record(
+        self, kernel: Any, grid: Sequence[Any], args: Sequence[Any], hinted: Sequence[Any] | None = ()
+    ) -> int | None:
         """`hinted` are the symbolic sizes that the compiler took for multiples of 16. None is for no hints at all."""
         with self._recorder.guarded(f"`{kernel.name}`"):
             if all(extent > 0 for extent in grid):  # Triton skips an empty grid.
@@ -85,13 +91,15 @@ class _Hooks:
                 call = Call(
                     self._code(kernel, hinted is None), blocks, (meta.num_warps * WARP,), meta.shared, tuple(given)
                 )
-                self._recorder.launch(
+                return self._recorder.launch(
                     call._replace(
                         cluster=(meta.num_ctas,) * (meta.num_ctas > 1),
                         cooperative=meta.launch_cooperative_grid,
                         hinted=tuple(hinted or ()),
                     )
                 )
+
+        return None
 
     def _code(self, kernel: Any, is_general: bool) -> Code:
         if (key := (kernel.hash, is_general)) not in self._codes:

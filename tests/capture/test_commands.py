@@ -74,7 +74,7 @@ def test_a_baseline_shows_a_launch_that_went_wrong(trace, tmp_path):
     (tmp_path / "report.json").rename(tmp_path / "before.json")
     done, kernels = trace(f"{LAUNCH}\nlaunch(1)", "--baseline", "before.json", **NO_GPU)
     assert (done.returncode, verdicts(kernels)) == (1, ["refuted"])
-    assert "proved" in done.stdout.splitlines()[-1] + done.stdout.splitlines()[-2]
+    assert "+ slack == 1" in done.stdout and "- slack == 0" in done.stdout
 
 
 @pytest.mark.torch
