@@ -13,6 +13,7 @@ from certify.spec.span import NOWHERE, Span
 Size = int | Expr
 """It is an expression over the sizes of the inputs only where those are dynamic."""
 State = Literal["", "fresh", "zeroed"]
+UNLIKE_SHAPES = "the result{} has the shape {}, but the reference's has {}"
 
 
 def as_expr(size: Size) -> Expr:
@@ -196,6 +197,8 @@ class Program:
     """Why a difference would not show a fault."""
     arguments: tuple[str, ...] = ()
     """Each as Python would spell it, if it is a plain value, and otherwise an ellipsis."""
+    spared: tuple[tuple[View, View], ...] = ()
+    """The arguments that the reference leaves alone, before and after the solution's call."""
     files: tuple[str, str] | None = None
     """Those of the reference and the solution."""
 

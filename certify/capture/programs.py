@@ -5,19 +5,30 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map
 
+from certify.capture import parameters
 from certify.capture.arrays import allocation_of, example, is_pretended
 from certify.capture.flow import extremes_of, is_whole
 from certify.capture.graph import Graph
 from certify.capture.session import Session
-from certify.spec.captures import Extremes, Node, Path, Program, Source, View
+from certify.capture.signatures import Signatures
+from certify.spec.captures import UNLIKE_SHAPES, Extremes, Node, Path, Program, Source, View
 
 _SAME_NAMES = "parameters of one name are equal, and may hold any values"
-_STATISTICS = ("running_mean", "running_var")
+_NO_GRADIENTS = "the results are compared with gradients off"
+Afresh = Callable[[], list[Any]]
+
+
+class _Call(NamedTuple):
+    """The tensors among its arguments and in its result, by their labels."""
+
+    before: dict[str, View]
+    after: dict[str, View]
+    results: dict[str, View]
 
 
 class Run:
@@ -25,7 +36,11 @@ class Run:
 
     def __init__(self, session: Session, follows: bool) -> None:
         assert session.flow
-        self._recorder, self._sources, self._doubt = session.recorder, list[Source](), ""
+        self._recorder, self._sources = session.recorder, list[Source]()
+        self.doubt = ""
+        """Why a difference would not show a fault."""
+        self._inputs: dict[int, int] = {}
+        """The node for each allocation of the arguments."""
         self._recorder.guesses_sizes = False
         self._graph: Graph | None = None
         if follows:
@@ -33,7 +48,7 @@ class Run:
             self._graph = Graph(self._recorder.nodes, session.flow)
             session.flow.note = self._graph.note
 
-    def arguments(self, given: Sequence[Any], names: Sequence[str]) -> Callable[[], list[Any]]:
+    def arguments(self, given: Sequence[Any], names: Sequence[str]) -> Afresh:
         """Gives a way to make them afresh. Tensors that share memory go on sharing it, and then keep their shapes."""
         leaves = [
             (f"{name}{keystr(path)}", own, at if not path else None)
@@ -42,7 +57,7 @@ class Run:
             if isinstance(own, torch.Tensor)
         ]
         owners = [own.untyped_storage()._cdata for _, own, _ in leaves]
-        makers, nodes = dict[int, Callable[[dict[int, Any]], Any]](), dict[int, int]()
+        makers, nodes = dict[int, Callable[[dict[int, Any]], Any]](), self._inputs
 
         def make(name: str, tensor: Any, position: int | None, made: dict[int, Any]) -> Any:
             owner, sizes = tensor.untyped_storage()._cdata, self._recorder.sizes
@@ -84,84 +99,66 @@ class Run:
 
         return afresh
 
-    def parameters(self, reference: Any, solution: Any) -> list[dict[str, Any]]:
-        """The tensors that stand for those of each module, by their names."""
-        sides = [dict(_held(module)) for module in (reference, solution)]
-        moved = [_on_device(side) for side in sides]
-        if not self._graph:
-            return moved
-        free = [{name: own for name, own in _distinct(side).items() if _is_free(name, own)} for side in sides]
-        if free[0] or free[1]:
-            self._recorder.assume(_SAME_NAMES)
-        for paths in self._pairs(*free):
-            tensors = [side[path] for side, path in zip(moved, paths, strict=True) if path]
-            name = paths[0] or f"the solution's {paths[1]}"
-            node = self._graph.start(tensors[0], "input", name, None)
-            for tensor in tensors:
-                allocation_of(tensor).node, allocation_of(tensor).cells = node, None
-            self._sources.append(Source(name, self._graph.view(tensors[0]), None, paths))
-        return moved
+    def parameters(self, reference: Any, solution: Any) -> list[Callable[..., Any]]:
+        """The two, with tensors that stand for their parameters."""
+        sides = list(map(parameters.held, (reference, solution)))
+        moved = list(map(parameters.on_device, sides))
+        for *paths, is_sure in parameters.pairs(*map(parameters.free, sides)) if self._graph else ():
+            self._pair((paths[0], paths[1]), [side[path] for side, path in zip(moved, paths, strict=True) if path])
+            if not is_sure:
+                self.doubt = f"the reference has no parameter `{paths[1]}` of this shape"
+        return list(map(parameters.with_parameters, (reference, solution), moved))
 
-    def _pairs(self, theirs: Mapping[str, Any], own: Mapping[str, Any]) -> Iterator[tuple[str | None, str | None]]:
-        """Parameters whose names differ are paired by their shapes, then by the ends of their names, then in order."""
+    def _pair(self, paths: tuple[str | None, str | None], tensors: Sequence[Any]) -> None:
+        assert self._graph
+        name = paths[0] or f"the solution's {paths[1]}"
+        node = self._graph.start(tensors[0], "input", name, None)
+        for tensor in tensors:
+            allocation_of(tensor).node, allocation_of(tensor).cells = node, None
+        self._sources.append(Source(name, self._graph.view(tensors[0]), None, paths))
+        self._recorder.assume(_SAME_NAMES)
+        if all(paths) and paths[0] != paths[1]:
+            self._recorder.assume(f"the solution's `{paths[1]}` is the reference's `{paths[0]}`")
 
-        def kind(tensor: Any) -> object:
-            return tensor.dtype, [(n, step) for n, step in zip(tensor.shape, tensor.stride(), strict=True) if n != 1]
-
-        same = [name for name in theirs if name in own and kind(theirs[name]) == kind(own[name])]
-        yield from ((name, name) for name in same)
-        left = [name for name in theirs if name not in same]
-        for name in (name for name in own if name not in same):
-            alike = [other for other in left if kind(theirs[other]) == kind(own[name])]
-            named = [other for other in alike if name.endswith(other.rpartition(".")[2])] or alike
-            if named:
-                left.remove(named[0])
-                self._recorder.assume(f"the solution's `{name}` is the reference's `{named[0]}`")
-            if len(named) != 1:
-                self._doubt = f"the reference has no parameter `{name}` of this shape"
-            yield named[0] if named else None, name
-        yield from ((name, None) for name in left)
-
-    def compare(
-        self, reference: Callable[..., Any], solution: Callable[..., Any], afresh: Callable[[], list[Any]]
-    ) -> Program:
-        graph = self._graph
-        assert graph
-        with torch.no_grad():
-            graph.draws, theirs = 0, afresh()
-            before = dict(_tensors(theirs, graph))
-            wanted = reference(*theirs)
-            changed = [label for label, view in _tensors(theirs, graph) if view.node != before[label].node]
-            graph.draws, own = 0, afresh()
-            sides = [
-                dict(_tensors(result, graph))
-                | {f"argument{label}": view for label, view in _tensors(args, graph) if label in changed}
-                for result, args in ((wanted, theirs), (solution(*own), own))
-            ]
-        sides = [
-            {
-                label.replace("[0]", "", 1) if len(side) == 1 and label == "[0]" else label: view
-                for label, view in side.items()
-            }
-            for side in sides
-        ]
-        mismatch = _mismatch(*sides)
-        expected, results = (tuple(side[label] for label in sides[0] if not mismatch) for side in sides)
+    def compare(self, reference: Callable[..., Any], solution: Callable[..., Any], afresh: Afresh) -> Program:
+        assert self._graph
+        self._recorder.assume(_NO_GRADIENTS)
+        theirs, own = self._call(reference, afresh()), self._call(solution, given := afresh())
+        changed = [label for label, view in theirs.after.items() if view.node != theirs.before[label].node]
+        sides = [side.results | {f"argument{label}": side.after[label] for label in changed} for side in (theirs, own)]
+        if all(list(side) in ([""], ["[0]"]) for side in sides):
+            sides = [dict(zip([""], side.values(), strict=True)) for side in sides]
         if not sides[0]:
             self._recorder.gap("the reference returns no tensor, and changes none of its arguments")
-        live = tuple(map(_with_cells, graph.nodes))
+        mismatch, nodes = _mismatch(*sides), tuple(map(_with_cells, self._graph.nodes))
+        self._call_again(solution, afresh, own, changed)
+        expected, results = (tuple(side[label] for label in sides[0] if not mismatch) for side in sides)
         path = self._recorder.sizes.path() if self._recorder.sizes else Path()
-        return Program(
-            live,
-            expected,
-            results,
-            tuple(sides[0]),
-            tuple(self._sources),
-            path,
-            mismatch,
-            self._doubt,
-            tuple(repr(x) if isinstance(x, int | float | str | None) else "..." for x in own),
-        )
+        arguments = tuple(repr(x) if isinstance(x, int | float | str | None) else "..." for x in given)
+        spared = tuple((own.before[label], view) for label, view in own.after.items() if label not in changed)
+        compared = nodes, expected, results, tuple(sides[0]), tuple(self._sources)
+        return Program(*compared, path, mismatch, self.doubt, arguments, spared)
+
+    def _call(self, function: Callable[..., Any], args: Sequence[Any]) -> _Call:
+        assert self._graph
+        self._graph.draws, before = 0, dict(_tensors(list(args), self._graph))
+        with torch.no_grad():
+            results = dict(_tensors(function(*args), self._graph))
+        return _Call(before, dict(_tensors(list(args), self._graph)), results)
+
+    def _call_again(self, solution: Callable[..., Any], afresh: Afresh, first: _Call, changed: Sequence[str]) -> None:
+        """On other inputs. If it does just the same to those, then the first call left nothing behind that matters."""
+        assert self._graph
+        self._inputs.clear()
+        with self._recorder.rehearsal() as launches:
+            second = self._call(solution, afresh())
+        signatures, found = Signatures(list(map(_with_cells, self._graph.nodes)), launches), set[str]()
+        for call in (first, second):
+            inputs = {view.node: at for at, view in enumerate(call.before.values())}
+            found.add(signatures.of([*call.results.values(), *map(call.after.get, changed)], inputs))  # type: ignore[list-item]
+        if len(found) > 1:
+            hint = "make what it writes to anew in each call, and leave parameters as they are"
+            self._recorder.gap("a second call does not do what the first did, so the proof would not cover it", hint)
 
 
 def _tensors(value: Any, graph: Graph) -> Iterator[tuple[str, View]]:
@@ -171,15 +168,15 @@ def _tensors(value: Any, graph: Graph) -> Iterator[tuple[str, View]]:
 
 
 def _mismatch(wanted: Mapping[str, View], given: Mapping[str, View]) -> str:
+    """At the sizes of the example. To compare symbolic ones would make their being equal a part of the path."""
     if wanted.keys() != given.keys():
         return f"the reference gives {len(wanted)} tensors, and the solution gives {len(given)}"
     for label, own in given.items():
-        theirs = wanted[label]
-        if len(own.shape) != len(theirs.shape) or not all(a == b for a, b in zip(own.shape, theirs.shape, strict=True)):
-            shapes = (list(map(example, view.shape)) for view in (own, theirs))
-            return "the result{} has the shape {}, but the reference's has {}".format(label, *shapes)
-        if own.type != theirs.type:
-            return f"the result{label} holds {own.type}, but the reference's holds {theirs.type}"
+        shapes = [list(map(example, view.shape)) for view in (own, wanted[label])]
+        if shapes[0] != shapes[1]:
+            return UNLIKE_SHAPES.format(label, *shapes)
+        if own.type != wanted[label].type:
+            return f"the result{label} holds {own.type}, but the reference's holds {wanted[label].type}"
     return ""
 
 
@@ -190,41 +187,8 @@ def _with_cells(node: Node) -> Node:
     return replace(node, details=((cells.double() if cells.is_floating_point() else cells).numpy().ravel(),))
 
 
-def _held(module: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(module, torch.nn.Module):
-        yield from module.named_parameters(remove_duplicate=False)
-        yield from module.named_buffers(remove_duplicate=False)
-
-
-def _distinct(tensors: Mapping[str, Any]) -> dict[str, Any]:
-    first = {id(own): name for name, own in reversed([*tensors.items()])}
-    return {name: own for name, own in tensors.items() if first[id(own)] == name}
-
-
-def _is_free(name: str, tensor: Any) -> bool:
-    """Any other buffer, such as a mask, is a constant."""
-    return isinstance(tensor, torch.nn.Parameter) or name.endswith(_STATISTICS)
-
-
-def _on_device(tensors: Mapping[str, Any]) -> dict[str, Any]:
-    moved = {}
-    for name, own in _distinct(tensors).items():
-        if _is_free(name, own):
-            moved[id(own)] = torch.empty_like(own, device="cuda").requires_grad_(own.requires_grad)
-            allocation_of(moved[id(own)]).state = ""
-        else:
-            moved[id(own)] = own.cuda()
-    return {name: moved[id(own)] for name, own in tensors.items()}
-
-
 def _extremes(tensor: Any) -> Extremes | None:
     return allocation_of(tensor).extremes if is_pretended(tensor) else extremes_of(tensor)
-
-
-def with_parameters(function: Any, tensors: Mapping[str, Any]) -> Callable[..., Any]:
-    if not tensors:
-        return function  # type: ignore[no-any-return]
-    return lambda *args: torch.func.functional_call(function, dict(tensors), args, tie_weights=False)
 
 
 def names_of(function: Any, count: int) -> list[str]:

@@ -8,7 +8,7 @@ import os
 import sys
 import sysconfig
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -87,6 +87,32 @@ class Recorder:
             finally:
                 self._open = None
                 self._finish(made)
+
+    @contextmanager
+    def rehearsal(self) -> Iterator[Sequence[Launch]]:
+        """Of what happens inside, only the gaps are recorded. It must come last. Gives all the launches."""
+        write = self._write
+        self._write = lambda record: write(record) if isinstance(record, Gap) else None
+        try:
+            yield self._launches
+        finally:
+            self._write = write
+
+    def tuned(self, restored: Collection[str], zeroed: Collection[str]) -> None:
+        """A tuner times the launches that are open by running each many times. That must change no result."""
+        from certify.front.captured.drafts import draft
+
+        for launch in (self._launches[number] for number in self._open or () if self.nodes is not None):
+            for own in draft(launch).regions.values():
+                name, hint = own.memory.name, "name it in `restore_value`"
+                if own.is_read and name in zeroed and own.memory.state != "zeroed":
+                    self.gap(
+                        f"the tuner of `{launch.code.name}` zeroes `{name}`, but only in a call in which it tunes", hint
+                    )
+                elif own.is_read and own.is_written and own.direction != "out" and name not in (*restored, *zeroed):
+                    self.gap(
+                        f"the tuner runs `{launch.code.name}` many times, and each run changes `{name}` again", hint
+                    )
 
     def launch_on_a_gpu(self, kernel: object, args: Iterable[Any], record: Callable[[], int | None]) -> None:
         """`kernel` and `args` settle all that `record` passes to `launch`, so it is called only for new ones."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import ctypes
 import json
+import math
 import os
 import sys
 import tempfile
@@ -93,6 +94,7 @@ class Session(Patches):
             from certify.capture.sizes import Sizes
 
             self.recorder.sizes = Sizes()
+            self.wrap(math, "sqrt", lambda sqrt, x: x.__sym_sqrt__() if hasattr(x, "__sym_sqrt__") else sqrt(x))
         self.flow = device.pretend(self.recorder, self)
         compiling.capture(self.recorder, self)
 

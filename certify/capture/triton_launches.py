@@ -134,6 +134,9 @@ class _Hooks:
                     kernel, tuner.best_config = tuner.fn.run(*args, **options, **config.all_kwargs()), config
                 except (triton.OutOfResources, triton.compiler.errors.CompileTimeAssertionFailure) as error:
                     failure = error  # The tuner passes over these.
+            if tuner.configs[1:]:
+                with self._recorder.guarded("a tuned kernel"):
+                    self._recorder.tuned(tuner.restore_value, tuner.reset_to_zero)
         if kernel is None and failure:
             raise failure
         return kernel

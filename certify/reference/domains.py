@@ -34,6 +34,8 @@ def _domain(program: Program, seen: Extremes, extents: set[Size]) -> Range:
     for extent in map(as_expr, extents if len(extents) == 1 else ()):
         if least >= 0 and beyond <= evaluate(extent, program.path.example):
             return Range(ZERO, extent, seen.sentinel)
+    if (least, beyond) in ((0, 1), (1, 2)):  # A mask that happens to be all alike.
+        least, beyond = 0, 2
     return Range(Number(least), Number(beyond), seen.sentinel)
 
 

@@ -16,6 +16,7 @@ from certify.spec.expr import Call, Element, Expr
 from certify.spec.types import PRED, TYPES
 
 COPIES = frozenset({"clone", "_to_copy", "prims.convert_element_type"})
+_RANDOM = "random numbers, such as dropout draws until a module's `eval` is called"
 
 
 @dataclass(eq=False)
@@ -161,7 +162,7 @@ class Graph:
             )
         name, arguments, place, order = node.details
         if name not in READINGS:
-            raise UnreadableError(f"the operation `{name}`")
+            raise UnreadableError(_RANDOM if name.startswith("bernoulli") else f"the operation `{name}`")
         axes = sorted(range(len(order)), key=order.__getitem__)
         shape = tuple(node.shape[axis] for axis in axes)
         cell = Cell(tuple(index[axis] for axis in axes), shape, node.type, self.read, place, self._thresholds)

@@ -5,7 +5,7 @@ import shutil
 from importlib.util import find_spec
 
 import pytest
-from conftest import missing_for_nvcc, missing_for_nvrtc
+from conftest import missing_for_nvcc, missing_for_nvrtc, missing_for_torch
 from support import ROOT
 from support.docs import PAGES, matches, steps, tokens
 
@@ -16,6 +16,7 @@ RUNS = sorted({(page, step.needs) for page in PAGES for step in STEPS[page] if n
 MISSING = {
     "nvcc": missing_for_nvcc,
     "cuda": lambda: missing_for_nvrtc() and missing_for_nvcc(),
+    "torch": missing_for_torch,
     "cvc5": lambda: None if find_spec("cvc5") else "not installed",
 }
 

@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from certify.capture import spool
-from certify.capture.programs import Run, names_of, with_parameters
+from certify.capture.programs import Run, names_of
 from certify.capture.session import Session, Settings
 from certify.reference.assembly import Assembly
 from certify.reference.domains import with_domains
@@ -44,7 +44,7 @@ def captured(reference, args, solution=None, dynamic=False):
     with Session(lambda _: None, Settings("", "", dynamic=dynamic), pretends=True) as session:
         run = Run(session, follows=True)
         afresh = run.arguments(args, names_of(reference, len(args)))
-        theirs, own = map(with_parameters, (reference, solution), run.parameters(reference, solution))
+        theirs, own = run.parameters(reference, solution)
         sides = (lambda *given: kept.append(theirs(*given)) or kept[0]), own or (lambda *_: kept[0])
         spool.Spool(file).write(run.compare(*sides, afresh))
     (program,) = spool.read(io.BytesIO(file.getvalue()))

@@ -30,7 +30,7 @@ def called(
     import torch
 
     from certify.capture.flow import tensors_in
-    from certify.capture.programs import Run, names_of, with_parameters
+    from certify.capture.programs import Run, names_of
 
     records: list[Record] = []
     is_real = (reference is None and any(own.is_cuda for own in tensors_in(args))) or any(
@@ -43,7 +43,7 @@ def called(
             else:
                 run = Run(session, follows=reference is not None)
                 afresh = run.arguments(args, names_of(reference or function, len(args)))
-                theirs, own = map(with_parameters, (reference, function), run.parameters(reference, function))
+                theirs, own = run.parameters(reference, function)
                 records.append(run.compare(theirs, own, afresh)) if reference else own(*afresh())
         except RuntimeError as error:
             if _UNSEEN in str(error):

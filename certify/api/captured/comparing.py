@@ -9,9 +9,10 @@ from itertools import chain, takewhile
 
 from certify.api.captured import settling
 from certify.api.captured.captures import Capture
-from certify.api.captured.indices import spelt, with_indices
+from certify.api.captured.indices import with_indices
+from certify.api.captured.premises import premises
 from certify.api.captured.proving import Prover
-from certify.diagnostics.verdicts import PROPERTIES, Finding, Note, PropertyResult, Verdict, Witness
+from certify.diagnostics.verdicts import PROPERTIES, Finding, PropertyResult, Verdict
 from certify.front.captured.drafts import Draft
 from certify.reference import witnesses
 from certify.reference.algebra import UnreadableError
@@ -20,14 +21,15 @@ from certify.reference.differences import Difference, Trial, find_difference
 from certify.reference.domains import with_domains
 from certify.reference.plans import Established, Output, Plan, with_formulas
 from certify.reference.samples import SAMPLES
+from certify.reference.shapes import unlike_shapes
 from certify.reference.trials import from_witness, small_sizes
 from certify.reference.workbench import Workbench
 from certify.report.model import Entry
+from certify.spec.captures import Gap
 from certify.spec.expr import Expr
 
 Row = tuple[Draft, Entry]
 _REALS = "over the reals"
-_SOFTPLUS = "`softplus` is log(1 + exp(x)) also above 20, where PyTorch gives x because an f32 cannot tell them apart"
 _CHEAP, _FIRST_LOOK = 0.5, 2.0
 """Seconds. Before any proof is tried, samples are for so long, and each for at most so long."""
 _GLANCE = 1 / 6
@@ -35,32 +37,60 @@ _GLANCE = 1 / 6
 
 
 class Comparison:
-    def __init__(self, capture: Capture, drafts: Mapping[int, Draft], prover: Prover, has_gaps: bool) -> None:
+    def __init__(self, capture: Capture, drafts: Mapping[int, Draft], prover: Prover, gaps: Sequence[Gap]) -> None:
         assert capture.program
         self._capture, self._program, self._prover = capture, with_domains(capture.program), prover
-        self._drafts, self.gaps = with_indices(self._program, drafts, capture, prover)
-        self._has_gaps = has_gaps or bool(self.gaps)
+        self._drafts, more = with_indices(self._program, drafts, capture, prover)
+        self.gaps = [*gaps, *more]
         self._bench = Workbench(prover.load, prover.options.timeout)
         self._plain = Assembly(self._program, self._drafts)
         self._parts = {number for step in self._plain.steps for number in step}
         """The launches that the results depend on."""
         self._established: dict[Output, Expr] = {}
-        self._assumptions: dict[str, None] = dict.fromkeys(self._trusted())
+        self._assumptions: dict[str, None] = dict.fromkeys(premises(self._plain, self._drafts))
 
     def rows(self) -> tuple[list[Row], list[PropertyResult]]:
         """With the verdict on its own, where no launch has a part in it."""
-        if self._program.mismatch:
-            finding = Finding(
-                self._program.mismatch, witness=Witness(dict(self._program.path.example), buffer="result")
+        if finding := unlike_shapes(self._program, self._bench.timeout * _GLANCE):
+            is_sure = finding.witness and not self.gaps
+            finding = finding if is_sure else replace(finding, witness=None)
+            return self._stamped(
+                self._proved(self._drafts), "refuted" if is_sure else "unknown", finding, len(self._drafts) - 1
             )
-            return self._stamped(self._proved(self._drafts), "refuted", finding, len(self._drafts) - 1)
         if not self._parts:
-            finding = Finding(
-                "no kernel of the code's own has a part in the result, so there is nothing to prove of it"
-            )
-            return self._proved(self._drafts), [PropertyResult("ensures", "unknown", "", (finding,))] * bool(
+            return self._proved(self._drafts), [PropertyResult("ensures", "unknown", "", (_NO_PART,))] * bool(
                 self._drafts
             )
+        rows, others = self._compared()
+        if roomy := self._with_room(rows):
+            self._drafts, self._established = roomy, {}
+            again = self._by_plans()[0]
+            rows = again if all(entry.result.verdict == "proved" for _, entry in again) else rows
+        return rows, others
+
+    def _with_room(self, rows: Sequence[Row]) -> list[Draft] | None:
+        """The drafts again, if cells that no thread writes may be spare room. No result may then depend on them."""
+        drafts = [replace(own, ensures={}) for own, _ in rows]
+        for number, (own, entry) in enumerate(rows):
+            refuted = (f.witness for p in entry.result.properties if p.name == "bijection" for f in p.findings)
+            for name in (str(witness.buffer) for witness in refuted if witness and not witness.threads):
+                if not own.regions[name].is_read and not self._is_result(number, name):
+                    roomy = drafts[number].with_region(name, replace(own.regions[name], direction="inout"))
+                    drafts[number] = replace(roomy, assumptions=(*roomy.assumptions, _ROOM.format(name)))
+        return drafts if any(map(_is_relaxed, drafts, rows)) else None
+
+    def _is_result(self, number: int, name: str) -> bool:
+        graph = self._plain.graph
+        whole = (
+            graph.nodes[own.node]
+            for own in self._plain.results
+            if graph.layouts.covers(own, graph.nodes[own.node].shape)
+        )
+        return any(
+            own.kind == "output" and number in own.details[0].numbers and own.details[1] == name for own in whole
+        )
+
+    def _compared(self) -> tuple[list[Row], list[PropertyResult]]:
         end, trials = time.monotonic() + _CHEAP, (Trial(self._program.path.example, own) for own in SAMPLES)
         found = (
             find_difference(self._plain, self._bench, own, min(_FIRST_LOOK, self._bench.timeout * _GLANCE))
@@ -89,7 +119,11 @@ class Comparison:
             self._established |= {key: value for key, value in plan.formulas.items() if key not in failed}
             if (obstacle := self._obstacle(plan, rows, failed)) is None:
                 self._assumptions |= plan.conventions
-                return self._stamped(rows, "unknown", _GAPS) if self._has_gaps else self._stamped(rows, "proved", None)
+                if not self.gaps:
+                    return self._stamped(rows, "proved", None)
+                return self._stamped(
+                    rows, "unknown", Finding(f"the launches add up to the reference, but {self.gaps[0].message}")
+                )
             outcome = outcome or obstacle
             if _is_unsafe(rows) or self._prover.interrupted:
                 return self._stamped(rows, "unknown", _UNSAFE if _is_unsafe(rows) else obstacle)
@@ -123,8 +157,10 @@ class Comparison:
             ):
                 if not finding.witness:
                     return finding
-                note = Note("no inputs of the whole program were found that show this in its results")
-                return replace(finding, witness=None, notes=(*finding.notes, note))
+                name = self._drafts[number].launch.code.name
+                return Finding(
+                    f"no formula that was tried is what `{name}` computes", finding.span, hint=_NO_DIFFERENCE
+                )
         try:
             if not failed and plan.is_complete():
                 return None
@@ -155,14 +191,14 @@ class Comparison:
 
     def _refuted(self, rows: Sequence[Row], difference: Difference) -> tuple[list[Row], list[PropertyResult]] | None:
         verdicts = {id(own): _verdict(row, "race") for own, row in zip(self._drafts, rows, strict=True)}
-        if self._program.doubt or self._has_gaps or any(verdicts[id(own)] != "proved" for own in difference.partial):
+        if self._program.doubt or self.gaps or any(verdicts[id(own)] != "proved" for own in difference.partial):
             return None
         blamed = next((n for n, own in enumerate(self._drafts) if own is difference.launch), max(self._parts))
         return self._stamped(rows, "refuted", witnesses.finding(difference), blamed)
 
     def _doubtful(self, difference: Difference) -> Finding:
         finding = witnesses.finding(difference)
-        hint = "give the solution's parameters the names and the shapes of the reference's"
+        hint = "give the solution the reference's parameters, with their names and shapes, and use them in `forward`"
         return Finding(f"{finding.message}, but {self._program.doubt}", finding.span, hint=hint)
 
     def _proved(self, drafts: Sequence[Draft]) -> list[Row]:
@@ -193,25 +229,10 @@ class Comparison:
             stamped[number] = draft, replace(entry, result=result)
         return stamped, [PropertyResult("ensures", verdict, "", (finding,))] if finding and not rows else []
 
-    def _trusted(self) -> Iterator[str]:
-        graph = self._plain.graph
-        used = [graph.nodes[number] for number in sorted(graph.ancestors(view.node for view in self._plain.results))]
-        if names := dict.fromkeys(node.details[0] for node in used if node.kind == "operation"):
-            yield f"PyTorch computes its own operations rightly, which here come to {', '.join(names)}"
-        for node in (own for own in graph.nodes if own.kind == "input" and own.details[1]):
-            yield f"the cells of `{node.details[0]}` are {spelt(node.details[1])}"
-        if any(
-            str(part).startswith("draw ") for own in used if own.kind == "operation" for part in own.details[1][-1:]
-        ):
-            yield "the solution and the reference draw the same random numbers"
-        if not self._plain.thresholds and any(
-            own.kind == "operation" and own.details[0] == "softplus" for own in graph.nodes
-        ):
-            yield _SOFTPLUS
-
 
 _UNSAFE = Finding("the results were not compared with the reference's, since a launch is not safe")
-_GAPS = Finding("the results are the reference's as far as they were captured")
+_NO_PART = Finding("no kernel of the code's own has a part in the result, so there is nothing to prove of it")
+_ROOM = "no later launch reads the cells of `{}` that this one leaves alone"
 _ELSEWHERE = Finding("the results differ from the reference's, and this launch has a part in them")
 _NO_DIFFERENCE = "no input showed a difference, so this may be a limit of certify"
 

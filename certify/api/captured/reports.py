@@ -58,8 +58,8 @@ def checked(capture: Capture, prover: Prover, subject: str) -> Checked:
     if capture.program and len(drafts) == len(capture.launches):
         from certify.api.captured.comparing import Comparison
 
-        comparison = Comparison(capture, drafts, prover, has_gaps=bool(gaps))
-        (rows, others), gaps = comparison.rows(), gaps + comparison.gaps
+        comparison = Comparison(capture, drafts, prover, gaps)
+        (rows, others), gaps = comparison.rows(), comparison.gaps
     else:
         rows = _safety(_chosen(drafts, prover.options.kernel, subject), capture, prover, gaps)
     if not (capture.launches or gaps):

@@ -71,7 +71,7 @@ def _compared(capture: Capture, options: Options, known: int, narrow: Kernel, se
     launches = [replace(launch, path=path) for launch in capture.launches]
     capture = replace(capture, launches=launches, program=replace(capture.program, path=path))
     prover = Prover(replace(options, timeout=seconds))
-    rows, others = Comparison(capture, dict(enumerate(map(draft, launches))), prover, bool(capture.gaps)).rows()
+    rows, others = Comparison(capture, dict(enumerate(map(draft, launches))), prover, list(capture.gaps)).rows()
     if prover.interrupted:
         raise KeyboardInterrupt
     return KernelResult("", "", (*(own for _, entry in rows for own in entry.result.properties), *others))

@@ -12,11 +12,22 @@ from typing import Any
 
 import torch
 
-from certify.capture.arrays import ADDRESS_SPACING, address_of, allocation_of, example, is_pretended, of_tensor
+from certify.capture.arrays import (
+    ADDRESS_SPACING,
+    Allocation,
+    Array,
+    address_of,
+    allocation_of,
+    example,
+    is_pretended,
+    of_tensor,
+)
+from certify.capture.extensions.lifetimes import Lifetimes
 from certify.capture.extensions.operations import aten_call, options
-from certify.capture.flow import NeedsValuesError
+from certify.capture.flow import NeedsValuesError, tensors_in
 from certify.capture.kernels import Addresses, Kernel, Module, reach_of
 from certify.capture.recorder import Call, Recorder
+from certify.capture.session import current
 
 _ABSENT, _NONE, _BOOL, _WHOLE, _REAL, _TEXT, _HANDLE = range(7)
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
@@ -45,19 +56,27 @@ _Function = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, _Objects, _Objects)
 class Bridge:
     """Each method that starts with `on_` answers the call of that name."""
 
-    def __init__(self, recorder: Recorder, name: str, library: str, modules: Sequence[Module]) -> None:
+    def __init__(self, name: str, library: str, modules: Sequence[Module]) -> None:
         self.module = ModuleType(name)
-        self._recorder, self._modules = recorder, modules
+        self._modules = modules
         self._kept: list[Any] = [None]
         self._error: BaseException | None = None
         self._kernels: dict[str, Kernel | None] = {}
         self._addresses, self._tensors = Addresses(), dict[int, Any]()
         self._expected: Sequence[Any] = ()
         self._opted_in: set[str] = set()
+        self._lifetimes, self._given = Lifetimes(), set[Allocation]()
         self._callback = _Callback(self._serve)
         vars(self.module)["_certify"] = self
         if ctypes.CDLL(library).certify_start(self._callback):
             raise self._error or RuntimeError("the extension cannot be loaded")
+
+    @property
+    def _recorder(self) -> Recorder:
+        """The module may outlive the capture in which it was built."""
+        if (session := current()) is None:
+            raise RuntimeError("this extension was built by certify with no GPU, and runs only in a capture")
+        return session.recorder
 
     def _serve(self, name: bytes, count: int, args: Any, result: Any) -> int:
         try:
@@ -99,7 +118,8 @@ class Bridge:
             ]
             if kwargs or len(given := [*args, *rest]) != count:
                 raise TypeError(f"{name}(): incompatible function arguments")
-            result, self._error = _Object(), None
+            result, self._error, self._given = _Object(), None, set(map(allocation_of, tensors_in(given)))
+            self._lifetimes.call()
             if _Function(code)(closure, (_Object * count)(*map(self._object, given)), result):
                 raise self._error or RuntimeError(self._value(result))
             return self._value(result)
@@ -155,6 +175,10 @@ class Bridge:
             raise TypeError(f"incompatible function arguments: a tensor is needed, not {type(value).__name__}")
         return value
 
+    def on_hold(self, tensor: Any, ended: list[Any]) -> None:
+        own = allocation_of(self.on_tensor(tensor))
+        self._lifetimes.hold(own, own in self._given, map(allocation_of, ended))
+
     def on_attribute(self, name: str) -> Any:
         return getattr(torch, name)
 
@@ -205,6 +229,9 @@ class Bridge:
         self._tensors[address] = tensor
         return address
 
+    def on_free(self, address: int) -> None:
+        self._lifetimes.gone |= {allocation_of(self._tensors[address])} if address else set()
+
     def _cells(self, address: int, size: int) -> Any:
         """So many bytes of a dense tensor, as a flat one."""
         start = max((own for own in self._tensors if 0 <= address - own < ADDRESS_SPACING // 2), default=None)
@@ -241,6 +268,9 @@ class Bridge:
             kernel = self._kernels[entry]
             assert kernel
             arguments = kernel.arguments(argument_bytes(kernel, pointers), self._addresses, expected[len(plain) :])
+            for name, own in arguments:
+                if isinstance(own, Array) and own.allocation in self._lifetimes.gone:
+                    raise ValueError(f"`{name}` points at memory that has been freed")
             call = Call(kernel.code, tuple(shape[:3]), tuple(shape[3:6]), shape[6], arguments, cooperative=cooperative)
             self._recorder.launch(call._replace(large_shared=entry in self._opted_in))
 

@@ -26,6 +26,8 @@ _TARGET = re.compile(r"(?:sm|compute)_(\d+)([af]?)")
 _NOT_PASSED = re.compile(
     r"-O\d|-g|-l.*|-L.*|--?(gencode|arch|code|generate-code|gpu-architecture)(=.*)?|(arch=compute|sm)_.*"
 )
+_OF_CUDA = re.compile(r"undefined reference to .(cuda\w+)'")
+_STUB = 'extern "C" void {0}() {{ throw std::runtime_error("it calls {0}, for which certify has no stand-in"); }}\n'
 
 
 class BuildError(Exception):
@@ -82,13 +84,21 @@ def build(recipe: Recipe, arch: str, folder: Path, dynamic: bool) -> Built:
         commands.insert(0, [nvcc, *standard, *common, *flags, "-c", unit.name])
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda command: _run(command, folder), commands))
-    objects = sorted(file.name for file in folder.glob("*.o"))
-    _run(
-        [os.environ.get("CXX", "c++"), "-shared", "-Wl,--no-undefined,-Bsymbolic", *objects, "-o", "extension.so"],
-        folder,
-    )
+    _link(folder)
     modules = [file.read_text(encoding="utf-8", errors="replace") for file in sorted(folder.glob("*.ptx"))]
     return Built(folder / "extension.so", modules, [f"-arch=sm_{number}", *settings])
+
+
+def _link(folder: Path) -> None:
+    """A part of CUDA that has no stand-in raises an error if it is called."""
+    objects = sorted(file.name for file in folder.glob("*.o"))
+    command = [os.environ.get("CXX", "c++"), "-shared", "-Wl,--no-undefined,-Bsymbolic", *objects, "-o", "extension.so"]
+    try:
+        _run(command, folder)
+    except BuildError as error:
+        stubs = map(_STUB.format, sorted(set(_OF_CUDA.findall(str(error)))))
+        (folder / "stubs.cpp").write_text("#include <stdexcept>\n" + "".join(stubs), encoding="utf-8")
+        _run([*command, "-fPIC", "stubs.cpp"], folder)
 
 
 def line_directive(line: int, file: str) -> str:

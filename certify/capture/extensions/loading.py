@@ -117,7 +117,7 @@ def _pretended(
                 recorder.gap(message, "without --dynamic, the claim is for the shapes that were seen")
             settings = [flag for flag in built.settings if flag not in torch_module.COMMON_NVCC_FLAGS]
             modules = _modules(built.modules, recipe.sources, settings, _STAND_IN)
-            return Bridge(recorder, recipe.name, str(built.library), modules).module
+            return Bridge(recipe.name, str(built.library), modules).module
     raise AssertionError
 
 

@@ -105,7 +105,7 @@ def confirmed(pairs: Mapping[Real, Real], expected: Real, written: Decimals) -> 
     for x, meant in pairs.items():
         # A constant is worked out no more coarsely than the literal or the formula is.
         types, found = {x.type, F32, F64, *(own.type for own in held)}, constant(meant, written)
-        if x.type and x not in held and found and found.types <= types and rounds_to(found, x):
+        if x.type and x not in (*held, *literals(meant)) and found and found.types <= types and rounds_to(found, x):
             nearest[x] = x._replace(bits=const(to_bits(found.value, x.type)))
     shared = {own for own, count in Counter(nearest.values()).items() if count > 1} | held
     return {x: pairs[x] for x, own in nearest.items() if own == x or own not in shared}

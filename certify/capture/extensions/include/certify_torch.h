@@ -9,8 +9,10 @@
 #include <cstring>
 #include <functional>
 #include <iostream>
+#include <memory>
 #include <numeric>
 #include <sstream>
+#include <utility>
 
 #include "certify_bridge.h"
 
@@ -156,10 +158,22 @@ template <class T, bool> using acc_type = std::conditional_t<std::is_integral_v<
     Object a = {}, Object b = {}, Object c = {}, Object d = {}, Object e = {}, Object f = {}, Object g = {},          \
            Object h = {}, Object i = {}
 
+// Python hears of a tensor's end only when the next is made, since a static one outlives Python.
+struct Life {
+    Object object;
+    static std::vector<Object>& ended() {
+        static auto* all = new std::vector<Object>();
+        return *all;
+    }
+    Life(Object own) : object(own) { call("hold", {own, std::exchange(ended(), {})}); }
+    ~Life() { ended().push_back(object); }
+};
+
 struct Tensor {
     Object object = std::nullopt;
+    std::shared_ptr<Life> life;
     Tensor() = default;
-    explicit Tensor(Object own) : object(own) {}
+    explicit Tensor(Object own) : object(own), life(std::make_shared<Life>(own)) {}
     Object ask(const char* what, Object argument = {}) const { return call("ask", {what, object, argument}); }
 
     bool defined() const { return object.kind == certify::HANDLE; }

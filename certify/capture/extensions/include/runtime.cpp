@@ -1,4 +1,4 @@
-// Stands for the CUDA runtime, and runs nothing. An extension that calls any other part of it fails to link.
+// Stands for the CUDA runtime, and runs nothing. A call of any other part of it raises an error.
 #include <cstring>
 
 #include "certify_bridge.h"
@@ -93,6 +93,7 @@ cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribu
 }
 
 cudaError_t cudaMalloc(void** pointer, size_t bytes) { return *pointer = (void*)call("allocate", {bytes}).whole, cudaSuccess; }
+cudaError_t cudaFree(void* pointer) { return call("free", {number(pointer)}), cudaSuccess; }
 cudaError_t cudaMemset(void* pointer, int value, size_t bytes) { return call("set", {number(pointer), value, bytes}), cudaSuccess; }
 cudaError_t cudaMemsetAsync(void* pointer, int value, size_t bytes, cudaStream_t) { return cudaMemset(pointer, value, bytes); }
 cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind) {
@@ -116,5 +117,5 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
 }
 const char* cudaGetErrorString(cudaError_t) { return "no error"; }
 SUCCEEDS(cudaGetLastError) SUCCEEDS(cudaPeekAtLastError) SUCCEEDS(cudaDeviceSynchronize) SUCCEEDS(cudaSetDevice, int)
-SUCCEEDS(cudaStreamSynchronize, cudaStream_t) SUCCEEDS(cudaFree, void*)
+SUCCEEDS(cudaStreamSynchronize, cudaStream_t)
 }

@@ -1,0 +1,48 @@
+"""Tells whether two calls compute their results in the same way, each from its own inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from certify.spec.captures import Launch, Node, View
+
+
+class Signatures:
+    """Two nodes get one number only if the same operations and launches made them from the same inputs."""
+
+    def __init__(self, nodes: Sequence[Node], launches: Sequence[Launch]) -> None:
+        self._nodes, self._launches, self._known = nodes, launches, dict[object, int]()
+
+    def of(self, views: Sequence[View], inputs: Mapping[int, int]) -> str:
+        """`inputs` numbers the nodes of this call's arguments."""
+        numbers: list[int] = []
+        for at, node in enumerate(self._nodes):
+            how = (
+                ("argument", inputs[at]) if at in inputs else at if node.kind == "input" else self._made(node, numbers)
+            )
+            numbers.append(self._known.setdefault((node.kind, node.type, repr(node.shape), how), len(self._known)))
+        return repr(_renumbered(tuple(views), numbers))
+
+    def _made(self, node: Node, numbers: Sequence[int]) -> object:
+        if node.kind == "constant":
+            return node.details[0].tobytes()
+        if node.kind != "written":
+            return repr(_renumbered(node.details, numbers))
+        launches = (self._launches[number] for number in node.details[0])
+        return node.details[1], *(
+            (
+                own.code.ptx,
+                own.code.entry,
+                repr((own.grid, own.block, own.shared, own.arguments)),
+                *(numbers[n] for n in own.before if n >= 0),
+            )
+            for own in launches
+        )
+
+
+def _renumbered(value: Any, numbers: Sequence[int]) -> Any:
+    if isinstance(value, View):
+        return replace(value, node=numbers[value.node])
+    return tuple(_renumbered(part, numbers) for part in value) if isinstance(value, tuple) else value
