@@ -135,7 +135,7 @@ class _Compiler:
                 self._failed(error)  # That of a backward pass is raised in the program.
                 raise
 
-    def _each_configuration(self, _run: object, tuner: Any, *args: Any, stream: int, **options: Any) -> None:
+    def _each_configuration(self, _run: object, tuner: Any, /, *args: Any, stream: int, **options: Any) -> None:
         self._recorder.assume(_SAME_CHOICES)
         if not tuner.launchers:
             tuner.precompile()

@@ -21,7 +21,6 @@ _TYPES |= {"d": "f64"}
 def capture(recorder: Recorder, patches: Patches) -> None:
     patches.on_import("torch._inductor.runtime.static_triton_launcher", partial(_watch_launcher, recorder, patches))
     patches.on_import("torch._inductor.runtime.triton_heuristics", partial(_keep_in_python, patches))
-    patches.on_import("torch._inductor.codegen.cpp_wrapper_gpu", partial(_watch_wrapper, recorder, patches))
 
 
 def _watch_launcher(recorder: Recorder, patches: Patches, module: Any) -> None:
@@ -33,14 +32,6 @@ def _keep_in_python(patches: Patches, module: Any) -> None:
     """From its second launch on, a kernel would go straight to C++."""
     if hasattr(module.CachingAutotuner, "_build_fast_launcher"):
         patches.set(module.CachingAutotuner, "_build_fast_launcher", lambda *_: None)
-
-
-def _watch_wrapper(recorder: Recorder, patches: Patches, module: Any) -> None:
-    def generate(original: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        recorder.gap("torch.compile launches these kernels from C++, where they are not seen", "turn `cpp_wrapper` off")
-        return original(*args, **options)
-
-    patches.wrap(module.CppWrapperGpu, "generate", generate)
 
 
 def _load(load: Callable[..., None], kernel: Any, *args: Any) -> None:
@@ -57,13 +48,14 @@ _CODES: dict[str, Code] = {}
 def _run(
     recorder: Recorder, run: Callable[..., None], kernel: Any, x: int, y: int, z: int, stream: int, *args: Any
 ) -> None:
-    if x and y and z:
-        recorder.launch_on_a_gpu((kernel.hash, x, y, z), args, partial(_record, recorder, kernel, (x, y, z), args))
+    recorder.launch_on_a_gpu((kernel.hash, x, y, z), args, partial(_record, recorder, kernel, (x, y, z), args))
     run(kernel, x, y, z, stream, *args)
 
 
 def _record(recorder: Recorder, kernel: Any, grid: tuple[int, ...], args: tuple[Any, ...]) -> int | None:
     with recorder.guarded(f"`{kernel.name}`"):
+        if not all(grid):
+            return None
         if kernel.hash not in _CODES:
             raise ValueError("torch.compile's cache has no PTX for it; empty that cache")
         names = [name for at, name in enumerate(kernel.arg_names) if at not in kernel.full_constexprs]

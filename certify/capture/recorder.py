@@ -56,6 +56,8 @@ class Recorder:
         """The hint for whatever goes wrong."""
         self._write = write
         self._open: dict[int, list[Allocation]] | None
+        self.heard = 0
+        """How often `launch_on_a_gpu` was called."""
         self.restart()
 
     def assume(self, text: str) -> None:
@@ -117,6 +119,7 @@ class Recorder:
     def launch_on_a_gpu(self, kernel: object, args: Iterable[Any], record: Callable[[], int | None]) -> None:
         """`kernel` and `args` settle all that `record` passes to `launch`, so it is called only for new ones."""
         with self._lock:
+            self.heard += 1
             if self.arch or self._open is not None or (seen := fingerprint(args)) is None:
                 record()
             elif (known := self._repeats.get((kernel, seen[0]))) is not None:

@@ -17,7 +17,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from certify.capture import inductor
+from certify.capture import inductor, unseen
 from certify.capture.patches import Patches, fronted, keep_from_dynamo
 from certify.capture.recorder import Recorder, is_users, span_at
 from certify.capture.spool import Spool
@@ -74,6 +74,7 @@ class Session(Patches):
         self._hook("torch.utils.cpp_extension", "extensions.loading", lambda module: (Path(settings.builds), module))
         if not pretends:
             inductor.capture(self.recorder, self)
+            unseen.watch(self.recorder, self)
             self._hook("cupy", "cupy_launches", lambda module: (module,))
         elif "cupy" not in sys.modules:
             self.provide("cupy", lambda: import_module("certify.capture.cupy_launches").StandIn(self.recorder))

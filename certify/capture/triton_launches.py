@@ -113,13 +113,13 @@ class _Hooks:
             self._codes[key] = Code(kernel.name, kernel.name, kernel.asm["ptx"], span, (made, *[_GENERAL] * is_general))
         return self._codes[key]
 
-    def tuning(self, run: Callable[..., Any], tuner: Any, *args: Any, **options: Any) -> Any:
+    def tuning(self, run: Callable[..., Any], tuner: Any, /, *args: Any, **options: Any) -> Any:
         """On a GPU the tuner itself tries every configuration, unless it finds their times on disk."""
         tuner.cache_results = False
         with self._recorder.alternatives():
             return run(tuner, *args, **options)
 
-    def each_configuration(self, _run: Callable[..., Any], tuner: Any, *args: Any, **options: Any) -> Any:
+    def each_configuration(self, _run: Callable[..., Any], tuner: Any, /, *args: Any, **options: Any) -> Any:
         tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
         given = tuner.nargs | options
         allocations = [allocation_of(arg) for arg in given.values() if hasattr(arg, "untyped_storage")]
@@ -142,7 +142,7 @@ class _Hooks:
         return kernel
 
     def compile_only(
-        self, run: Callable[..., Any], function: Any, *args: Any, grid: Any, warmup: bool, **options: Any
+        self, run: Callable[..., Any], function: Any, /, *args: Any, grid: Any, warmup: bool, **options: Any
     ) -> Any:
         names = [param.name for param in function.params]
         bound = function.signature.bind(*args, **{name: options.pop(name) for name in names if name in options})

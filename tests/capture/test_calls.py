@@ -171,3 +171,17 @@ def test_pytorch_is_left_as_it_was(torch, tritons):
         check_call(lambda x: (tritons.copied(x), 1 / 0), torch.ones(1000))
     assert all(vars(torch.cuda)[name] is before[name] for name in ("is_available", "Stream", "synchronize"))
     assert not torch.ones(1, device="meta").is_cuda
+
+
+@pytest.mark.parametrize(("slack", "verdict"), [(0, "proved"), (1, "refuted")])
+def test_the_kernel_of_a_custom_operator_is_captured(torch, tritons, slack, verdict):
+    schema = "(Tensor x) -> Tensor"
+    operator = torch.library.custom_op(f"samples::copy{slack}", mutates_args=(), schema=schema)
+    report = check_call(operator(lambda x: tritons.copied(x, slack)), torch.ones(1000))
+    assert verdicts(report) == [verdict] and "out f32[1000]" in assumed(report)
+
+
+def test_a_checkpoint_with_no_values_does_not_replace_a_real_one(torch, tritons, tmp_path):
+    torch.save({"x": torch.ones(3)}, path := tmp_path / "model.pt")
+    assert check_call(lambda x: torch.save({"x": tritons.copied(x)}, path), torch.ones(1000))
+    assert torch.load(path)["x"].tolist() == [1, 1, 1]

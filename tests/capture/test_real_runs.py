@@ -16,9 +16,9 @@ pytestmark = pytest.mark.torch
 def captured(torch, tritons):
     from triton.runtime import driver
 
-    from certify.capture import arrays, device, freshness, triton_launches
+    from certify.capture import arrays, device, freshness, triton_launches, unseen
 
-    def run(program):
+    def run(program, has_gaps=False):
         records = []
         with Patches() as patches:
             patches.set(torch.Tensor, "is_cuda", True)
@@ -30,10 +30,11 @@ def captured(torch, tritons):
             patches.set(driver, "_active", triton_launches._Driver(Recorder(records.append, "sm_86")))
             triton_launches.capture(recorder := Recorder(records.append, None), patches)
             freshness.watch(patches)
+            unseen.watch(recorder, patches)
             program()
             recorder.close()
         capture = Capture().add(records)
-        assert not capture.gaps
+        assert bool(capture.gaps) == has_gaps
         return capture
 
     return run
@@ -92,3 +93,13 @@ def test_the_indices_of_every_repeat_are_looked_at(torch, tritons, captured):
             tritons.gathered(table, rows)
 
     assert captured(program).contents == {(0, "rows"): Extremes(-100, 1, 77)}
+
+
+def test_a_launch_that_goes_past_the_capture_is_a_gap(torch, tritons, captured):
+    def program():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("triton.compiler.CompiledKernel.run", lambda *_: None)
+            tritons.copied(torch.ones(1000))
+
+    (gap,) = captured(program, has_gaps=True).gaps
+    assert "went past the capture" in gap.message

@@ -26,6 +26,7 @@ from certify.spec.span import NOWHERE, Span
 
 _MOST_ALONE = 32
 _IN_ORDER = "launches and PyTorch's operations run one after the other, as on one stream"
+_OTHERS = "the kernels of PyTorch itself, and of libraries that were built beforehand, are trusted"
 _SEEN = "the claim is for the shapes and the numbers of this call"
 _DYNAMIC = (
     f"the claim leaves out sizes of 0 and 1, tensors of more than {MOST_CELLS} cells, and any sizes that do not meet "
@@ -70,7 +71,7 @@ def checked(capture: Capture, prover: Prover, subject: str) -> Checked:
         from certify.api.captured.suggesting import suggested
 
         rows = suggested(rows, capture, prover)
-    entries = list(_named(rows, [*capture.assumptions, _IN_ORDER]))
+    entries = list(_named(rows, [*capture.assumptions, _IN_ORDER, *[_OTHERS] * (not capture.program)]))
     findings = tuple(Finding(gap.message, _local(gap.span), hint=gap.hint) for gap in gaps if not gap.invalid)
     others += [PropertyResult("launch", "unknown", "", findings)] * bool(findings)
     rest = [Entry(KernelResult("(the program)", subject, tuple(others)))] * bool(others)

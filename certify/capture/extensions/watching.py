@@ -61,7 +61,7 @@ class _Tensors(Mode):
 def watched(function: Callable[..., Any]) -> Callable[..., Any]:
     marks = Marks()
 
-    def call(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         outer, mode = getattr(_current, "tensors", None), _Tensors((args, kwargs), marks)
         _current.tensors = mode
         try:
