@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache, reduce
@@ -20,6 +20,7 @@ from certify.spec.types import F32, F64, PRED, TYPES, Type
 _FOLDED = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.floordiv, "%": operator.mod}
 _TESTS = frozenset({"<", "<=", ">", ">=", "==", "!=", "and", "or", "not"})
 _MOST_PARTS = 9_000
+_Extents = tuple[tuple[str, Expr], ...]
 ZERO, ONE = Number(0), Number(1)
 
 
@@ -116,39 +117,40 @@ def rewritten(expr: Expr, names: Mapping[str, Expr], cell: Callable[[Element], E
 _serials = count()
 
 
-def finished(expr: Expr) -> Expr:
-    """With its reductions named by their depth. Raises UnreadableError if a contract could not hold it."""
+def finished(expr: Expr, shape: Sequence[Size]) -> Expr:
+    """For a cell of this shape, with reductions named by their depth. Raises UnreadableError if it is too long."""
     parts = count()
 
-    def visit(own: Expr, names: Mapping[str, Expr]) -> Expr:
+    def visit(own: Expr, names: Mapping[str, Expr], extents: _Extents) -> Expr:
         if next(parts) > _MOST_PARTS:
             raise UnreadableError("a formula that is too long")
         match own:
             case Name():
                 return names.get(own.name, own)
             case Element():
-                return replace(own, index=tuple(plainer(visit(index, names)) for index in own.index))
+                return replace(own, index=tuple(_plainer(visit(index, names, extents), extents) for index in own.index))
             case Call():
-                return replace(own, args=tuple(visit(arg, names) for arg in own.args))
+                return replace(own, args=tuple(visit(arg, names, extents) for arg in own.args))
             case Reduce():
-                name = f"k{len(names)}"
-                return replace(
-                    own, name=name, count=visit(own.count, names), term=visit(own.term, {**names, own.name: Name(name)})
-                )
+                name, extent = f"k{len(extents) - len(shape)}", visit(own.count, names, extents)
+                term = visit(own.term, {**names, own.name: Name(name)}, (*extents, (name, extent)))
+                return replace(own, name=name, count=extent, term=term)
         return own
 
-    return visit(expr, {})
+    return visit(expr, {}, tuple((f"i{axis}", as_expr(extent)) for axis, extent in enumerate(shape)))
 
 
 @lru_cache(1 << 12)
-def plainer(index: Expr) -> Expr:
-    """The same whole number, with `i / 8 * 8 + i % 8` as `i` and so on."""
+def _plainer(index: Expr, extents: _Extents) -> Expr:
+    """The same whole number where each name is below its extent, with `i / 8 * 8 + i % 8` as `i` and so on."""
     nodes = list(walk(index))
     if not all(isinstance(own, Name | Number) or getattr(own, "op", "") in _FOLDED for own in nodes):
         return index
     if any(isinstance(own, Call) and own.op in "/%" and not isinstance(own.args[1], Number) for own in nodes):
         return index
-    terms = {own.name: variable(own.name).poly for own in nodes if isinstance(own, Name)}
+    ends = {name: int(own.value) - 1 for name, own in extents if isinstance(own, Number) and own.value > 1}
+    names = {own.name for own in nodes if isinstance(own, Name)}
+    terms = {name: (variable(name, 0, ends[name]) if name in ends else variable(name)).poly for name in sorted(names)}
     shorter = Speller(lambda atom: Name(atom.data)).integer(Translator(terms).term(index))
     return shorter if len(list(walk(shorter))) < len(nodes) else index
 

@@ -25,14 +25,14 @@ def _buffer(graph: Graph, output: int) -> tuple[Step, View, list[int]]:
 
 def in_buffers(graph: Graph, output: int, formula: Expr) -> Expr:
     """A formula for an output over the graph, as one over its launch's arguments. Raises UnreadableError."""
-    step, _, order = _buffer(graph, output)
+    step, view, order = _buffer(graph, output)
     readers, index = _readers(graph, step), placeholders(len(order))
 
     def leaf(cell: Element) -> Expr | None:
         return reader(cell.index) if (reader := readers.get(node_of(cell))) else None
 
     value = graph.expanded(at(formula, [index[axis] for axis in order]), leaf)
-    return finished(converted(value, None) if value.type == PRED else value)
+    return finished(converted(value, None) if value.type == PRED else value, view.shape)
 
 
 def _readers(graph: Graph, step: Step) -> dict[int, _Reader]:

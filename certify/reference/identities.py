@@ -56,11 +56,11 @@ def identical(graph: Graph, own: Expr, theirs: Expr, shape: Sequence[Size], seco
             return replace(cell, index=cell.index or (ZERO,)) if number in closed or is_given else None
 
         try:
-            whole = tuple(finished(graph.expanded(side, leaf)) for side in sides)
+            whole = tuple(finished(graph.expanded(side, leaf), shape) for side in sides)
         except UnreadableError as error:
             failure = failure or error
             continue
-        for pair in (whole, tuple(finished(_joined(side)) for side in whole)):
+        for pair in (whole, tuple(finished(_joined(side), shape) for side in whole)):
             is_worth = pair not in tried and time.monotonic() < end
             if is_worth and (used := _proved(graph, pair, shape, seconds / _SHARE)) is not None:
                 return used

@@ -109,7 +109,7 @@ class Plan(Assembly):
         kernel = self._bench.load(draft)
         with suppress(UnreadableError):
             if kernel and (value := formula_for(kernel, name, example_of(draft), self._bench.timeout / 4)):
-                clause = finished(value := rewritten(value, definitions(draft)))
+                clause = finished(value := rewritten(value, definitions(draft)), draft.regions[name].memory.view.shape)
                 self.graph.claimed[number] = in_graph(self.graph, number, value)
                 return clause
         return None

@@ -126,7 +126,7 @@ class Normaliser:
             scopes = (scope.assuming(c) if is_small else scope for c in (condition, negate(condition)))
             yes, no = map(self.rewrite, choice[1:], (type_, type_), scopes)
             # Loads of several widths may read one row of a tile. The choice between them then belongs in the offset.
-            if is_small and all(side.marks & (_DATA | _PARTIAL | CELL) == CELL for side in (yes, no)):
+            if is_small and all(side.marks & (_PARTIAL | CELL) == CELL for side in (yes, no)):
                 with suppress(TooLargeError):
                     return self._flow.picker.pick(flag(condition), [no, yes])
             return ite(condition, yes, no)
