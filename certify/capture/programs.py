@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import torch
@@ -81,7 +82,8 @@ class Run:
                 )
                 own = whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
             allocation = allocation_of(whole)
-            allocation.state, allocation.extremes = "", _extremes(tensor)
+            seen = [_extremes(other) for (_, other, _), at in zip(leaves, owners, strict=True) if at == owner]
+            allocation.state, allocation.extremes = "", reduce(or_, seen) if all(seen) else None
             if self._graph:
                 if owner not in nodes:
                     nodes[owner] = self._graph.start(whole, "input", name, allocation.extremes)

@@ -13,3 +13,5 @@ CARRIED = CELL << 7  # a register that a loop carries, and that has no closed fo
 REDUCED = CELL << 8  # a sum or a maximum over an index
 DOT = CELL << 9  # what a matrix instruction adds to a cell
 RESULT = CELL << 10  # what an atomic operation, or a load that may meet a strong write, found
+PARTIAL = CARRIED | DOT | READ | SHUFFLED
+"""A value that may be a part of a reduction, and has not been followed to its terms."""

@@ -78,7 +78,9 @@ class Assembly:
     def _written(self, raw: int, node: Node) -> int:
         numbers, allocation = node.details
         drafts = tuple(self._drafts[number] for number in numbers)
-        current = self._numbers[drafts[0].launch.before[allocation]]
+        current, *others = {self._numbers[draft.launch.before[allocation]] for draft in drafts}
+        if others:  # A hook of one configuration has changed it.
+            current = self.graph.add(replace(self.graph.nodes[current], kind="fresh", details=()))
         for name in dict.fromkeys(name for draft in drafts for name in _writes(draft, allocation)):
             if numbers not in self.steps:
                 self.steps[numbers] = Step(numbers, drafts, self._reads(drafts))
@@ -88,6 +90,7 @@ class Assembly:
                 Node("output", view.type, tuple(view.shape[a] for a in order), (self.steps[numbers], name))
             )
             before = self.graph.nodes[current]
+            self.graph.spare |= {current} if drafts[0].regions[name].has_room else set()
             if _covers(self.graph, view, before):
                 results = (at for at, own in enumerate(self.program.results) if own.node == raw)
                 current = self.output(number, next(results, None))

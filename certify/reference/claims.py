@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -50,7 +51,7 @@ def _readers(graph: Graph, step: Step) -> dict[int, _Reader]:
         place = layouts.outside(view, node.shape)
         assert place
         readers[view.node] = own = partial(_through, read, place[0])
-        if node.kind == "operation" and node.details[0] in COPIES:
+        if node.kind == "operation" and node.details[0] in COPIES and graph.is_readable(view.node):
             source, order = node.details[1][0], node.details[3]
             if kind_of(source.type) == kind_of(node.type) and (kind_of(node.type) or source.type == node.type):
                 index = placeholders(len(order))
@@ -76,17 +77,22 @@ def in_graph(graph: Graph, output: int, value: Expr) -> Expr:
         found = graph.read(source, cell.index[: len(source.shape)])
         return converted(found, None) if found.type == PRED else found
 
-    formula = rewritten(value, names | _floats(step.drafts[-1].params), read)
+    first, *others = (_floats(draft.params) for draft in step.drafts)
+    formula = rewritten(value, names | {k: v for k, v in first.items() if all(own.get(k) == v for own in others)}, read)
     if any(isinstance(own, Name) and own.type for own in walk(formula)):
-        raise UnreadableError("a float argument that was read from a tensor")
+        raise UnreadableError("a float argument that was read from a tensor, or that a tuner varies")
     return _widened(formula, view.type)
 
 
 def _floats(params: Mapping[str, object]) -> dict[str, Expr]:
     """One that is not known is left out."""
     values = {name: own for name, own in params.items() if isinstance(own, Value) and own.type in TYPES}
-    known = {name: own for name, own in values.items() if TYPES[own.type].is_float and own.value == own.value}
+    known = {name: own for name, own in values.items() if TYPES[own.type].is_float and _is_number(own.value)}
     return {name: constant(own.value, kind_of(own.type)) for name, own in known.items()}
+
+
+def _is_number(value: object) -> bool:
+    return not isinstance(value, float) or math.isfinite(value)
 
 
 def _widened(value: Expr, stored: str) -> Expr:

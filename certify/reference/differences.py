@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import field
+from functools import partial
 
 import numpy as np
 
@@ -60,7 +61,12 @@ class Difference:
 
 def find_difference(assembly: Assembly, bench: Workbench, trial: Trial, seconds: float) -> Difference | None:
     graph = assembly.graph
-    shared = graph.reference & graph.ancestors(view.node for view in assembly.results)
+    shared = set(
+        filter(
+            partial(_is_indispensable, assembly),
+            graph.reference & graph.ancestors(view.node for view in assembly.results),
+        )
+    )
     costly = {own for own in shared if graph.nodes[own].kind == "operation" and graph.nodes[own].details[0] in HEAVY}
     # A product that both sides leave to PyTorch is worked out only if they differ for some values in its place.
     found = None
@@ -70,6 +76,13 @@ def find_difference(assembly: Assembly, bench: Workbench, trial: Trial, seconds:
         if not (found := _first_difference(assembly, evaluation, trial)):
             break
     return found
+
+
+def _is_indispensable(assembly: Assembly, number: int) -> bool:
+    """Whether neither side could work it out again, with other rounding, since some input reaches them only by it."""
+    graph = assembly.graph
+    otherwise = graph.ancestors((view.node for view in (*assembly.results, *assembly.expected)), number.__eq__)
+    return any(not graph.inputs(own) for own in graph.ancestors([number]) - otherwise)
 
 
 def _first_difference(assembly: Assembly, evaluation: Evaluation, trial: Trial) -> Difference | None:

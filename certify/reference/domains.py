@@ -66,16 +66,22 @@ def _origins(program: Program, view: View) -> Iterator[int]:
             yield from _origins(program, own)
 
 
-def domain(node: Node) -> Range | None:
-    """Of an input, or of a constant."""
+def _domain_of_leaf(node: Node) -> Range | None:
     if node.kind == "constant" and (cells := node.details[0]).size and cells.dtype.kind in "iu":
         return Range(Number(int(cells.min())), Number(int(cells.max()) + 1))
     return node.details[1] if node.kind == "input" else None
 
 
+def domain_of(graph: Graph, view: View) -> Range | None:
+    """That of the input or the constant which it is, or is a copy of."""
+    node = graph.nodes[view.node]
+    is_copy = node.kind == "operation" and node.details[0] in COPIES
+    return domain_of(graph, node.details[1][0]) if is_copy else _domain_of_leaf(node)
+
+
 def stays_in(graph: Graph, view: View, own: Range, seconds: float) -> bool:
     """Whether that is proved of each cell, from the domains of the inputs."""
-    if domain(graph.nodes[view.node]) == own and view.type == graph.nodes[view.node].type:
+    if _domain_of_leaf(graph.nodes[view.node]) == own and view.type == graph.nodes[view.node].type:
         return True
     with suppress(UnreadableError):
         cell = graph.read(view, placeholders(len(view.shape)))

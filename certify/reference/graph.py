@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from certify.front.captured.drafts import Draft
 from certify.front.captured.layouts import Layouts, placeholders
 from certify.reference.algebra import UnreadableError, choice, constant, converted, kind_of, rewritten
 from certify.reference.readings import READINGS
 from certify.reference.readings.cells import Cell
 from certify.spec.captures import Node, Path, View
-from certify.spec.expr import Call, Element, Expr
+from certify.spec.expr import Call, Element, Expr, Reduce, walk
 from certify.spec.types import PRED, TYPES
 
 COPIES = frozenset({"clone", "_to_copy", "prims.convert_element_type"})
@@ -64,6 +66,9 @@ class Graph:
         """The nodes that the reference's results depend on."""
         self.claimed: dict[int, Expr] = {}
         """Formulas for the outputs of launches."""
+        self.spare: set[int] = set()
+        """Fresh nodes of which no launch is taken to read what is left unwritten."""
+        self._unbounded: dict[int, bool] = {}
         self._numbers: dict[object, int] = {}
         self._formulas: dict[int, Expr | str] = {}
         self._places: dict[View, tuple[Expr, ...]] = {}
@@ -180,11 +185,38 @@ class Graph:
 
         return rewritten(expr, {}, opened)
 
-    def describe(self, number: int) -> str:
-        node = self.nodes[number]
-        if node.kind == "output":
-            return f"`{node.details[1]}` of `{node.details[0].drafts[0].launch.code.name}`"
-        return f"`{node.details[0]}`" if node.kind in ("input", "operation") else f"a {node.kind}"
+    def unbounded(self, number: int) -> bool:
+        """Whether it may hold an infinity, as a masked score does, or what was never written."""
+        if number not in self._unbounded:
+            node = self.nodes[number]
+            if not (node.type in TYPES and TYPES[node.type].is_float):
+                found = False
+            elif self.is_readable(number) and not (node.kind == "operation" and node.details[0].startswith("max_pool")):
+                found = self._is_unbounded(self.formula(number))
+            elif node.kind == "constant":
+                found = not np.isfinite(node.details[0]).all()
+            else:
+                found = (node.kind == "fresh" and number not in self.spare) or any(
+                    map(self.unbounded, self.inputs(number))
+                )
+            self._unbounded[number] = found
+        return self._unbounded[number]
+
+    def _is_unbounded(self, expr: Expr) -> bool:
+        """A masked score is gone once it is an exponent."""
+        match expr:
+            case Element():
+                return self.unbounded(node_of(expr))
+            case Call(op="exp", args=(exponent,)):
+                return any(self._has_garbage(node_of(own)) for own in walk(exponent) if isinstance(own, Element))
+            case Call():
+                return expr.op == "inf" or any(map(self._is_unbounded, expr.args))
+            case Reduce():
+                return self._is_unbounded(expr.term)
+        return False
+
+    def _has_garbage(self, number: int) -> bool:
+        return self.unbounded(number) and any(self.nodes[own].kind == "fresh" for own in self.ancestors([number]))
 
 
 _MOST_EXPANSIONS = 20_000

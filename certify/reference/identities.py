@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -22,9 +22,7 @@ from certify.reference.algebra import (
     constant,
     converted,
     finished,
-    fresh_names,
     kind_of,
-    rewritten,
 )
 from certify.reference.assembly import HEAVY
 from certify.reference.graph import Graph, node_of
@@ -32,7 +30,7 @@ from certify.smt.budget import TooLargeError
 from certify.smt.solver import Solver
 from certify.spec.captures import Size, as_expr
 from certify.spec.contract import Buffer, Contract, Formula
-from certify.spec.expr import Call, Element, Expr, Name, Number, Reduce, walk
+from certify.spec.expr import Element, Expr, Number, walk
 from certify.spec.ir import Kernel
 from certify.spec.types import I64, PRED
 from certify.tactics.standard import TACTICS
@@ -60,11 +58,10 @@ def identical(graph: Graph, own: Expr, theirs: Expr, shape: Sequence[Size], seco
         except UnreadableError as error:
             failure = failure or error
             continue
-        for pair in (whole, tuple(finished(_joined(side), shape) for side in whole)):
-            is_worth = pair not in tried and time.monotonic() < end
-            if is_worth and (used := _proved(graph, pair, shape, seconds / _SHARE)) is not None:
-                return used
-            tried.add(pair)
+        is_worth = whole not in tried and time.monotonic() < end
+        if is_worth and (used := _proved(graph, whole, shape, seconds / _SHARE)) is not None:
+            return used
+        tried.add(whole)
     if failure and not tried:
         raise failure
     return None
@@ -74,6 +71,11 @@ def _cuts(graph: Graph, sides: Sequence[Expr]) -> Iterator[set[int]]:
     """The nodes to leave closed: all that both sides depend on, then fewer from the last back, then the costly."""
     reached = [graph.ancestors(node_of(cell) for cell in walk(side) if isinstance(cell, Element)) for side in sides]
     common = {number for number in reached[0] & reached[1] if graph.inputs(number) or not graph.is_readable(number)}
+    common = {
+        number
+        for number in common
+        if not graph.unbounded(number) or (graph.nodes[number].kind == "operation" and not graph.is_readable(number))
+    }
     cheap = sorted(number for number in common if _is_cheap(graph, number))
     yield from (common.difference(cheap[len(cheap) - opened :]) for opened in range(min(len(cheap), _MOST_OPENED)))
     yield common.difference(cheap)
@@ -83,45 +85,6 @@ def _cuts(graph: Graph, sides: Sequence[Expr]) -> Iterator[set[int]]:
 def _is_cheap(graph: Graph, number: int) -> bool:
     node = graph.nodes[number]
     return graph.is_readable(number) and not (node.kind == "operation" and node.details[0] in HEAVY)
-
-
-def _joined(expr: Expr) -> Expr:
-    """With one sum for each sum of sums, whatever the inner ones are multiplied or divided by."""
-    match expr:
-        case Call():
-            return replace(expr, args=tuple(map(_joined, expr.args)))
-        case Reduce():
-            term = _joined(expr.term)
-            inner, around = _inner(term, expr.op)
-            if (
-                inner is None
-                or any(own == Name(expr.name) for own in walk(inner.count))
-                or not isinstance(inner.count, Number)
-            ):
-                return replace(expr, term=term)
-            (flat,) = fresh_names(1)
-            names = {expr.name: call("/", flat, inner.count), inner.name: call("%", flat, inner.count)}
-            whole = rewritten(around(inner.term), names)
-            return (
-                replace(expr, name=flat.name, count=call("*", expr.count, inner.count), term=whole)
-                if inner.count.value > 0
-                else expr
-            )
-    return expr
-
-
-def _inner(term: Expr, op: str) -> tuple[Reduce | None, Callable[[Expr], Expr]]:
-    """A reduction in which a term is linear, and what the term does to it."""
-    if isinstance(term, Reduce) and term.op == op:
-        return term, lambda own: own
-    if op == "sum" and isinstance(term, Call) and term.type:
-        for at in {"*": (0, 1), "/": (0,), "neg": (0,), "f32": (0,), "f64": (0,), "f16": (0,), "bf16": (0,)}.get(
-            term.op, ()
-        ):
-            inner, around = _inner(term.args[at], op)
-            if inner and inner.type:
-                return inner, lambda own: replace(term, args=(*term.args[:at], around(own), *term.args[at + 1 :]))  # noqa: B023
-    return None, lambda own: own
 
 
 def _proved(graph: Graph, sides: Sequence[Expr], shape: Sequence[Size], seconds: float) -> tuple[str, ...] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -14,6 +14,7 @@ from certify.prove.surveys import formula_for
 from certify.reference.algebra import UnreadableError, finished, rewritten
 from certify.reference.assembly import Assembly, dense
 from certify.reference.claims import in_buffers, in_graph
+from certify.reference.finiteness import is_finite, named
 from certify.reference.graph import Graph, Step
 from certify.reference.identities import identical
 from certify.reference.lookalikes import candidates, lookalike
@@ -76,15 +77,24 @@ class Plan(Assembly):
             self.unread.append(key)
         return number
 
-    def is_complete(self) -> bool:
-        """Whether the results follow from the clauses. Raises UnreadableError."""
-        for own, theirs in zip(self.results, self.expected, strict=True):
+    def unbounded(self) -> Iterator[tuple[Step, str]]:
+        """The buffers that a launch reads, and that were not shown to be finite."""
+        for step in self.steps.values():
+            followed = named([clause for (numbers, _), clause in self.formulas.items() if numbers == step.numbers])
+            for name, view in step.reads.items():
+                regions = (own for draft in step.drafts if (own := draft.regions.get(name)))
+                is_input = any(own.is_read and own.type.is_float and own.direction != "out" for own in regions)
+                if is_input and not is_finite(self.graph, view, name in followed, self._bench.timeout / 4):
+                    yield step, name
+
+    def unmatched_results(self) -> Iterator[str]:
+        """The labels of those that do not follow from the clauses. Raises UnreadableError."""
+        for label, own, theirs in zip(self.program.labels, self.results, self.expected, strict=True):
             index = placeholders(len(own.shape))
             if own != theirs and not self._identical(
                 self.graph.read(own, index), self.graph.read(theirs, index), own.shape
             ):
-                return False
-        return True
+                yield label
 
     def _identical(self, own: Expr, theirs: Expr, shape: Sequence[Size]) -> bool:
         used = identical(self.graph, own, theirs, shape, self._bench.timeout / 2)
@@ -128,7 +138,6 @@ class Plan(Assembly):
 
 def _reads_all(graph: Graph, step: Step, clause: Expr) -> bool:
     """A launch that is given what the reference never has, such as a sum of squares, hardly works without it."""
-    named = {own.buffer for own in walk(clause) if isinstance(own, Element)}
     given = (name for name, own in step.drafts[0].regions.items() if own.is_read and not own.is_written)
     made = (
         name
@@ -138,7 +147,7 @@ def _reads_all(graph: Graph, step: Step, clause: Expr) -> bool:
             for n in graph.ancestors([step.reads[name].node], graph.reference.__contains__)
         )
     )
-    return named.issuperset(made)
+    return named([clause]).issuperset(made)
 
 
 class Established(Assembly):

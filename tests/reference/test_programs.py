@@ -154,3 +154,52 @@ def test_the_python_of_a_refutation_makes_its_inputs():
     names = {"reference": lambda x: 3 * x, "function": lambda x: 2 * x, "print": printed.append}
     exec(witness["python"].replace('"cuda"', '"cpu"'), names)
     assert printed == pytest.approx([float(witness["expected"]), float(witness["computed"])])
+
+
+def test_a_launch_with_no_part_in_the_result_hides_no_refutation_of_its_twin():
+    assert check(lambda x: (k.scale(x, 2.0), k.scale(x, 2.0))[0], lambda x: 3 * x).verdict == "refuted"
+
+
+@pytest.mark.parametrize(
+    ("other", "verdict"),
+    [
+        (torch.tanh, "proved"),
+        (torch.log, "unknown"),
+        (lambda x: x.masked_fill(x < 0, -math.inf), "refuted"),
+        (lambda x: x.new_empty(96, 4).t().contiguous(), "unknown"),
+    ],
+)
+def test_a_zero_clears_only_what_is_finite(other, verdict):
+    assert check(lambda x: k.blend(x, other(x), 0.0), lambda x: 2 * x).verdict == verdict
+
+
+@pytest.mark.parametrize(("middle", "verdict"), [(4.0, "proved"), (5.0, "refuted")])
+def test_each_configuration_has_its_own_floats(middle, verdict):
+    assert check(lambda x: k.tuned_scale(x, [4.0, middle, 4.0]) / 2, lambda x: 2 * x).verdict == verdict
+
+
+def test_what_the_hook_of_one_configuration_changes_is_not_known():
+    def solution(x):
+        return k.tuned_scale(own := x.clone(), [0.0, 0.0], pre_hook=lambda given: given["x"].zero_()) + own
+
+    assert check(solution, torch.clone).verdict != "proved"
+
+
+def test_two_views_of_one_tensor_share_its_range():
+    edges = torch.arange(16).view(2, 8)
+    report = check(lambda t, a, b: k.rows(t, b, 7), lambda t, a, b: t[b + 0], torch.zeros(50, 32), *edges)
+    assert report.verdict == "refuted"
+
+
+def test_computed_indices_may_have_a_smaller_range_than_what_they_come_from():
+    report = check(
+        lambda t, ids: k.rows(t, ids // 2), lambda t, ids: t[ids // 2], torch.zeros(25, 32), torch.arange(50)
+    )
+    assert report.verdict == "proved"
+
+
+def test_rounding_that_only_one_side_does_is_no_difference():
+    def reference(x):
+        return (x / 3).half().float(), (x / 3).half()
+
+    assert check(lambda x: (k.scale(x, 1 / 3), (x / 3).half()), reference).verdict == "proved"

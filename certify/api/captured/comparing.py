@@ -39,8 +39,12 @@ _GLANCE = 1 / 6
 class Comparison:
     def __init__(self, capture: Capture, drafts: Mapping[int, Draft], prover: Prover, gaps: Sequence[Gap]) -> None:
         assert capture.program
-        self._capture, self._program, self._prover = capture, with_domains(capture.program), prover
-        self._drafts, more = with_indices(self._program, drafts, capture, prover)
+        self._capture, self._program, self._prover = (
+            replace(capture, contents={}),
+            with_domains(capture.program),
+            prover,
+        )
+        self._drafts, more = with_indices(self._program, drafts, self._capture, prover)
         self.gaps = [*gaps, *more]
         self._bench = Workbench(prover.load, prover.options.timeout)
         self._plain = Assembly(self._program, self._drafts)
@@ -75,7 +79,9 @@ class Comparison:
             refuted = (f.witness for p in entry.result.properties if p.name == "bijection" for f in p.findings)
             for name in (str(witness.buffer) for witness in refuted if witness and not witness.threads):
                 if not own.regions[name].is_read and not self._is_result(number, name):
-                    roomy = drafts[number].with_region(name, replace(own.regions[name], direction="inout"))
+                    roomy = drafts[number].with_region(
+                        name, replace(own.regions[name], direction="inout", has_room=True)
+                    )
                     drafts[number] = replace(roomy, assumptions=(*roomy.assumptions, _ROOM.format(name)))
         return drafts if any(map(_is_relaxed, drafts, rows)) else None
 
@@ -161,14 +167,20 @@ class Comparison:
                 return Finding(
                     f"no formula that was tried is what `{name}` computes", finding.span, hint=_NO_DIFFERENCE
                 )
+        for step, name in plan.unbounded() if not failed else ():
+            launch = step.drafts[0].launch
+            message = f"`{name}` of `{launch.code.name}` may hold an infinity, a NaN or what was never written"
+            return Finding(
+                message, launch.site, hint="a proof over the reals is for finite values; mask inside the kernel"
+            )
         try:
-            if not failed and plan.is_complete():
-                return None
+            label = "" if failed else next(plan.unmatched_results(), None)
         except UnreadableError as error:
             return Finding(f"the results cannot be compared, since certify has no formula for {error}")
-        return Finding(
-            "could not show that the formulas of the launches add up to the reference's", hint=_NO_DIFFERENCE
-        )
+        if label is None:
+            return None
+        message = f"could not show that the formulas of the launches add up to the reference's result{label}"
+        return Finding(message, hint=f"{_NO_DIFFERENCE}; --contracts saves the formula of each launch")
 
     def _trials(self, assembly: Assembly, rows: Sequence[Row]) -> Iterator[Trial]:
         """What the prover found for a launch comes first. The time for them all is about one time-out."""

@@ -11,7 +11,7 @@ from certify.api.captured.proving import Prover
 from certify.diagnostics.spelling import show
 from certify.front.captured.drafts import Draft, Range
 from certify.reference.assembly import Assembly
-from certify.reference.domains import domain, stays_in
+from certify.reference.domains import domain_of, stays_in
 from certify.spec.captures import Gap, Program, View
 
 _SHARE = 8
@@ -26,10 +26,9 @@ def with_indices(
     graph, settled, gaps = assembly.graph, dict(drafts), list[Gap]()
     tables = list(_tables(assembly, drafts))
     for number, name, view in tables:
-        ranges = filter(None, (domain(graph.nodes[own]) for own in sorted(graph.ancestors([view.node]))))
-        if found := next((own for own in ranges if stays_in(graph, view, own, seconds)), None):
-            settled[number] = settled[number].with_region(name, replace(drafts[number].regions[name], values=found))
-    ranged = settling.with_ranges(settled, replace(capture, contents={}), prover)
+        if (given := domain_of(graph, view)) and stays_in(graph, view, given, seconds):
+            settled[number] = settled[number].with_region(name, replace(drafts[number].regions[name], values=given))
+    ranged = settling.with_ranges(settled, capture, prover)
     for number, name, view in tables:
         needed, launch = ranged[number].regions[name].values, drafts[number].launch
         is_assumed = settled[number].regions[name].values is None and graph.nodes[view.node].kind != "input"

@@ -66,7 +66,8 @@ def checked(capture: Capture, prover: Prover, subject: str) -> Checked:
     if not (capture.launches or gaps):
         hint = "certify sees Triton, torch.compile, CuPy's RawKernel, and extensions from `load` and `load_inline`"
         gaps.append(Gap("the code launches no kernel of its own, so there is nothing to prove", hint=hint))
-    rows = list({prover.source(own): (own, entry) for own, entry in rows}.values())
+    # With a reference, two launches that are alike may differ in their part in the result.
+    rows = list({(prover.source(own), _verdicts(entry)): (own, entry) for own, entry in rows}.values())
     if prover.options.suggest and not prover.interrupted:
         from certify.api.captured.suggesting import suggested
 
@@ -78,6 +79,10 @@ def checked(capture: Capture, prover: Prover, subject: str) -> Checked:
     errors = [InputError(gap.message, _local(gap.span), gap.hint) for gap in gaps if gap.invalid]
     errors += [InputError("interrupted with launches still to check")] * prover.interrupted
     return Checked(Report((*entries, *rest), tuple(errors)), [*(own for own, _ in rows), *[None] * len(rest)], prover)
+
+
+def _verdicts(entry: Entry) -> tuple[tuple[str, str], ...]:
+    return tuple((own.name, own.verdict) for own in entry.result.properties)
 
 
 def _chosen(drafts: Mapping[int, Draft], kernel: str | None, subject: str) -> Mapping[int, Draft]:

@@ -9,7 +9,7 @@ from functools import reduce
 from operator import or_
 from typing import get_args
 
-from certify.core.marks import CARRIED, CELL, DOT, FLOAT, READ, REDUCED, SHUFFLED
+from certify.core.marks import CARRIED, CELL, DOT, FLOAT, PARTIAL, READ, REDUCED, SHUFFLED
 from certify.core.memory.resolve import Resolver
 from certify.core.memory.routes import Flow
 from certify.core.model.binders import Kind, Reduction, reduction
@@ -36,7 +36,7 @@ from certify.spec import ir
 from certify.spec.floats import infinity
 from certify.spec.types import I32, Type
 
-_DATA, _PARTIAL = FLOAT | REDUCED, CARRIED | DOT | READ | SHUFFLED
+_DATA = FLOAT | REDUCED
 _MOST_SPLITS, _MOST_DEPTH = 8, 400
 
 
@@ -79,7 +79,7 @@ class Normaliser:
 
     def forget(self) -> None:
         """What it made of reductions, since it may make more of them for another spelling of the formula."""
-        self._found = {key: p for key, p in self._found.items() if not p.marks & (_PARTIAL | REDUCED)}
+        self._found = {key: p for key, p in self._found.items() if not p.marks & (PARTIAL | REDUCED)}
 
     def float_value(self, p: Poly, type_: Type, scope: Scope) -> Poly:
         self._pieces.start(p)
@@ -126,7 +126,7 @@ class Normaliser:
             scopes = (scope.assuming(c) if is_small else scope for c in (condition, negate(condition)))
             yes, no = map(self.rewrite, choice[1:], (type_, type_), scopes)
             # Loads of several widths may read one row of a tile. The choice between them then belongs in the offset.
-            if is_small and all(side.marks & (_PARTIAL | CELL) == CELL for side in (yes, no)):
+            if is_small and all(side.marks & (PARTIAL | CELL) == CELL for side in (yes, no)):
                 with suppress(TooLargeError):
                     return self._flow.picker.pick(flag(condition), [no, yes])
             return ite(condition, yes, no)

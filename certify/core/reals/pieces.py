@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from certify.core.events import Accumulation, Dot, Read
-from certify.core.marks import CARRIED, DOT, FLOAT, READ, SHUFFLED
+from certify.core.marks import CARRIED, DOT, FLOAT, PARTIAL, READ, SHUFFLED
 from certify.core.memory.routes import Flow
 from certify.core.model.floats import as_choice
 from certify.core.order.instances import instance_of
@@ -28,7 +28,6 @@ from certify.smt.terms import FALSE, TRUE, ZERO, Atom, Poly, variables
 from certify.spec.types import F32
 
 _MOST_PIECES = 2000
-_PARTIAL = CARRIED | DOT | READ | SHUFFLED
 
 
 class Pieces:
@@ -103,7 +102,7 @@ class Pieces:
             return [Piece(p)]
         if p.marks & CARRIED and (scaled := self._rescaling.pieces(p, self._whole, monoid, scope)) is not None:
             return scaled
-        if (choice := as_choice(p)) and not (p.marks & _PARTIAL and is_activation(*choice)):
+        if (choice := as_choice(p)) and not (p.marks & PARTIAL and is_activation(*choice)):
             return self._chosen(p, monoid, scope)
         atom = p.atom if monoid.fits(p) else None
         match atom and (self._sources.get(atom.data) if atom.kind == "apply" else half_register(self._sources, atom)):
@@ -150,16 +149,16 @@ class Pieces:
 
     def _scaled(self, p: Poly, monoid: Monoid, scope: Scope) -> list[Piece] | None:
         """A partial sum times a factor is the sum of its terms times that factor."""
-        found = read(monoid.real(p)) if monoid.kind == "sum" and p.marks & _PARTIAL else None
+        found = read(monoid.real(p)) if monoid.kind == "sum" and p.marks & PARTIAL else None
         if not isinstance(found, Step) or found.name not in ("mul", "div"):
             return None
         name, args = found.name, [operand.bits for operand in found.operands]
-        marks = CARRIED | DOT if p.marks & (CARRIED | DOT) else _PARTIAL
+        marks = CARRIED | DOT if p.marks & (CARRIED | DOT) else PARTIAL
         at = 0 if args[0].marks & marks else 1
         if args[1 - at].marks & marks or (at and name == "div"):
             return None
         # The factor is applied even where there is no term, so a zero stands in to keep its risks.
-        pieces = [*(self.of if marks is _PARTIAL else self._local)(args[at], monoid, scope), Piece(ZERO)]
+        pieces = [*(self.of if marks is PARTIAL else self._local)(args[at], monoid, scope), Piece(ZERO)]
         return [piece.scaled(monoid, name, args[1 - at]) for piece in pieces]
 
 

@@ -43,6 +43,8 @@ class Region:
     is_written: bool
     rewrite: bool = False
     values: Range | None = None
+    has_room: bool = False
+    """It is a workspace, and the cells that the launch leaves alone are taken never to be read."""
 
     @property
     def type(self) -> Type:

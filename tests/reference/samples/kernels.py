@@ -83,3 +83,24 @@ def tuned_in_place(x, **options):
 def double_kernel(y, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(y + at, tl.load(y + at, mask=at < n) * 2, mask=at < n)
+
+
+@triton.jit
+def blend_kernel(x, z, y, n, weight, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, 2 * tl.load(x + at, mask=at < n) + weight * tl.load(z + at, mask=at < n), mask=at < n)
+
+
+def blend(x, z, weight):
+    y = torch.empty_like(x)
+    blend_kernel[(triton.cdiv(x.numel(), 128),)](x, z, y, x.numel(), weight, 128)
+    return y
+
+
+def tuned_scale(x, settings, **hook):
+    """The hook is the last configuration's."""
+    configs = [triton.Config({"factor": own, "BLOCK": 128}) for own in settings[:-1]]
+    configs.append(triton.Config({"factor": settings[-1], "BLOCK": 128}, num_warps=2, **hook))
+    y = torch.empty_like(x)
+    triton.autotune(configs, [])(scale_kernel)[(triton.cdiv(x.numel(), 128),)](x, y, x.numel())
+    return y
