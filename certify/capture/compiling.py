@@ -39,7 +39,18 @@ _SETTINGS = {
 
 
 def capture(recorder: Recorder, patches: Patches) -> None:
+    """It comes before the GPU is pretended, and so is undone after that."""
+    patches.callback(_follow_pytorch, patches)
     patches.on_import("torch._dynamo", _Compiler(recorder, patches).watch)
+
+
+def _follow_pytorch(patches: Patches) -> None:
+    """Dynamo keeps the parts of `torch.cuda` that it found when it was imported, which may be the pretended ones."""
+    if dynamo := sys.modules.get("torch._dynamo"):
+        interface = dynamo.device_interface.CudaInterface
+        for name in (vars(interface).keys() & patches.names_set_on(torch.cuda)) - {"is_available"}:  # That one asks.
+            setattr(interface, name, staticmethod(getattr(torch.cuda, name)))
+        dynamo.trace_rules.clear_lru_cache()
 
 
 class _Compiler:
@@ -71,8 +82,7 @@ class _Compiler:
         patches.set(torch._C._dynamo.guards, "_empty_strided_cuda", _empty_strided)
         patches.set(torch._C._dynamo.guards, "copy_if_misaligned", _aligned)
         patches.set(interface, "get_raw_stream", staticmethod(lambda _: 0))
-        for name in set(vars(interface)) & patches.names_set_on(torch.cuda):
-            patches.set(interface, name, staticmethod(getattr(torch.cuda, name)))
+        _follow_pytorch(patches)
         for name in ("exchange_device", "maybe_exchange_device"):
             patches.set(interface, name, staticmethod(lambda _: 0))
         inductor = import_module("torch._inductor.compile_fx")

@@ -96,8 +96,8 @@ class Session(Patches):
 
             self.recorder.sizes = Sizes()
             self.wrap(math, "sqrt", lambda sqrt, x: x.__sym_sqrt__() if hasattr(x, "__sym_sqrt__") else sqrt(x))
-        self.flow = device.pretend(self.recorder, self)
         compiling.capture(self.recorder, self)
+        self.flow = device.pretend(self.recorder, self)
 
 
 _active: list[Session] = []

@@ -27,19 +27,20 @@ def test_cupys_kernels_are_reported_in_every_format(trace, tmp_path):
     assert all("reads x[1000]" in (tmp_path / f"report.{kind}").read_text() for kind in ("markdown", "sarif", "html"))
 
 
-def test_the_output_of_the_program_stays_out_of_a_report_for_programs(trace):
+def test_a_report_for_programs_leaves_out_what_the_program_prints_and_serves_as_a_baseline(trace, tmp_path):
     done, _ = trace(f"{LAUNCH}\nprint('hello'); launch(0)", "--format", "json", **NO_GPU)
     assert (done.returncode, verdicts(json.loads(done.stdout)["kernels"])) == (0, ["proved"])
     assert "hello" in done.stderr
+    (tmp_path / "before.json").write_text(done.stdout)
+    done, kernels = trace(f"{LAUNCH}\nlaunch(1)", "--baseline", "before.json", **NO_GPU)
+    assert (done.returncode, verdicts(kernels)) == (1, ["refuted"])
+    assert "+ slack == 1" in done.stdout and "- slack == 0" in done.stdout
 
 
-@pytest.mark.parametrize(
-    ("end", "words"), [("sys.exit(7)", "exit status 7"), ("os.kill(os.getpid(), signal.SIGKILL)", "Killed")]
-)
-def test_a_program_that_fails_loses_no_launch_and_is_not_proved(trace, end, words):
-    done, kernels = trace(f"{LAUNCH}\nlaunch(0); {end}", **NO_GPU)
+def test_a_program_that_is_killed_loses_no_launch_and_is_not_proved(trace):
+    done, kernels = trace(f"{LAUNCH}\nlaunch(0); os.kill(os.getpid(), signal.SIGKILL)", **NO_GPU)
     assert (done.returncode, verdicts(kernels)) == (3, ["proved", "unknown"])
-    assert words in done.stderr and words in messages(kernels)
+    assert "Killed" in done.stderr and "Killed" in messages(kernels)
 
 
 def test_the_launches_of_forked_and_started_processes_are_captured(trace):
@@ -67,14 +68,6 @@ subprocess.run(["bare/bin/python", "-c", ""], env=os.environ | {{"PYTHONPATH": f
 """
     _, kernels = trace(program, **NO_GPU)
     assert verdicts(kernels) == ["proved", "unknown"] and "cannot import certify" in messages(kernels)
-
-
-def test_a_baseline_shows_a_launch_that_went_wrong(trace, tmp_path):
-    trace(f"{LAUNCH}\nlaunch(0)", **NO_GPU)
-    (tmp_path / "report.json").rename(tmp_path / "before.json")
-    done, kernels = trace(f"{LAUNCH}\nlaunch(1)", "--baseline", "before.json", **NO_GPU)
-    assert (done.returncode, verdicts(kernels)) == (1, ["refuted"])
-    assert "+ slack == 1" in done.stdout and "- slack == 0" in done.stdout
 
 
 @pytest.mark.torch

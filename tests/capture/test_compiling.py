@@ -34,3 +34,4 @@ def test_the_kernels_of_both_passes_are_captured_and_what_is_not_is_unknown(torc
 
     report = check_call(torch.compile(lambda x: tritons.copied(x + 1)), torch.ones(1000), dynamic=True)
     assert verdicts(report) == ["proved", "unknown"] and "only for fixed sizes" in messages(report)
+    assert torch._dynamo.device_interface.CudaInterface.get_device_properties is torch.cuda.get_device_properties
