@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from certify.front.captured.drafts import written
 from certify.spec.captures import Launch, Node, View
 
 
@@ -19,11 +20,21 @@ class Signatures:
         """`inputs` numbers the nodes of this call's arguments."""
         numbers: list[int] = []
         for at, node in enumerate(self._nodes):
+            if node.kind == "written" and (kept := self._as_before(node)) is not None:
+                numbers.append(numbers[kept])
+                continue
             how = (
                 ("argument", inputs[at]) if at in inputs else at if node.kind == "input" else self._made(node, numbers)
             )
             numbers.append(self._known.setdefault((node.kind, node.type, repr(node.shape), how), len(self._known)))
         return repr(_renumbered(tuple(views), numbers))
+
+    def _as_before(self, node: Node) -> int | None:
+        """The node that an allocation held, if the launches only read it."""
+        numbers, allocation = node.details
+        launches = [self._launches[number] for number in numbers]
+        before = {own.before[allocation] for own in launches}
+        return None if len(before) > 1 or any(allocation in written(own) for own in launches) else before.pop()
 
     def _made(self, node: Node, numbers: Sequence[int]) -> object:
         if node.kind == "constant":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import chain, zip_longest
+from itertools import zip_longest
 
 from certify.core.analysis import Analysis
 from certify.core.marks import REDUCED
@@ -21,21 +21,17 @@ def are_identical(analysis: Analysis) -> bool:
     cell = any_cell(analysis, region)
     if not all(cell.scope.proves(expectation(analysis, own, cell.index).meaningful) for own in formulas):
         return False
-    own = cell.scope(expectation(analysis, formulas[0], cell.index).value)
-    theirs = map(cell.scope, spellings(analysis, formulas[1], cell.index, cell.scope)) if own.marks & REDUCED else ()
-    goals = chain(
-        (comparison.identity(cell.scope, region.element, *pair) for pair in _pairs(analysis, cell)),
-        (comparison.identity(cell.scope, region.element, own, other, regroups=True) for other in theirs),
-    )
+    goals = (comparison.identity(cell.scope, region.element, *pair) for pair in _pairs(analysis, cell))
     return any(goal is not FALSE and cell.scope.proves(goal, FAIR) for goal in goals)
 
 
-def _pairs(analysis: Analysis, cell: AnyCell) -> Iterator[tuple[Poly, Poly]]:
-    """Each spelling of one with each of the other, the quickest to make first."""
+def _pairs(analysis: Analysis, cell: AnyCell) -> Iterator[tuple[Poly, Poly, bool]]:
+    """Each spelling of one with each of the other, the quickest to make first, and whether to regroup its terms."""
     binders, formulas = analysis.context.binders, analysis.context.contract.ensures
     sides: tuple[list[Poly], list[Poly]] = [], []
     for row in zip_longest(*(spellings(analysis, formula, cell.index, cell.scope) for formula in formulas)):
         for at, own in enumerate(row):
             if own is not None and (own := binders.unwrapped(cell.scope(own), cell.scope)) not in sides[at]:
                 sides[at].append(own)
-                yield from ((other, own) if at else (own, other) for other in sides[1 - at])
+                yield from ((other, own, False) if at else (own, other, False) for other in sides[1 - at])
+                yield from [(sides[0][0], own, True)] if at and sides[0][0].marks & own.marks & REDUCED else ()

@@ -25,7 +25,10 @@ from certify.smt.terms import (
     ZERO,
     Atom,
     Bool,
+    Monomial,
     Poly,
+    poly,
+    quotient,
     shortcuts,
 )
 
@@ -77,6 +80,15 @@ class Scope(Rewriter):
         for fact in facts if apart else ():  # It grows as it is read.
             facts += [fact - 1] * (fact in apart)
         return Ranges(facts)
+
+    @cached_property
+    def multiples(self) -> list[tuple[Monomial, int]]:
+        """Products of variables that a number is known to divide."""
+        atoms = (
+            (-c.poly).atom or (c.poly.atom if c.kind == "eq" else None) for c in self.known if c.kind in ("eq", "ge")
+        )
+        found = (atom.args for atom in atoms if atom and atom.kind == "mod" and atom.args[1].value)
+        return [(m, step.const) for p, step in found for m, c in p.terms.items() if len(p.terms) == c == 1 < len(m)]
 
     def holds(self, goal: Bool) -> bool:
         """Whether the goal plainly follows. No means only that it is not plain."""
@@ -186,6 +198,9 @@ class Scope(Rewriter):
         for condition, whole in quotients(args[0], args[1], self.ranges.interval) if atom.kind == "div" else ():
             if self.holds(condition) or (self.thorough and self.proves(condition, GLANCE)):
                 return self(whole)
+        for product, step in self.multiples if atom.kind == "mod" and args[1].value else ():
+            terms, divisor = args[0].terms, args[1].const
+            args[0] = poly({m: c for m, c in terms.items() if quotient(m, product) is None or c * step % divisor})
         if atom.kind in ("div", "mod"):
             suspect = args[1].value is None or args[1].value >= WIDE
             if suspect and (split := self.divide(*args)):

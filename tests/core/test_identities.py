@@ -30,6 +30,7 @@ RISING += ["({0} if {0} > 0.0 else 0.25 * {0})", "max({} - x[i], 0.0)"]
 OTHERS = ["-{}", "abs({})", "max(-{}, 0.0)", "{0} * {0}", "({0} if {0} > 0.0 else -0.25 * {0})", "-tanh({})"]
 OTHERS += ["{0} - 2.0 * max({0}, 0.0)", "{} * x[i]", "{0} - 2.0 * tanh({0})", "cos({})"]
 TOTAL = "sum(j, 200, exp(x[j]))"
+MASKED = "(x[{0}] if x[{0} + 200] < 0.5 else -inf)"
 PAIRS = {
     "clamp": ("erf(min(max(x[i], -2.0), 2.0))", "erf(max(min(x[i], 2.0), -2.0))"),
     "magnitude_squared": ("abs(x[i]) * abs(x[i])", "x[i] * x[i]"),
@@ -43,6 +44,11 @@ PAIRS = {
     "logarithm_of_quotient": (f"log(exp(x[i]) / {TOTAL})", f"x[i] - log({TOTAL})"),
     "two_divisors": ("x[i] / (x[3] * x[4])", "x[i] / x[3] / x[4]"),
     "root_of_two": ("erf(x[i] / 1.4142135)", "erf(x[i] * 0.7071067811865476)"),
+    "masked_softmax": (
+        f"exp({MASKED.format('i')} - maximum(m, 200, {MASKED.format('m')}))"
+        f" / sum(j, 200, exp({MASKED.format('j')} - maximum(m, 200, {MASKED.format('m')})))",
+        f"exp({MASKED.format('i')}) / sum(j, 200, exp({MASKED.format('j')}))",
+    ),
     "flat": ("sum(a, 3, sum(b, 200, x[a * 200 + b]))", "sum(j, 600, x[j])"),
     "transposed": ("sum(b, 200, sum(a, 3, x[a * 200 + b]))", "sum(j, 600, x[j])"),
     "padded": ("sum(a, 3, sum(b, 256, x[a * 256 + b] if a * 256 + b < 600 else 0.0) / 2.0)", "sum(j, 600, x[j]) / 2.0"),
@@ -61,6 +67,7 @@ SLIPS = {
     "logarithm_of_quotient": ("- log", "+ log"),
     "two_divisors": ("/ x[4]", "/ x[3]"),
     "root_of_two": ("0.7071067811865476", "0.7072"),
+    "masked_softmax": ("x[j + 200] <", "x[j + 201] <"),
     "flat": ("600", "599"),
     "transposed": ("x[j]", "x[j / 2]"),
     "padded": ("600", "512"),
@@ -105,3 +112,8 @@ def test_a_slip_in_one_of_them_is_not(tmp_path, name):
 
 def test_a_divisor_that_the_second_lacks_is_not_excused(tmp_path):
     assert judged(tmp_path, "x[i] * x[4] / (x[3] * x[4])", "x[i] / x[3]") == (False, True)
+
+
+def test_a_maximum_of_scores_that_may_all_be_masked_is_not_taken_for_a_number(tmp_path):
+    top = f"maximum(m, 200, {MASKED.format('m')})"
+    assert judged(tmp_path, f"x[i] + {top} - {top}", "x[i]")[0] is False

@@ -203,3 +203,15 @@ def test_rounding_that_only_one_side_does_is_no_difference():
         return (x / 3).half().float(), (x / 3).half()
 
     assert check(lambda x: (k.scale(x, 1 / 3), (x / 3).half()), reference).verdict == "proved"
+
+
+class Weighted(torch.nn.Module):
+    def __init__(self, forward):
+        super().__init__()
+        self.weight, self.forward = torch.nn.Parameter(X.clone()), lambda x: forward(x, self.weight)
+
+
+@pytest.mark.parametrize(("in_place", "verdict"), [(False, "proved"), (True, "unknown")])
+def test_a_kernel_may_read_a_parameter_but_not_change_it(in_place, verdict):
+    solution = Weighted(lambda x, weight: k.scale(weight, 2.0, weight if in_place else None) + x)
+    assert check(solution, Weighted(lambda x, weight: 2 * weight + x)).verdict == verdict

@@ -25,7 +25,8 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
         goal = eq(mod(region.address + access.offset, access.width), 0) if region else FALSE
         if goal is not TRUE:
             own, claim = Instance(analysis.context, access.point), f"this address is a multiple of {access.width}"
-            yield Obligation(claim, own.point.span, analysis.memory.scope(own), goal, (own,))
+            scope = analysis.memory.scope(own)
+            yield Obligation(claim, own.point.span, scope, scope(goal) if scope.multiples else goal, (own,))
 
 
 def rules(analysis: Analysis) -> Iterator[tuple[ir.Require, Instance, Bool]]:

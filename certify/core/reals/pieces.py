@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from certify.core.events import Accumulation, Dot, Read
-from certify.core.marks import CARRIED, DOT, FLOAT, PARTIAL, READ, SHUFFLED
+from certify.core.marks import CARRIED, CELL, DOT, FLOAT, PARTIAL, READ, SHUFFLED
 from certify.core.memory.routes import Flow
 from certify.core.model.floats import as_choice
 from certify.core.order.instances import instance_of
@@ -137,7 +137,7 @@ class Pieces:
         first, second = (Counter(self.of(side, monoid, scope)) for side in (yes, no))
         shared = first & second
         if (
-            condition.marks & FLOAT
+            condition.marks & (FLOAT | CELL)
             and first
             and second
             and not shared

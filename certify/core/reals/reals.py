@@ -41,6 +41,8 @@ from certify.spec.records import record
 from certify.spec.types import Type
 
 _MOST_DIVISORS = 6
+_MOST_STEPS = 6
+"""Between a mask and its exponential."""
 
 
 @record
@@ -71,6 +73,10 @@ class Reals(Symbols):
     gaps: dict[Poly, Ratio] = field(default_factory=dict)
     """For the name of a comparison, what it says is positive."""
     _risks: list[Risk] = field(default_factory=list)
+    _masks: dict[Ratio, Bool] = field(default_factory=dict)
+    """For the exponential of a masked score, the condition that it is not 0."""
+    _emptiness: dict[Ratio, list[Risk]] = field(default_factory=dict)
+    """Whoever divides by a sum of those, or takes its logarithm, runs the risk that all are masked."""
     _members: dict[Bool, Atom] = field(default_factory=dict)
 
     def evaluate(self, p: Poly, type_: Type | None) -> tuple[Ratio, list[Risk]]:
@@ -153,7 +159,7 @@ class Reals(Symbols):
     def _inverse(self, a: Ratio) -> Ratio:
         if a.top is ZERO:
             raise UnsupportedError
-        self._risks.append(Risk("div", a, TRUE))
+        self._risks += [Risk("div", a, TRUE), *self._emptiness.get(a, ())]
         return Ratio(a.bottom, a.top)
 
     def _compute(self, p: Poly, type_: Type | None) -> Ratio:
@@ -240,10 +246,37 @@ class Reals(Symbols):
                 return name not in ("mul", "fma") or at == 2 or self._is_above_zero(others[0])
         return False
 
+    def _masked(self, x: Real, depth: int = _MOST_STEPS) -> tuple[Bool, Ratio] | None:
+        """If data chooses minus infinity for it, the condition that it is finite, and its value then."""
+        match depth and read(x):
+            case Choice(test, yes, no) if test.marks & CELL and any(map(self.is_minus_infinity, (yes, no))):
+                condition, risks = self.named_tests(test)
+                self._risks += risks
+                condition, finite = (negate(condition), no) if self.is_minus_infinity(yes) else (condition, yes)
+                return condition, self._value(*finite, condition)
+            case Step("convert", [a]):
+                return self._masked(a, depth - 1)
+            case Step("add" | "sub" | "mul" as name, [a, b]):
+                for at in range(1 if name == "sub" else 2):
+                    if found := self._masked((a, b)[at], depth - 1):
+                        value = self._operand(name, [a, b], 1 - at)
+                        if name != "mul":
+                            return found[0], found[1] + (value if name == "add" else -value)
+                        return (found[0], found[1] * value) if self._is_above_zero(value) else None
+        return None
+
+    def _all_masked(self, r: Reduction, kept: Bool) -> Risk:
+        inputs = r.domain.free | kept.free
+        return Risk("masked", self._symbol(("some", r.index, r.domain, kept), inputs=inputs, bound=r.index.free), TRUE)
+
     def _operand(self, name: str, operands: Sequence[Real], k: int) -> Ratio:
         return self._value(*operands[k])
 
     def _step(self, name: str, operands: Sequence[Real]) -> Ratio:
+        if name in ("exp", "ex2") and (masked := self._masked(operands[0])):
+            power = self._power(masked[1] * self._log2e() if name == "exp" else masked[1])
+            self._masks[weight := self._chosen(masked[0], power, Ratio(ZERO))] = masked[0]
+            return weight
         if name in ("exp", "ex2", "max"):
             operands = [operand for operand in operands if not self.is_minus_infinity(operand)]
             if name != "max" and not operands:
@@ -278,6 +311,7 @@ class Reals(Symbols):
                 return self._power(a * self._log2e()) + Ratio(-ONE)
             case ("log" | "lg2" | "log1p", [a]):
                 self._risks.append(Risk("log", a := a + Ratio(ONE) if name == "log1p" else a, TRUE))
+                self._risks += self._emptiness.get(a, ())
                 return self._logarithm(a) * (Ratio(ONE) if name == "lg2" else self._inverse(self._log2e()))
             case ("sqrt" | "rsqrt", [a]):
                 self._risks.append(Risk("sqrt", a, TRUE))
@@ -306,6 +340,8 @@ class Reals(Symbols):
 
     def _reduction(self, r: Reduction) -> Ratio:
         """A sum is linear, so it is written in the sums of the products that depend on its index."""
+        if r.kind == "maximum" and r.type and (top := self._masked_maximum(r)):
+            return top
         (body, risks), own = self.evaluate(r.body, r.type), r.index.free
         self._risks += (self._within(r, risk) for risk in risks)
         key = r.kind, r.index, r.domain
@@ -326,7 +362,22 @@ class Reals(Symbols):
             else:
                 is_positive = self._has_a_term(r) and self._is_above_zero(varying)
                 result += steady * self._symbol(key, varying, inputs=r.domain.free, bound=own, positive=is_positive)
+        if body in self._masks:
+            self._emptiness[result] = [self._all_masked(r, self._masks[body])]
         return result
+
+    def _masked_maximum(self, r: Reduction) -> Ratio | None:
+        """It is finite unless every term is masked, which is a risk."""
+        outer, self._risks = self._risks, []
+        try:
+            masked, risks = self._masked(Real(r.body, r.type)), self._risks
+        finally:
+            self._risks = outer
+        if masked is None:
+            return None
+        self._risks += [*(self._within(r, risk) for risk in risks), self._all_masked(r, masked[0])]
+        key, inputs = (r.kind, r.index, r.domain, masked[0]), r.domain.free | masked[0].free
+        return self._symbol(key, masked[1], inputs=inputs, bound=r.index.free)
 
 
 class _Outermost(Replacement):

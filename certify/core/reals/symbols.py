@@ -24,6 +24,7 @@ from certify.smt.terms import (
 )
 
 ROUNDINGS = frozenset(f"round {mode}" for mode in ("", "rz", "rm", "rp"))
+_MOST_CLAMPS = 24
 
 
 @dataclass(slots=True)
@@ -106,7 +107,9 @@ class Symbols:
         return best
 
     def _as_before(self, a: Ratio) -> Ratio:
-        if self.is_zero is None:
+        """Only a clamp of a clamp is worth the solver's time: a longer maximum has its parts in order already."""
+        ramps = {atom for monomial in a.top.terms for atom in monomial if self.definitions[atom][0] == "ramp"}
+        if self.is_zero is None or len(ramps) > 2 or len(self._extremes) > _MOST_CLAMPS:
             return a
         earlier = (x for own in [*self._extremes] if self._depends(own) == self._depends(a) for x in (own, -own))
         if (same := next((own for own in earlier if self.is_zero(self, own + -a)), None)) is None:

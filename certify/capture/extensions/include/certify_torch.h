@@ -280,7 +280,9 @@ using DeviceGuard = NoGradGuard;
 using OptionalDeviceGuard = NoGradGuard;
 inline Device device_of(const Tensor& own) { return own.device(); }
 
-namespace cuda {
+}  // namespace at
+
+namespace c10::cuda {
 struct CUDAStream {
     cudaStream_t stream() const { return nullptr; }
     operator cudaStream_t() const { return nullptr; }
@@ -291,14 +293,16 @@ inline cudaDeviceProp* getCurrentDeviceProperties() {
     static cudaDeviceProp card;
     return cudaGetDeviceProperties(&card, 0), &card;
 }
-using CUDAGuard = NoGradGuard;
-using OptionalCUDAGuard = NoGradGuard;
-}  // namespace cuda
-}  // namespace at
+using CUDAGuard = at::NoGradGuard;
+using OptionalCUDAGuard = at::NoGradGuard;
+}  // namespace c10::cuda
+
+namespace at::cuda {
+using namespace c10::cuda;
+}  // namespace at::cuda
 
 namespace c10 {
 using at::Device, at::DeviceType, at::IntArrayRef, at::MemoryFormat, at::ScalarType;
-namespace cuda = at::cuda;
 }  // namespace c10
 
 namespace torch {
