@@ -99,7 +99,7 @@ class Flow(Mode):
             if isinstance(operation, torch._ops.HigherOrderOperator):
                 with self._as_for_the_program(self):
                     return operation.py_kernels[torch._C.DispatchKey.CompositeExplicitAutograd](*args, **kwargs)
-            if operation.namespace == "prim":
+            if operation.namespace == "prim" or not torch._C._dispatch_has_kernel(operation.name()):
                 return operation(*args, **kwargs)
             given = [own for own in tensors_in(args, kwargs) if own.layout == torch.strided]
             if kwargs.get("device") != torch.device("meta") and not any(map(is_pretended, given)):
