@@ -37,6 +37,7 @@ def twins(*cases):
 
 
 THEOREMS, LIES = ("tests/core/test_theorems.py",), ("tests/prove/test_corruption.py",)
+IDENTITIES = ("tests/core/test_identities.py",)
 
 BREAKS = [Break(*row) for row in [
     ("smt/sums", "p.hi < (1 << bits) - half", "p.hi <= (1 << bits) - half", rules("terms", "constructor and wrap")),
@@ -308,4 +309,9 @@ BREAKS = [Break(*row) for row in [
     ("core/flags/counters", "both(fits, lt(total, 1 << self.bits - 1))", "fits", twins("queue_of_work")),
     ("core/flags/locks", "ways.append(both(x.runs, y.runs, one, ", "ways.append(both(x.runs, y.runs, ", LIES),
     ("core/flags/progress", "if context.contract.cooperative:", "if True:", twins("value_is_handed_over")),
+    ("core/reals/symbols", "slopes[0] * slopes[1] >= 0 if", "True if", IDENTITIES),
+    ("core/reals/symbols", 'key == "ramp" and atom in monomial[:at]', 'key == "ramp"', IDENTITIES),
+    ("core/reals/reals", ", self._all_masked(r, masked[0])]", "]", IDENTITIES),
+    ("core/reals/regrouping", "piece.put({}, put(r.domain), index)", "piece.put({}, put(r.domain).conjuncts[0], index)",
+     IDENTITIES),
 ]]  # fmt: skip

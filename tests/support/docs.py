@@ -10,7 +10,7 @@ The steps of a page run in order, in a folder of their own that has `examples/` 
 
 Words after the language:
 
-    needs=cuda,torch       what the machine must have, also `nvcc` or `cvc5`; steps that build on each other need the same
+    needs=cuda,torch       what the machine must have, or `nvcc` or `cvc5`; steps that build on each other need the same
     skip="why"             it is not run, and the test run says why
     from=FILE              the block is an excerpt of FILE
     within=5               its numbers may be out by this many percent

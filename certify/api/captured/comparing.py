@@ -12,7 +12,8 @@ from certify.api.captured.captures import Capture
 from certify.api.captured.indices import with_indices
 from certify.api.captured.premises import premises
 from certify.api.captured.proving import Prover
-from certify.diagnostics.verdicts import PROPERTIES, Finding, PropertyResult, Verdict
+from certify.api.captured.rows import Outcome, Row, is_open, is_unsafe, stamped, verdict_of
+from certify.diagnostics.verdicts import Finding, PropertyResult
 from certify.front.captured.drafts import Draft
 from certify.reference import witnesses
 from certify.reference.algebra import UnreadableError
@@ -24,12 +25,9 @@ from certify.reference.samples import SAMPLES
 from certify.reference.shapes import unlike_shapes
 from certify.reference.trials import from_witness, small_sizes
 from certify.reference.workbench import Workbench
-from certify.report.model import Entry
 from certify.spec.captures import Gap
 from certify.spec.expr import Expr
 
-Row = tuple[Draft, Entry]
-_REALS = "over the reals"
 _CHEAP, _FIRST_LOOK = 0.5, 2.0
 """Seconds. Before any proof is tried, samples are for so long, and each for at most so long."""
 _GLANCE = 1 / 6
@@ -39,14 +37,12 @@ _GLANCE = 1 / 6
 class Comparison:
     def __init__(self, capture: Capture, drafts: Mapping[int, Draft], prover: Prover, gaps: Sequence[Gap]) -> None:
         assert capture.program
-        self._capture, self._program, self._prover = (
-            replace(capture, contents={}),
-            with_domains(capture.program),
-            prover,
-        )
+        self._capture, self._prover = replace(capture, contents={}), prover
+        self._program = with_domains(capture.program)
         self._drafts, more = with_indices(self._program, drafts, self._capture, prover)
         self.gaps = [*gaps, *more]
         self._bench = Workbench(prover.load, prover.options.timeout)
+        self._glance = self._bench.timeout * _GLANCE
         self._plain = Assembly(self._program, self._drafts)
         self._parts = {number for step in self._plain.steps for number in step}
         """The launches that the results depend on."""
@@ -55,22 +51,22 @@ class Comparison:
 
     def rows(self) -> tuple[list[Row], list[PropertyResult]]:
         """With the verdict on its own, where no launch has a part in it."""
-        if finding := unlike_shapes(self._program, self._bench.timeout * _GLANCE):
-            is_sure = finding.witness and not self.gaps
-            finding = finding if is_sure else replace(finding, witness=None)
-            return self._stamped(
-                self._proved(self._drafts), "refuted" if is_sure else "unknown", finding, len(self._drafts) - 1
-            )
+        outcome = self._outcome()
+        if not self._drafts and outcome.finding is _NO_PART:
+            return [], []
+        return stamped(outcome, self._parts, self._assumptions)
+
+    def _outcome(self) -> Outcome:
+        if finding := unlike_shapes(self._program, self._glance):
+            return Outcome(self._proved(self._drafts), replace(finding, witness=None) if self.gaps else finding)
         if not self._parts:
-            return self._proved(self._drafts), [PropertyResult("ensures", "unknown", "", (_NO_PART,))] * bool(
-                self._drafts
-            )
-        rows, others = self._compared()
-        if roomy := self._with_room(rows):
+            return Outcome(self._proved(self._drafts), _NO_PART)
+        outcome = self._compared()
+        if roomy := self._with_room(outcome.rows):
             self._drafts, self._established = roomy, {}
-            again = self._by_plans()[0]
-            rows = again if all(entry.result.verdict == "proved" for _, entry in again) else rows
-        return rows, others
+            again = self._by_plans()
+            return again if again.verdict == "proved" and not any(map(is_open, again.rows)) else outcome
+        return outcome
 
     def _with_room(self, rows: Sequence[Row]) -> list[Draft] | None:
         """The drafts again, if cells that no thread writes may be spare room. No result may then depend on them."""
@@ -79,100 +75,80 @@ class Comparison:
             refuted = (f.witness for p in entry.result.properties if p.name == "bijection" for f in p.findings)
             for name in (str(witness.buffer) for witness in refuted if witness and not witness.threads):
                 if not own.regions[name].is_read and not self._is_result(number, name):
-                    roomy = drafts[number].with_region(
-                        name, replace(own.regions[name], direction="inout", has_room=True)
-                    )
+                    region = replace(own.regions[name], direction="inout", has_room=True)
+                    roomy = drafts[number].with_region(name, region)
                     drafts[number] = replace(roomy, assumptions=(*roomy.assumptions, _ROOM.format(name)))
         return drafts if any(map(_is_relaxed, drafts, rows)) else None
 
     def _is_result(self, number: int, name: str) -> bool:
         graph = self._plain.graph
-        whole = (
-            graph.nodes[own.node]
-            for own in self._plain.results
-            if graph.layouts.covers(own, graph.nodes[own.node].shape)
-        )
-        return any(
-            own.kind == "output" and number in own.details[0].numbers and own.details[1] == name for own in whole
-        )
+        nodes = ((own, graph.nodes[own.node]) for own in self._plain.results)
+        outputs = (node for own, node in nodes if node.kind == "output" and graph.layouts.covers(own, node.shape))
+        return any(number in own.details[0].numbers and own.details[1] == name for own in outputs)
 
-    def _compared(self) -> tuple[list[Row], list[PropertyResult]]:
+    def _compared(self) -> Outcome:
         end, trials = time.monotonic() + _CHEAP, (Trial(self._program.path.example, own) for own in SAMPLES)
         found = (
-            find_difference(self._plain, self._bench, own, min(_FIRST_LOOK, self._bench.timeout * _GLANCE))
+            find_difference(self._plain, self._bench, own, min(_FIRST_LOOK, self._glance))
             for own in trials
             if time.monotonic() < end
         )
         if difference := next(filter(None, found), None):
             if refuted := self._refuted(rows := self._proved(self._drafts), self._smaller(difference)):
                 return refuted
-            if _is_unsafe(rows):
-                return self._stamped(rows, "unknown", _UNSAFE)
+            if is_unsafe(rows):
+                return Outcome(rows, _UNSAFE)
         return self._by_plans()
 
-    def _by_plans(self) -> tuple[list[Row], list[PropertyResult]]:
+    def _by_plans(self) -> Outcome:
         """An output that was not shown to be the reference's gets a second try, with its kernel's own formula."""
-        unmatched, outcome, end = set[Output](), None, time.monotonic() + 2 * self._bench.timeout
+        unmatched, first, end = set[Output](), None, time.monotonic() + 2 * self._bench.timeout
         while True:
             plan = Plan(self._program, self._drafts, self._bench, unmatched)
             rows = self._proved(with_formulas(self._drafts, plan.formulas))
             if any(map(_is_relaxed, self._drafts, rows)):
                 self._drafts = [replace(own, ensures={}) for own, _ in rows]
                 continue
-            failed = {
-                key for key in plan.formulas if any(_verdict(rows[number], "ensures") != "proved" for number in key[0])
-            }
+            open_ = {number for number, row in enumerate(rows) if verdict_of(row, "ensures") != "proved"}
+            failed = {key for key in plan.formulas if open_.intersection(key[0])}
             self._established |= {key: value for key, value in plan.formulas.items() if key not in failed}
             if (obstacle := self._obstacle(plan, rows, failed)) is None:
                 self._assumptions |= plan.conventions
-                if not self.gaps:
-                    return self._stamped(rows, "proved", None)
-                return self._stamped(
-                    rows, "unknown", Finding(f"the launches add up to the reference, but {self.gaps[0].message}")
-                )
-            outcome = outcome or obstacle
-            if _is_unsafe(rows) or self._prover.interrupted:
-                return self._stamped(rows, "unknown", _UNSAFE if _is_unsafe(rows) else obstacle)
+                rest = (Finding(f"the launches add up to the reference, but {own.message}") for own in self.gaps)
+                return Outcome(rows, next(rest, None))
+            first = first or obstacle
+            if is_unsafe(rows) or self._prover.interrupted:
+                return Outcome(rows, _UNSAFE if is_unsafe(rows) else obstacle)
             assembly = Established(self._program, self._drafts, self._established)
             for trial in self._trials(assembly, rows):
-                difference = find_difference(assembly, self._bench, trial, self._bench.timeout * _GLANCE)
+                difference = find_difference(assembly, self._bench, trial, self._glance)
                 if difference and (refuted := self._refuted(self._proved(self._drafts), difference)):
                     return refuted
                 if difference and self._program.doubt:
-                    return self._stamped(self._proved(self._drafts), "unknown", self._doubtful(difference))
+                    return Outcome(self._proved(self._drafts), self._doubtful(difference))
             again = (plan.matched & failed if failed else plan.matched) - unmatched
             if not again or time.monotonic() > end:
-                return self._stamped(self._safe(rows), "unknown", outcome)
+                return Outcome(self._safe(rows), first)
             unmatched |= again
 
     def _safe(self, rows: Sequence[Row]) -> list[Row]:
         """A formula that fails leaves no time for the other properties, so they are then proved without it."""
-        bare = self._proved(self._drafts) if any(_is_open(row) for row in rows) else rows
-        return [other if _is_open(row) else row for row, other in zip(rows, bare, strict=True)]
+        bare = self._proved(self._drafts) if any(is_open(row) for row in rows) else rows
+        return [other if is_open(row) else row for row, other in zip(rows, bare, strict=True)]
 
     def _obstacle(self, plan: Plan, rows: Sequence[Row], failed: set[Output]) -> Finding | None:
         for numbers, name in plan.unread:
-            hint = "a kernel is easier to follow if its output is one that the reference computes too"
-            return Finding(
-                f"no formula was found for what `{self._drafts[numbers[0]].launch.code.name}` leaves in `{name}`",
-                hint=hint,
-            )
+            kernel = self._drafts[numbers[0]].launch.code.name
+            return Finding(f"no formula was found for what `{kernel}` leaves in `{name}`", hint=_EASIER)
         for number in (number for numbers, _ in sorted(failed) for number in numbers):
-            for finding in (
-                f for own in rows[number][1].result.properties if own.verdict != "proved" for f in own.findings
-            ):
-                if not finding.witness:
-                    return finding
-                name = self._drafts[number].launch.code.name
-                return Finding(
-                    f"no formula that was tried is what `{name}` computes", finding.span, hint=_NO_DIFFERENCE
-                )
+            properties = (own for own in rows[number][1].result.properties if own.verdict != "proved")
+            if finding := next((f for own in properties for f in own.findings), None):
+                message = f"no formula that was tried is what `{self._drafts[number].launch.code.name}` computes"
+                return Finding(message, finding.span, hint=_NO_DIFFERENCE) if finding.witness else finding
         for step, name in plan.unbounded() if not failed else ():
             launch = step.drafts[0].launch
             message = f"`{name}` of `{launch.code.name}` may hold an infinity, a NaN or what was never written"
-            return Finding(
-                message, launch.site, hint="a proof over the reals is for finite values; mask inside the kernel"
-            )
+            return Finding(message, launch.site, hint=_FINITE)
         try:
             label = "" if failed else next(plan.unmatched_results(), None)
         except UnreadableError as error:
@@ -184,13 +160,10 @@ class Comparison:
 
     def _trials(self, assembly: Assembly, rows: Sequence[Row]) -> Iterator[Trial]:
         """What the prover found for a launch comes first. The time for them all is about one time-out."""
-        end, sizes = (
-            time.monotonic() + self._bench.timeout / 2,
-            [*small_sizes(self._program), self._program.path.example],
-        )
-        found = (
-            (n, f.witness) for n, (_, entry) in enumerate(rows) for p in entry.result.properties for f in p.findings
-        )
+        end = time.monotonic() + self._bench.timeout / 2
+        sizes = [*small_sizes(self._program), self._program.path.example]
+        properties = ((n, own) for n, (_, entry) in enumerate(rows) for own in entry.result.properties)
+        found = ((n, finding.witness) for n, own in properties for finding in own.findings)
         hinted = (trial for number, witness in found if witness for trial in from_witness(assembly, number, witness))
         choices = range(max(map(len, assembly.steps)))
         plain = (Trial(own, sample, choice) for sample in SAMPLES for own in sizes for choice in choices)
@@ -198,15 +171,15 @@ class Comparison:
 
     def _smaller(self, difference: Difference) -> Difference:
         trials = (Trial(sizes, difference.evaluation.sample) for sizes in small_sizes(self._program))
-        found = (find_difference(self._plain, self._bench, own, self._bench.timeout * _GLANCE) for own in trials)
+        found = (find_difference(self._plain, self._bench, own, self._glance) for own in trials)
         return next(filter(None, found), difference)
 
-    def _refuted(self, rows: Sequence[Row], difference: Difference) -> tuple[list[Row], list[PropertyResult]] | None:
-        verdicts = {id(own): _verdict(row, "race") for own, row in zip(self._drafts, rows, strict=True)}
+    def _refuted(self, rows: Sequence[Row], difference: Difference) -> Outcome | None:
+        verdicts = {id(own): verdict_of(row, "race") for own, row in zip(self._drafts, rows, strict=True)}
         if self._program.doubt or self.gaps or any(verdicts[id(own)] != "proved" for own in difference.partial):
             return None
         blamed = next((n for n, own in enumerate(self._drafts) if own is difference.launch), max(self._parts))
-        return self._stamped(rows, "refuted", witnesses.finding(difference), blamed)
+        return Outcome(rows, witnesses.finding(difference), blamed)
 
     def _doubtful(self, difference: Difference) -> Finding:
         finding = witnesses.finding(difference)
@@ -216,51 +189,15 @@ class Comparison:
     def _proved(self, drafts: Sequence[Draft]) -> list[Row]:
         return list(settling.proved(dict(enumerate(drafts)), self._capture, self._prover).values())
 
-    def _stamped(
-        self, rows: Sequence[Row], verdict: Verdict, finding: Finding | None, blamed: int | None = None
-    ) -> tuple[list[Row], list[PropertyResult]]:
-        """A fault stands on one launch, and leaves the others that have a part in it unknown."""
-        stamped = list(rows)
-        for number in sorted(self._parts | ({blamed} if blamed is not None and rows else set())):
-            draft, entry = rows[number]
-            method = next((own.method for own in entry.result.properties if own.name == "ensures"), "")
-            ensures = PropertyResult(
-                "ensures",
-                verdict,
-                "simulator" if finding and finding.witness else method * (not finding),
-                (finding,) if finding else (),
-                _REALS,
-            )
-            if blamed not in (None, number):
-                ensures = PropertyResult("ensures", "unknown", "", (_ELSEWHERE,), _REALS)
-            others = (own for own in entry.result.properties if own.name != "ensures")
-            properties = tuple(sorted([*others, ensures], key=lambda own: PROPERTIES.index(own.name)))
-            result = replace(
-                entry.result, properties=properties, assumptions=(*entry.result.assumptions, *self._assumptions)
-            )
-            stamped[number] = draft, replace(entry, result=result)
-        return stamped, [PropertyResult("ensures", verdict, "", (finding,))] if finding and not rows else []
-
 
 _UNSAFE = Finding("the results were not compared with the reference's, since a launch is not safe")
 _NO_PART = Finding("no kernel of the code's own has a part in the result, so there is nothing to prove of it")
 _ROOM = "no later launch reads the cells of `{}` that this one leaves alone"
-_ELSEWHERE = Finding("the results differ from the reference's, and this launch has a part in them")
+_EASIER = "a kernel is easier to follow if its output is one that the reference computes too"
+_FINITE = "a proof over the reals is for finite values; mask inside the kernel"
 _NO_DIFFERENCE = "no input showed a difference, so this may be a limit of certify"
-
-
-def _verdict(row: Row, name: str) -> Verdict:
-    return next((own.verdict for own in row[1].result.properties if own.name == name), "unknown")
 
 
 def _is_relaxed(draft: Draft, row: Row) -> bool:
     """Whether an output turned out to be filled only in part, so that its formula must say what is left alone."""
     return any(own.direction != row[0].regions[name].direction for name, own in draft.regions.items())
-
-
-def _is_open(row: Row) -> bool:
-    return any(own.verdict != "proved" for own in row[1].result.properties if own.name != "ensures")
-
-
-def _is_unsafe(rows: Sequence[Row]) -> bool:
-    return any(p.verdict == "refuted" for _, entry in rows for p in entry.result.properties if p.name != "ensures")

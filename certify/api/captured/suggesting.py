@@ -10,12 +10,12 @@ from typing import TypeVar
 
 from certify.api.captured.captures import Capture
 from certify.api.captured.proving import Options, Prover
+from certify.api.captured.rows import Row
 from certify.api.checks.checking import with_suggestions
 from certify.diagnostics.verdicts import KernelResult
-from certify.front.captured.drafts import Draft, draft, stored
+from certify.front.captured.drafts import draft, stored
 from certify.front.captured.writing import limited
 from certify.prove.search.examples import example_sizes
-from certify.report.model import Entry
 from certify.spec.captures import Path, Program, as_expr
 from certify.spec.contract import Buffer, Contract
 from certify.spec.evaluate import evaluate
@@ -23,7 +23,6 @@ from certify.spec.expr import Number
 from certify.spec.ir import Kernel
 
 T = TypeVar("T")
-Row = tuple[Draft, Entry]
 _ONE = (Number(1),) * 3
 
 

@@ -340,6 +340,8 @@ class Reals(Symbols):
 
     def _reduction(self, r: Reduction) -> Ratio:
         """A sum is linear, so it is written in the sums of the products that depend on its index."""
+        if r.kind == "sum" and r.domain is FALSE:
+            return Ratio(ZERO)
         if r.kind == "maximum" and r.type and (top := self._masked_maximum(r)):
             return top
         (body, risks), own = self.evaluate(r.body, r.type), r.index.free
