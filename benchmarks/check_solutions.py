@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import re
 import statistics
-import subprocess
 import sys
 import tomllib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from measure import Target, check, conclude, machine, sample, table
@@ -19,6 +20,14 @@ from measure import Target, check, conclude, machine, sample, table
 _MOST_SECONDS = {"Triton": 5, "CUDA": 10}
 _DEFINITE = ("proved", "refuted")
 _NOT_BUILT, _RAISES = ("the extension does not compile", "the extension cannot be built"), "the code raises"
+_REAL_RUN = 170
+"""Seconds."""
+_PLAIN_RUN = """import runpy, torch
+problem, solution = map(runpy.run_path, [{!r}, {!r}])
+with torch.no_grad():
+    solution["ModelNew"](*problem["get_init_inputs"]()).cuda()(*(own.cuda() for own in problem["get_inputs"]()))
+torch.cuda.synchronize()
+"""
 
 
 class Case(NamedTuple):
@@ -43,10 +52,8 @@ def speed(folder: Path) -> None:
         total, peer = sample(check(*case.arguments)).seconds, sample([sys.executable, "-c", "import torch"]).seconds
         if is_cuda := "cpp_extension" in case.solution.read_text(encoding="utf-8"):
             flags = ["--no-cache", "--arch", "sm_86", *["--dynamic"] * case.dynamic]
-            peer = (
-                sample([sys.executable, "-m", "certify", "trace", *flags, "--", sys.executable, case.solution]).seconds
-                - peer
-            )
+            loading = [sys.executable, "-m", "certify", "trace", *flags, "--", sys.executable, case.solution]
+            peer = sample(loading).seconds - peer
         seconds["CUDA" if is_cuda else "Triton"].append((total, peer))
     rows, targets = [], list[Target]()
     for name, pairs in ((name, pairs) for name, pairs in seconds.items() if pairs):
@@ -74,10 +81,21 @@ def _outcome(case: Case, confirms: bool) -> dict[str, Any]:
     row["safety"] = _worst([own for own in properties if own["name"] != "ensures"])
     row["equality"] = _worst([own for own in properties if own["name"] == "ensures"])
     row["findings"] = [own["message"] for own in findings] or done.errors.splitlines()[-5:]
-    for script in filter(None, ((own.get("witness") or {}).get("python") for own in findings if confirms)):
-        ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-        row["reference and solution on the GPU"] = (ran.stderr if ran.returncode else ran.stdout).splitlines()[-2:]
+    scripts = [(own.get("witness") or {}).get("python") for own in findings]
+    if stage != "runs":
+        scripts = [_PLAIN_RUN.format(str(case.problem), str(case.solution))]
+    if confirms and (script := next(filter(None, scripts), None)):
+        row["on the GPU"] = _really(script)
     return row
+
+
+def _really(script: str) -> list[str]:
+    """The last lines that it prints. Solutions name their extensions alike, so each is built in its own folder."""
+    with TemporaryDirectory() as folder:
+        command = ["timeout", str(_REAL_RUN), sys.executable, "-c", script]
+        done = sample(command, os.environ | {"TORCH_EXTENSIONS_DIR": folder})
+    lines = f"{done.errors}\n{done.output}".splitlines()
+    return [f"status {done.status}", *[own for own in lines if "error:" in own][:2], *lines[-2:]]
 
 
 def decided(solutions: list[Path], problems: Path, log: Path, jobs: int, confirms: bool) -> None:
@@ -115,7 +133,9 @@ def main() -> None:
     shares.add_argument("solutions", type=Path, nargs="+", help="each has `problem_N` in its name")
     shares.add_argument("--log", type=Path, default=Path("solutions.jsonl"))
     shares.add_argument("--jobs", type=int, default=1)
-    shares.add_argument("--confirm", action="store_true", help="run the Python of each witness on this machine's GPU")
+    shares.add_argument(
+        "--confirm", action="store_true", help="run each witness, and each solution that fails, on a GPU"
+    )
     args = parser.parse_args()
     print(machine())
     if args.command == "speed":

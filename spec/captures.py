@@ -199,6 +199,8 @@ class Program:
     """Each as Python would spell it, if it is a plain value, and otherwise an ellipsis."""
     spared: tuple[tuple[View, View], ...] = ()
     """The arguments that the reference leaves alone, before and after the solution's call."""
+    repeats: bool = True
+    """A second call computes its results as the first did, from nothing that the first left behind."""
     files: tuple[str, str] | None = None
     """Those of the reference and the solution."""
 

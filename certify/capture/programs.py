@@ -16,7 +16,7 @@ from certify.capture.arrays import allocation_of, example, is_pretended
 from certify.capture.flow import extremes_of, is_whole
 from certify.capture.graph import Graph
 from certify.capture.session import Session
-from certify.capture.signatures import Signatures
+from certify.capture.signatures import Signatures, are_covered
 from certify.spec.captures import UNLIKE_SHAPES, Extremes, Node, Path, Program, Source, View
 
 _SAME_NAMES = "parameters of one name are equal, and may hold any values"
@@ -133,13 +133,13 @@ class Run:
         if not sides[0]:
             self._recorder.gap("the reference returns no tensor, and changes none of its arguments")
         mismatch, nodes = _mismatch(*sides), tuple(map(_with_cells, self._graph.nodes))
-        self._call_again(solution, afresh, own, changed)
+        repeats = self._repeats(solution, afresh, own, changed)
         expected, results = (tuple(side[label] for label in sides[0] if not mismatch) for side in sides)
         path = self._recorder.sizes.path() if self._recorder.sizes else Path()
         arguments = tuple(repr(x) if isinstance(x, int | float | str | None) else "..." for x in given)
         spared = tuple((own.before[label], view) for label, view in own.after.items() if label not in changed)
         compared = nodes, expected, results, tuple(sides[0]), tuple(self._sources)
-        return Program(*compared, path, mismatch, self.doubt, arguments, spared)
+        return Program(*compared, path, mismatch, self.doubt, arguments, spared, repeats)
 
     def _call(self, function: Callable[..., Any], args: Sequence[Any]) -> _Call:
         assert self._graph
@@ -148,19 +148,20 @@ class Run:
             results = dict(_tensors(function(*args), self._graph))
         return _Call(before, dict(_tensors(list(args), self._graph)), results)
 
-    def _call_again(self, solution: Callable[..., Any], afresh: Afresh, first: _Call, changed: Sequence[str]) -> None:
+    def _repeats(self, solution: Callable[..., Any], afresh: Afresh, first: _Call, changed: Sequence[str]) -> bool:
         """On other inputs. If it does just the same to those, then the first call left nothing behind that matters."""
         assert self._graph
         self._inputs.clear()
         with self._recorder.rehearsal() as launches:
+            known = len(launches)
             second = self._call(solution, afresh())
         signatures, found = Signatures(list(map(_with_cells, self._graph.nodes)), launches), set[str]()
         for call in (first, second):
             inputs = {view.node: at for at, view in enumerate(call.before.values())}
             found.add(signatures.of([*call.results.values(), *map(call.after.get, changed)], inputs))  # type: ignore[list-item]
-        if len(found) > 1:
-            hint = "make what it writes to anew in each call, and leave parameters as they are"
-            self._recorder.gap("a second call does not do what the first did, so the proof would not cover it", hint)
+        if not are_covered(launches[known:], launches[:known], len(found) == 1):
+            self._recorder.gap("a second call launches its kernels in another way, so the proof would not cover it")
+        return len(found) == 1
 
 
 def _tensors(value: Any, graph: Graph) -> Iterator[tuple[str, View]]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from certify.front.captured.drafts import written
-from certify.spec.captures import Launch, Node, View
+from certify.spec.captures import Launch, Memory, Node, View
 
 
 class Signatures:
@@ -42,15 +42,17 @@ class Signatures:
         if node.kind != "written":
             return repr(_renumbered(node.details, numbers))
         launches = (self._launches[number] for number in node.details[0])
-        return node.details[1], *(
-            (
-                own.code.ptx,
-                own.code.entry,
-                repr((own.grid, own.block, own.shared, own.arguments)),
-                *(numbers[n] for n in own.before if n >= 0),
-            )
-            for own in launches
-        )
+        return node.details[1], *((_form(own), *(numbers[n] for n in own.before if n >= 0)) for own in launches)
+
+
+def are_covered(later: Sequence[Launch], first: Sequence[Launch], on_like_values: bool) -> bool:
+    """Whether the later ones are safe if the first are. What a table of integers holds is part of that proof."""
+    types = (own.view.type for launch in later for own in launch.arguments if isinstance(own, Memory))
+    return {*map(_form, later)} <= {*map(_form, first)} and (on_like_values or not any(own[0] in "iu" for own in types))
+
+
+def _form(launch: Launch) -> object:
+    return launch.code.ptx, launch.code.entry, repr((launch.grid, launch.block, launch.shared, launch.arguments))
 
 
 def _renumbered(value: Any, numbers: Sequence[int]) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -110,7 +112,8 @@ class _Hooks:
             settings = constants | {"num_warps": meta.num_warps, "num_stages": meta.num_stages}
             shown = ", ".join(f"{name}={value}" for name, value in settings.items())
             made = f"the kernel ships as the PTX of Triton {triton.__version__} with {shown}"
-            self._codes[key] = Code(kernel.name, kernel.name, kernel.asm["ptx"], span, (made, *[_GENERAL] * is_general))
+            ptx = _from_file(kernel.asm["ptx"], function.__code__.co_filename) if function else kernel.asm["ptx"]
+            self._codes[key] = Code(kernel.name, kernel.name, ptx, span, (made, *[_GENERAL] * is_general))
         return self._codes[key]
 
     def tuning(self, run: Callable[..., Any], tuner: Any, /, *args: Any, **options: Any) -> Any:
@@ -285,3 +288,8 @@ class _Driver:
 
     def clear_cache(self, _cache: object) -> None:
         pass
+
+
+def _from_file(ptx: str, path: str) -> str:
+    """Triton's cache may give PTX that names another file with the same kernel in it."""
+    return re.sub(r'(?<=\.file\t1 )".*"', lambda _: json.dumps(path, ensure_ascii=False), ptx, count=1)

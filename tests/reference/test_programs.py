@@ -127,6 +127,20 @@ def test_an_accumulator_that_is_kept_between_calls_is_not_proved():
     assert report.verdict == "unknown" and says(report, "a second call")
 
 
+@pytest.mark.parametrize(("factor", "verdict"), [(2.0, "unknown"), (3.0, "refuted")])
+def test_state_that_is_kept_leaves_the_launches_safe_and_the_first_call_open_to_refutation(factor, verdict):
+    kept = {}
+
+    def solution(x):
+        kept["factor"] = kept.get("factor", x.new_ones(1))
+        result = k.scale(x * kept["factor"], factor)
+        kept["factor"] = kept["factor"] + 1
+        return result
+
+    report = check(solution, lambda x: 2 * x)
+    assert report.verdict == verdict and len(report.kernels) == 1
+
+
 def test_an_argument_that_only_the_solution_overwrites_is_listed():
     assert assumes(check(lambda x: k.scale(x, 2.0, x), lambda x: 2 * x), "no more use for `x`")
     assert not assumes(check(lambda x: k.scale(x, 2.0), lambda x: 2 * x), "no more use")

@@ -81,6 +81,23 @@ def test_a_pointer_into_a_tensor_that_has_ended_is_not_proved(tmp_path):
     assert status == 3 and "has been freed" in said
 
 
+@pytest.mark.nvcc
+def test_two_extensions_keep_their_tensors_apart(tmp_path):
+    second = 'other = load_inline("copying", "auto run(torch::Tensor x) { return x.clone(); }", functions=["run"])'
+    solution = SOLUTION.replace("run(self.conv(x))", "run(other.run(self.conv(x)))") + second
+    assert check(tmp_path, solution)[0] == 0
+
+
+def test_a_fault_is_shown_in_its_own_file_when_triton_has_compiled_a_copy(tmp_path):
+    problem, solution = ((ROOT / f"examples/rms_norm_{name}.py").read_text() for name in ("problem", "solution"))
+    for folder in (tmp_path / "one", tmp_path / "other"):
+        folder.mkdir()
+        (folder / "problem.py").write_text(problem)
+        (folder / "solution.py").write_text(solution)
+        done = CliRunner().invoke(main, ["check", f"{folder}/solution.py", "--reference", f"{folder}/problem.py"])
+        assert f"{folder}/solution.py:14" in done.output
+
+
 def test_a_solution_that_changes_pytorch_is_not_proved(tmp_path):
     problem, solution = ((ROOT / f"examples/rms_norm_{name}.py").read_text() for name in ("problem", "solution"))
     patch = "root = torch.sqrt\ntorch.sqrt = lambda x: root(x - 1e-6) + 1e-6\n"

@@ -115,7 +115,7 @@ class Comparison:
             if (obstacle := self._obstacle(plan, rows, failed)) is None:
                 self._assumptions |= plan.conventions
                 rest = (Finding(f"the launches add up to the reference, but {own.message}") for own in self.gaps)
-                return Outcome(rows, next(rest, None))
+                return Outcome(rows, next(rest, None) if self._program.repeats else _STATEFUL)
             first = first or obstacle
             if is_unsafe(rows) or self._prover.interrupted:
                 return Outcome(rows, _UNSAFE if is_unsafe(rows) else obstacle)
@@ -192,6 +192,10 @@ class Comparison:
 
 _UNSAFE = Finding("the results were not compared with the reference's, since a launch is not safe")
 _NO_PART = Finding("no kernel of the code's own has a part in the result, so there is nothing to prove of it")
+_STATEFUL = Finding(
+    "the first call gives the reference's results, but a second call does not do what the first did",
+    hint="make what it writes to anew in each call, and leave parameters as they are",
+)
 _ROOM = "no later launch reads the cells of `{}` that this one leaves alone"
 _EASIER = "a kernel is easier to follow if its output is one that the reference computes too"
 _FINITE = "a proof over the reals is for finite values; mask inside the kernel"

@@ -92,7 +92,10 @@ def build(recipe: Recipe, arch: str, folder: Path, dynamic: bool) -> Built:
 def _link(folder: Path) -> None:
     """A part of CUDA that has no stand-in raises an error if it is called."""
     objects = sorted(file.name for file in folder.glob("*.o"))
-    command = [os.environ.get("CXX", "c++"), "-shared", "-Wl,--no-undefined,-Bsymbolic", *objects, "-o", "extension.so"]
+    # The loader would share the statics of inline functions among all the extensions that export them.
+    (folder / "exports").write_text("{ global: certify_start; local: *; };", encoding="utf-8")
+    linking = "-Wl,--no-undefined,--version-script=exports"
+    command = [os.environ.get("CXX", "c++"), "-shared", linking, *objects, "-o", "extension.so"]
     try:
         _run(command, folder)
     except BuildError as error:

@@ -49,9 +49,8 @@ class Regrouping(Rewriter):
     def _addend(self, p: Poly, monoid: Monoid) -> list[Piece]:
         if (r := _of_kind(p, monoid)) is not None:
             ends = (c.poly + r.index.poly for c in r.domain.conjuncts if c.kind == "ge")
-            index = variable(
-                "index", 0, max(min((end.hi for end in ends if not end.free & r.index.free), default=inf), 1)
-            )
+            most = min((end.hi for end in ends if not end.free & r.index.free), default=inf)
+            index = variable("index", 0, max(most, 1))
             put = _Instantiation({r.index: index.poly})
             return [piece.put({}, put(r.domain), index) for piece in self._pieces(put(r.body), monoid)]
         step = read(monoid.real(p)) if monoid.kind == "sum" else None
