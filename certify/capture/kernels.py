@@ -87,7 +87,7 @@ def _read(name: str, param: Parameter, data: bytes, resolve: Resolve, meant: Any
     if array:
         yield name, _as_pointed_at(array, param)
     elif param.pointer and number and param.used:
-        raise ValueError(f"`{name}` points at memory that is no tensor's")
+        raise ValueError(f"`{name}` points into no tensor on the GPU; it may be on the CPU")
     elif param.pointer:
         yield name, ("null", 0)
     elif param.type and param.type.name in _FORMATS:

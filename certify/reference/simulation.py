@@ -24,7 +24,7 @@ from certify.spec.floats import to_bits
 from certify.spec.span import Span
 from certify.spec.types import TYPES, Type
 
-_FEW_LANES, _MOST_LANES = 1 << 13, 1 << 22
+_FIRST_LANES, _FEW_LANES, _MOST_LANES = 1 << 7, 1 << 13, 1 << 22
 _ROUNDS = 12
 
 
@@ -61,12 +61,13 @@ class Simulations:
         return run.draft if (run := self._run(step)) else None
 
     def first_cells(self, number: int, blocks: Iterable[Triple] = ()) -> Array:
-        """The offsets of some that are cheap: those of the first block, the last, and any others that are named."""
+        """The offsets of some that are cheap: those of the first blocks, the last, and any others that are named."""
         step, name = self._evaluation.graph.nodes[number].details
         if (run := self._run(step)) is None:
             return np.zeros(0, np.int64)
         named = ((z * run.grid[1] + y) * run.grid[0] + x for x, y, z in blocks)
-        self._more(step, run, {0, math.prod(run.grid) - 1, *named})
+        first = range(min(math.ceil(_FIRST_LANES / run.lanes), math.prod(run.grid)))
+        self._more(step, run, {*first, math.prod(run.grid) - 1, *named})
         offsets = np.concatenate([np.zeros(0, np.int64), *(part.offsets for part in run.parts.get(name, ()))])
         return self._converted(number, run, offsets, to_buffer=False)
 

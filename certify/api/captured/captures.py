@@ -108,7 +108,8 @@ def solved(solution: str, problem: str, settings: Settings) -> Capture:
     status = subprocess.run(command, env=_users_environment(), stdin=subprocess.DEVNULL, stdout=2).returncode
     capture = gathered(settings)
     if not (capture.program or capture.gaps):
-        capture.gaps[Gap(f"the code ended its process ({ending(status)})", Span(solution))] = None
+        hint = "C++ host code may have read through a pointer to the GPU's memory" * (status == -signal.SIGSEGV)
+        capture.gaps[Gap(f"the code ended its process ({ending(status)})", Span(solution), hint)] = None
     return capture
 
 

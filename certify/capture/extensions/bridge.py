@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from certify.capture.arrays import (
     ADDRESS_SPACING,
@@ -24,7 +25,7 @@ from certify.capture.arrays import (
 )
 from certify.capture.extensions.lifetimes import Lifetimes
 from certify.capture.extensions.operations import aten_call, options
-from certify.capture.flow import NeedsValuesError, tensors_in
+from certify.capture.flow import NeedsValuesError, Unknown, tensors_in
 from certify.capture.kernels import Addresses, Kernel, Module, reach_of
 from certify.capture.recorder import Call, Recorder
 from certify.capture.session import current
@@ -36,6 +37,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "!=": operator.ne, "sqrt": lambda a, _: torch.sym_sqrt(a),
 }  # fmt: skip
 _PLAIN_SHARED = 48 << 10
+_NO_BRANCH = "C++ host code does not branch on a float that Python read from a tensor and gave it"
 _FIXED = "C++ host code uses a size in a way that certify does not follow, so the claim is only for its value here"
 
 
@@ -120,6 +122,8 @@ class Bridge:
                 raise TypeError(f"{name}(): incompatible function arguments")
             result, self._error, self._given = _Object(), None, set(map(allocation_of, tensors_in(given)))
             self._lifetimes.call()
+            if any(isinstance(own, Unknown) for own in tree_leaves(given)):
+                self._recorder.assume(_NO_BRANCH)
             if _Function(code)(closure, (_Object * count)(*map(self._object, given)), result):
                 raise self._error or RuntimeError(self._value(result))
             return self._value(result)
