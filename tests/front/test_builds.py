@@ -120,12 +120,10 @@ def test_of_pytorch_only_what_bears_on_device_code_is_compiled(small_torch):
         "template <int N> __global__ void fill(int* y) {\n#if NEW\n  y[threadIdx.x] = pick(0) + N;\n#endif\n}\n"
         "void run(torch::Tensor y) { fill<1><<<1, 32>>>(y.data_ptr<int>()); }\n"
     )
+    before = set(sys.modules)
     kernel = compiled(text, 'torch = true\nkernel = "fill<7>"')
-    assert 77 in constants(kernel) and "torch" not in sys.modules.keys() - BEFORE
+    assert 77 in constants(kernel) and "torch" not in sys.modules.keys() - before
     assert [(s.span.file, s.span.line) for s in walk(kernel.body) if isinstance(s, Store)] == [("k.cu", 6)]
-
-
-BEFORE = set(sys.modules)
 
 
 @pytest.mark.nvcc
