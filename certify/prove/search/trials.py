@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from itertools import chain, islice, product
@@ -114,7 +114,7 @@ def wide_trials(context: Context, most_threads: int) -> Iterator[tuple[Scenario,
 
 
 def corner_trials(context: Context, most_threads: int) -> Iterator[tuple[Scenario, Model]]:
-    """A last resort: every size if there are few, those that the kernel tests for, and data that shows rare slips."""
+    """A last resort: every size if there are few, sizes and blocks that it tests for, and data for rare slips."""
     sizes = replace(context.sizes, allowed=context.launches.hypothesis)
     tests = (s for s in ir.walk(context.kernel.body) if isinstance(s, ir.Assign) and s.op.mode in ("eq", "ne"))
     numbers = sorted({arg.value for s in tests for arg in s.args if isinstance(arg, ir.Const)}, reverse=True)
@@ -140,7 +140,16 @@ def corner_trials(context: Context, most_threads: int) -> Iterator[tuple[Scenari
                 yield replace(plain, seed=random.getrandbits(30)), model
 
     most = min(_MOST_CORNERS, _CORNER_STATEMENTS // max(length(context), 1))
-    return chain(islice(launches(), most), islice(_edge_trials(context), most // 2 + 1))
+    named = islice(_named_blocks(context, numbers), min(most, _MOST_NAMED))
+    return chain(islice(launches(), most), islice(_edge_trials(context), most // 2 + 1), named)
+
+
+def _named_blocks(context: Context, numbers: Sequence[int]) -> Iterator[tuple[Scenario, Model]]:
+    for number, (axis, extent) in product(numbers, enumerate(context.grid)):
+        sizes = replace(context.sizes, allowed=both(context.launches.hypothesis, le(number + 1, extent)))
+        if 1 < number < extent.hi and (model := example(context.solver, sizes, 2)):
+            x, y, z = (number * (own == axis) for own in range(3))
+            yield replace(_launch(context, model, 0, rounds=2), blocks=((x, y, z),)), model
 
 
 def _edge_trials(context: Context) -> Iterator[tuple[Scenario, Model]]:
