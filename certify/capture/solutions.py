@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import json
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -152,10 +151,3 @@ def _explain(session: Session, error: BaseException, files: tuple[str, str]) -> 
         is_sure = isinstance(error, SyntaxError | NameError | ImportError) or kind == "CompilationError"
         hint = "" if is_sure else session.recorder.caveat or "if it runs on a GPU, `certify trace` there proves it safe"
         session.recorder.gap(reason, hint, span if span.file else Span(files[1]), is_sure)
-
-
-if __name__ == "__main__":
-    sys.dont_write_bytecode = True
-    main(Settings(**json.loads(sys.argv[1])), (sys.argv[2], sys.argv[3]))
-    sys.stdout.flush()
-    os._exit(0)  # PyTorch takes half a second to shut down.

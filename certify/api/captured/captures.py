@@ -104,7 +104,7 @@ def solved(solution: str, problem: str, settings: Settings) -> Capture:
         read_bytes(Path(file))
     if not find_spec("torch"):
         raise InputError("--reference needs PyTorch and Triton, which are not here", hint=INSTALL)
-    command = [sys.executable, "-P", "-m", "certify.capture.solutions", settings.encoded(), problem, solution]
+    command = [sys.executable, "-P", "-m", "certify.capture", settings.encoded(), problem, solution]
     status = subprocess.run(command, env=_users_environment(), stdin=subprocess.DEVNULL, stdout=2).returncode
     capture = gathered(settings)
     if not (capture.program or capture.gaps):
