@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
 from importlib.machinery import SourceFileLoader
-from importlib.util import module_from_spec, spec_from_loader
+from importlib.util import decode_source, module_from_spec, spec_from_loader
 from types import FunctionType
 from typing import Any
 
@@ -63,6 +63,10 @@ def _extreme(plain: Callable[..., Any], *args: Any, **options: Any) -> Any:
 
 def _load(path: str, name: str, *needed: str) -> Any:
     loader = SourceFileLoader(name, os.path.abspath(path))
+    try:
+        decode_source(loader.get_data(path))
+    except (SyntaxError, UnicodeDecodeError):
+        raise _InvalidError("Python cannot decode this file; save it as UTF-8", Span(path)) from None
     spec = spec_from_loader(name, loader)
     assert spec
     module = sys.modules[name] = module_from_spec(spec)

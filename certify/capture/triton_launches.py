@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -292,4 +291,5 @@ class _Driver:
 
 def _from_file(ptx: str, path: str) -> str:
     """Triton's cache may give PTX that names another file with the same kernel in it."""
-    return re.sub(r'(?<=\.file\t1 )".*"', lambda _: json.dumps(path, ensure_ascii=False), ptx, count=1)
+    name = path.replace("\\", "\\\\").replace('"', "'")  # A string of PTX cannot hold a quotation mark.
+    return re.sub(r'(?<=\.file\t1 )".*"', lambda _: f'"{name}"', ptx, count=1)

@@ -110,6 +110,13 @@ def test_a_file_without_the_class_is_invalid(tmp_path):
     assert status == 2 and "defines no `ModelNew`" in said
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "latin-1"])
+def test_a_file_that_python_cannot_decode_is_invalid(tmp_path, encoding):
+    (file := tmp_path / "both.py").write_text(PROBLEM + "# café", encoding=encoding)
+    done = CliRunner().invoke(main, ["check", str(file), "--reference", str(file)])
+    assert done.exit_code == 2 and "save it as UTF-8" in done.output
+
+
 def test_a_plain_check_imports_no_pytorch():
     code = "import sys, certify; certify.check('transpose.sm86'); assert not {'torch', 'triton'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", code], check=True)
