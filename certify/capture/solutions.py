@@ -128,9 +128,8 @@ def main(settings: Settings, files: tuple[str, str]) -> None:
         try:
             _capture(session, records.append, files)
         except _InvalidError as error:
-            session.recorder.gap(
-                error.args[0], "see `certify check --help` for what --reference needs", error.args[1], True
-            )
+            message, span = error.args
+            session.recorder.gap(message, "see `certify check --help` for what --reference needs", span, invalid=True)
         except (Exception, SystemExit) as error:
             _explain(session, error, files)
         write = spooled(settings)
@@ -147,11 +146,8 @@ def _explain(session: Session, error: BaseException, files: tuple[str, str]) -> 
         span = span_at(error.filename, error.lineno or 0)
     if kind != "NotBuiltError":
         words = [line for line in str(getattr(error, "msg", error)).splitlines() if line.strip()]
-        reason = (
-            str(error)
-            if kind == "NeedsValuesError"
-            else f"the code raises {kind}: {words[-1 if 'Compil' in kind else 0] if words else ''}"
-        )
+        reason = f"the code raises {kind}: {words[-1 if 'Compil' in kind else 0] if words else ''}"
+        reason = str(error) if kind == "NeedsValuesError" else reason
         is_sure = isinstance(error, SyntaxError | NameError | ImportError) or kind == "CompilationError"
         hint = "" if is_sure else session.recorder.caveat or "if it runs on a GPU, `certify trace` there proves it safe"
         session.recorder.gap(reason, hint, span if span.file else Span(files[1]), is_sure)

@@ -89,16 +89,10 @@ class _Hooks:
                 ]
                 blocks = (grid[0] * meta.num_ctas, *grid[1:])
                 given += _scratch(meta.global_scratch_size, blocks)
-                call = Call(
-                    self._code(kernel, hinted is None), blocks, (meta.num_warps * WARP,), meta.shared, tuple(given)
-                )
-                return self._recorder.launch(
-                    call._replace(
-                        cluster=(meta.num_ctas,) * (meta.num_ctas > 1),
-                        cooperative=meta.launch_cooperative_grid,
-                        hinted=tuple(hinted or ()),
-                    )
-                )
+                code, cluster = self._code(kernel, hinted is None), (meta.num_ctas,) * (meta.num_ctas > 1)
+                call = Call(code, blocks, (meta.num_warps * WARP,), meta.shared, tuple(given), cluster=cluster)
+                call = call._replace(cooperative=meta.launch_cooperative_grid, hinted=tuple(hinted or ()))
+                return self._recorder.launch(call)
 
         return None
 

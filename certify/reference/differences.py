@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import field
-from functools import partial
 
 import numpy as np
 
@@ -61,12 +60,8 @@ class Difference:
 
 def find_difference(assembly: Assembly, bench: Workbench, trial: Trial, seconds: float) -> Difference | None:
     graph = assembly.graph
-    shared = set(
-        filter(
-            partial(_is_indispensable, assembly),
-            graph.reference & graph.ancestors(view.node for view in assembly.results),
-        )
-    )
+    common = graph.reference & graph.ancestors(view.node for view in assembly.results)
+    shared = {own for own in common if _is_indispensable(assembly, own)}
     costly = {own for own in shared if graph.nodes[own].kind == "operation" and graph.nodes[own].details[0] in HEAVY}
     # A product that both sides leave to PyTorch is worked out only if they differ for some values in its place.
     found = None
@@ -124,9 +119,8 @@ def _indices(evaluation: Evaluation, view: View, trial: Trial) -> Iterator[list[
         written = evaluation.simulations.first_cells(view.node, trial.blocks.get(node.details[0].numbers, ()))
         index, inside = layout.locate(written - evaluation.size(view.offset))
         cheap = np.ravel_multi_index([axis[inside] for axis in index], layout.shape)
-        ordinals = (
-            np.concatenate([cheap, np.setdiff1d(ordinals, cheap)]) if count <= _MOST_CELLS or not cheap.size else cheap
-        )
+        rest = np.setdiff1d(ordinals, cheap) if count <= _MOST_CELLS or not cheap.size else cheap[:0]
+        ordinals = np.concatenate([cheap, rest])
     elif count > _MOST_CELLS:
         ordinals = np.concatenate([ordinals[: _FIRST * _GROWTH], np.arange(count - _FIRST * _GROWTH, count), ordinals])
     size = _FIRST

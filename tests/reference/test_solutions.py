@@ -65,7 +65,8 @@ def check(folder, solution, problem=PROBLEM, *flags):
     done = CliRunner().invoke(main, ["check", *files, "--format", "json", "--timeout", "600", "--jobs", "1", *flags])
     kernels = json.loads(done.stdout)["kernels"] if done.stdout else []
     findings = [f for kernel in kernels for own in kernel["properties"] for f in own["findings"]]
-    return done.exit_code, " ".join(own["message"] for own in findings) + done.stderr
+    assumptions = [own for kernel in kernels for own in kernel["assumptions"]]
+    return done.exit_code, " ".join([*(own["message"] for own in findings), *assumptions, done.stderr])
 
 
 @pytest.mark.nvcc
@@ -82,10 +83,12 @@ def test_a_pointer_into_a_tensor_that_has_ended_is_not_proved(tmp_path):
 
 
 @pytest.mark.nvcc
-def test_two_extensions_keep_their_tensors_apart(tmp_path):
-    second = 'other = load_inline("copying", "auto run(torch::Tensor x) { return x.clone(); }", functions=["run"])'
-    solution = SOLUTION.replace("run(self.conv(x))", "run(other.run(self.conv(x)))") + second
-    assert check(tmp_path, solution)[0] == 0
+def test_two_extensions_keep_their_tensors_apart_and_a_float_from_a_tensor_is_listed(tmp_path):
+    head = "torch::Tensor run(torch::Tensor x, float)"
+    second = f'other = load_inline("copy", "{head};", "{head} {{ return x.clone(); }}", functions=["run"])'
+    solution = SOLUTION.replace("run(self.conv(x))", "run(other.run(self.conv(x), x.sum().item()))") + second
+    status, said = check(tmp_path, solution)
+    assert status == 0 and "does not branch on a float" in said
 
 
 def test_a_fault_is_shown_in_its_own_file_when_triton_has_compiled_a_copy(tmp_path):
