@@ -311,6 +311,7 @@ BREAKS = [Break(*row) for row in [
     ("core/reals/symbols", "slopes[0] * slopes[1] >= 0 if", "True if", IDENTITIES),
     ("core/reals/symbols", 'key == "ramp" and atom in monomial[:at]', 'key == "ramp"', IDENTITIES),
     ("core/reals/reals", ", self._all_masked(r, masked[0])]", "]", IDENTITIES),
-    ("core/reals/regrouping", "piece.put({}, put(r.domain), index)", "piece.put({}, put(r.domain).conjuncts[0], index)",
-     IDENTITIES),
+    ("core/reals/regrouping", "max(most, 1)", "max(most - 1, 1)", IDENTITIES),
+    ("smt/scope", "or c * step % divisor}", "or c * step * 2 % divisor}", rules("terms", "known_to_divide")),
+    ("smt/scope", "len(p.terms) == c == 1 <", "c == 1 <", rules("terms", "known_to_divide")),
 ]]  # fmt: skip

@@ -34,6 +34,7 @@ MASKED = "(x[{0}] if x[{0} + 200] < 0.5 else -inf)"
 PAIRS = {
     "clamp": ("erf(min(max(x[i], -2.0), 2.0))", "erf(max(min(x[i], 2.0), -2.0))"),
     "magnitude_squared": ("abs(x[i]) * abs(x[i])", "x[i] * x[i]"),
+    "ramps_multiplied": ("max(x[i], 0.0) * max(x[i], 0.0) * x[4]", "max(x[i], 0.0) * x[i] * x[4]"),
     "leaky": ("(x[i] if x[i] >= 0.0 else 0.25 * x[i])", "(x[i] * 0.25 if x[i] <= 0.0 else x[i])"),
     "order_of_maxima": ("exp(max(max(x[0], x[4]), max(x[2], x[3])))", "exp(max(x[3], max(x[0], max(x[2], x[4]))))"),
     "shifted_maxima": (
@@ -61,6 +62,7 @@ PAIRS = {
 SLIPS = {
     "clamp": ("min(x[i], 2.0), -2.0", "min(x[i], 2.0), -1.0"),
     "magnitude_squared": ("x[i] * x[i]", "x[i] * abs(x[i])"),
+    "ramps_multiplied": ("max(x[i], 0.0)", "x[i]"),
     "leaky": ("<= 0.0", "<= 1.0"),
     "order_of_maxima": ("max(x[2], x[4])", "min(x[2], x[4])"),
     "shifted_maxima": ("x[0] + x[5]", "x[0]"),

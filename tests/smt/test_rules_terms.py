@@ -4,6 +4,7 @@ A rule is an expression that is built twice, by certify's constructors and for Z
 it, which lie on both sides of the rule's condition.
 """
 
+import numpy as np
 import pytest
 import z3
 from randomised import exact
@@ -12,7 +13,7 @@ from support.terms import Doubter, fresh_terms, vocabularies  # noqa: F401
 
 from certify.smt import bits, digits, logic, products, rewrite, sums, terms
 from certify.smt.hints import factors
-from certify.smt.models import pivots
+from certify.smt.models import Model, pivots
 from certify.smt.ranges import Ranges
 from certify.smt.scope import Scope
 from certify.smt.solver import Solver
@@ -157,6 +158,21 @@ def test_each_value_that_is_ruled_out_at_an_end_moves_that_end_by_one():
     for given, least in (("ne(x, 3)", 4), ("both(ne(x, 3), ne(x, 4))", 5), ("ne(x, 4)", 3)):
         scope = Scope(Doubter(600), eval(f"both(le(3, x), {given})", ours))
         assert [scope.holds(logic.le(n, ours["x"])) for n in (least, least + 1)] == [True, False]
+
+
+@pytest.mark.parametrize(("scale", "shift", "rest"), [(1, 0, 0), (2, 0, 0), (1, 1, 0), (1, 0, 1)])
+def test_a_product_leaves_a_remainder_only_where_the_divisor_is_known_to_divide_it(scale, shift, rest):
+    a, b, c = (terms.variable(name, 0, 99).poly for name in "abc")
+    scope = Scope(Doubter(600), logic.le(digits.mod(a * b * scale + shift, 4), rest))
+    points = [own for own in np.ndindex(9, 9, 3) if (own[0] * own[1] * scale + shift) % 4 <= rest]
+    for factor, divisor in [(1, 2), (1, 4), (1, 8), (2, 8), (3, 8), (2, 16), (1, 3)]:
+        for term in (a * b * c, a * b + a, a * c):
+            remainder = digits.mod(term * factor + 1, divisor)
+            simple = scope(remainder)
+            for point in points:
+                model = Model(dict(zip((a.atom, b.atom, c.atom), point, strict=True)).copy)
+                assert model[simple] == model[remainder]
+    assert (scope(digits.mod(2 * a * b * c, 8)) is terms.ZERO) == ((scale, shift, rest) == (1, 0, 0))
 
 
 def test_the_bounds_of_a_remainder_carry_over_to_its_quotient_and_no_further():
