@@ -26,8 +26,11 @@ def entry_name(kernel: ir.Kernel) -> str:
     return identifier(kernel.name)
 
 
-def emit_ptx(kernel: ir.Kernel) -> str:
-    """The parameters are the contract's, in order. Raises InputError for what PTX cannot say."""
+def emit_ptx(kernel: ir.Kernel, early: bool = False) -> str:
+    """The parameters are the contract's, in order. Raises InputError for what PTX cannot say.
+
+    An `early` kernel may be started while the one before it in its stream still runs, and waits for that one's end.
+    """
     kernel, own = ir.as_inlined(kernel), target(kernel.target)
     if own.capability < _OLDEST or not own.is_known:
         hint = f"use --arch with a known target from sm_{_OLDEST} on"
@@ -37,7 +40,14 @@ def emit_ptx(kernel: ir.Kernel) -> str:
             raise InputError(f"{feature.name} is not available on {own.name}", feature.span, feature.needs)
     function = _Function(kernel)
     function.prologue()
-    function.body(in_words(kernel.body), {})
+    body = in_words(kernel.body)
+    start = next((at for at, s in enumerate(body) if not all(map(_is_local, ir.walk([s])))), len(body))
+    if early:
+        function.fetch_maps()
+    function.body(body[:start], {})
+    if early:
+        function.wait_for_earlier_kernels()
+    function.body(body[start:], {})
     if not (kernel.body and isinstance(kernel.body[-1], ir.Exit) and kernel.body[-1].guard is None):
         function.text.start(kernel.span)
         function.text.write("ret")
@@ -63,6 +73,12 @@ def emit_ptx(kernel: ir.Kernel) -> str:
         "}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _is_local(s: ir.Statement) -> bool:
+    """Whether it is sure to leave global memory alone, and not to end the thread."""
+    sets_up = ir.Setup | ir.SetupFence | ir.Barrier | ir.WideBarrier
+    return isinstance(s, ir.Assign | ir.Block | ir.Jump | ir.Shuffle | sets_up) and getattr(s, "scope", "") != "grid"
 
 
 def _converts_bytes(kernel: ir.Kernel) -> bool:
@@ -157,6 +173,22 @@ class _Function:
                 self._params[array.name] = value = self.text.named(array.name, 32 if array.space == "shared" else 64)
                 self.text.start(array.span)
                 self.text.write(f"mov.u{value.bits}", value, self.symbols[array.name])
+
+    def wait_for_earlier_kernels(self) -> None:
+        """Nothing before this touches global memory, so the kernel runs as it would in a plain launch."""
+        # ptxas may move such a load above the wait.
+        if any(isinstance(s, ir.Load) and s.readonly for s in ir.walk(self.kernel.body)):
+            raise InputError("a kernel with `.NC` loads cannot start early", self.kernel.span)
+        self.text.start(self.kernel.span)
+        self.text.write("griddepcontrol.wait")
+        self.text.write("griddepcontrol.launch_dependents")
+
+    def fetch_maps(self) -> None:
+        """Into the cache. They are arguments, which no kernel writes."""
+        text, params = self.text, self.kernel.contract.params
+        for map_ in (self._params[param.name] for param in params if _is_map(param) and param.name in self._params):
+            first = text.compute("setp.eq.u32", 1, text.compute("mov.u32", 32, "%tid.x"), "0")
+            text.write("prefetch.tensormap", f"[{map_.text}]", guard=f"@{first.text}")
 
     def body(self, statements: Iterable[ir.Statement], labels: Mapping[str, str]) -> None:
         for statement in statements:

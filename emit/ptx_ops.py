@@ -19,7 +19,7 @@ from certify.spec.floats import to_bits
 from certify.spec.ops import Op
 from certify.spec.records import record
 from certify.spec.targets import target
-from certify.spec.types import BF16, EIGHT_BIT_FLOATS, F16, F32, F64, Type, integer
+from certify.spec.types import BF16, EIGHT_BIT_FLOATS, F16, F32, F64, U32, Type, integer
 
 # Each has the widths at which PTX has it. {t} is the type with its sign, and {b} the type as bare bits.
 _INTEGER = {
@@ -156,6 +156,8 @@ class Operations:
             return f"mov.b{op.type.bits}", [self.text.vector(args)]
         if op.name in ("add", "sub", "mul") and BF16 in (op.type, op.type.half):
             return self._as_fma(op, *args)
+        if op.name in ("div", "rem") and op.type == U32 and (args[1].known or 0) > 1:
+            return self._by_constant(op.name, args[0], args[1].known or 0)
         opcode = _float_opcode(op) if _is_float(op) else _integer_opcode(op)
         if opcode is None:
             return None
@@ -169,6 +171,19 @@ class Operations:
             args = [args[0], self.select(self.less(args[1], limit, False), args[1], limit)]
         bare = op.name in _BITS_ONLY or op.name in ("shl", "shr", "bfe", "bfi", "funnel", "lop3", "prmt")
         return opcode, [self.operand(a, integer(64, False) if bare else op.type) for a in args]
+
+    def _by_constant(self, name: str, a: PtxValue, divisor: int) -> tuple[str, list[PtxValue | str]]:
+        """ptxas would divide in full. The inverse is less than 2 ** -64 too large, which no 32-bit factor brings to
+        `1 / divisor`, so the quotient is exact.
+        """
+        if divisor.bit_count() == 1:
+            opcode, operand = ("shr.u32", divisor.bit_length() - 1) if name == "div" else ("and.b32", divisor - 1)
+            return opcode, [a, constant(operand, 32)]
+        inverse = constant(-(-(1 << 64) // divisor), 64)
+        quotient = self.text.compute("mul.hi.u64", 64, self.resize(a, 64, False), inverse)
+        if name == "div":
+            return "cvt.u32.u64", [quotient]
+        return "mad.lo.u32", [self.resize(quotient, 32, False), constant(-divisor, 32), a]
 
     def _as_fma(self, op: Op, a: PtxValue, b: PtxValue) -> tuple[str, list[PtxValue | str]] | None:
         """Before sm_90, this is the only arithmetic on bf16."""

@@ -89,7 +89,7 @@ def _check_launch(source: Source, options: LoadOptions, metadata: Any) -> None:
     """Triton chooses the block and the dynamic shared memory, so a proof for any others is not about its launches."""
     threads, allotted = metadata.num_warps * WARP, metadata.shared
     for contract in (file.contract for file in _contracts(source, options, metadata.name)):
-        sizes = {**_pinned(contract.requires), **options.values}
+        sizes = {**_pinned(contract.requires), **options.numbers}
         for extent, wanted in zip(contract.block, (threads, 1, 1), strict=True):
             if _value(extent, sizes) != wanted:
                 message = f"Triton launches this kernel in blocks of {threads} threads along x"

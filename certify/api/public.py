@@ -22,6 +22,7 @@ from certify.api.checks.tasks import Task, free_last_proof, make_task, prove_tas
 from certify.diagnostics.errors import InputError, TimeLimitError
 from certify.diagnostics.verdicts import worst
 from certify.front.loader import LoadOptions
+from certify.front.source import find_type
 from certify.front.targets import checked_target
 from certify.front.toolchain.build import Build, checked_define
 from certify.report import model
@@ -50,7 +51,7 @@ class Options(CallOptions, total=False):
 
     contract: str | os.PathLike[str] | Mapping[str, object] | None
     """A path, TOML text of several lines, or a dict with the same keys."""
-    sizes: Mapping[str, int]
+    sizes: Mapping[str, int | str]
     include: Sequence[str | os.PathLike[str]]
     define: Mapping[str, object]
 
@@ -297,16 +298,20 @@ def _jobs(jobs: object) -> int:
 
 def _load_options(options: Options) -> LoadOptions:
     sizes, folders, macros = options.get("sizes", {}), options.get("include", ()), options.get("define", {})
-    if not isinstance(sizes, Mapping) or not all(isinstance(value, numbers.Integral) for value in sizes.values()):
-        raise InputError(f"sizes must be a dict of integers, not {sizes!r}")
+    if not isinstance(sizes, Mapping) or not all(map(_is_constant, sizes.values())):
+        raise InputError(f"sizes must be a dict of integers or names of types, not {sizes!r}")
     if not isinstance(macros, Mapping):
         raise InputError(f"define must be a dict, not {macros!r}")
     if (arch := options.get("arch")) is not None:
         checked_target(str(arch))
     includes = tuple(map(Path, [folders] if isinstance(folders, str | os.PathLike) else folders))
     defines = (checked_define(f"{name}={int(v) if isinstance(v, bool) else v}") for name, v in macros.items())
-    values = {name: int(value) for name, value in sizes.items()}
+    values = {name: value if isinstance(value, str) else int(value) for name, value in sizes.items()}
     return LoadOptions(None, options.get("kernel"), values, options.get("arch"), Build(includes, tuple(defines)))
+
+
+def _is_constant(value: object) -> bool:
+    return find_type(value) is not None if isinstance(value, str) else isinstance(value, numbers.Integral)
 
 
 def _explained(error: InputError) -> InputError:

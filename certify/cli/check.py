@@ -103,7 +103,7 @@ def check(
     load_options = LoadOptions(
         contract,
         kernel_name,
-        options.integers(settings),
+        options.constants(settings),
         arch,
         options.build(includes, defines),
         timeout=options.own_limit(),

@@ -59,7 +59,7 @@ def emit(
     require_writable(output, options.input_files([source], contract))
     if file is None or source.bundled:
         say(printable(f"using {source}"))
-    load_options = LoadOptions(contract, kernel_name, options.integers(settings), arch, timeout=options.own_limit())
+    load_options = LoadOptions(contract, kernel_name, options.constants(settings), arch, timeout=options.own_limit())
     kernel = load_kernel(source, keeping_ptx(load_options, not no_cache))
     advice = "Nothing was written. --unchecked emits a kernel that is not proved."
     if not unchecked:

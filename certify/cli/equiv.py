@@ -70,7 +70,7 @@ def equiv(
     from certify.api.equivalence import equivalence
     from certify.front.loader import LoadOptions
 
-    values, build = options.integers(settings), options.build(includes, defines)
+    values, build = options.constants(settings), options.build(includes, defines)
     sides = [
         keeping_ptx(LoadOptions(own or contract, name, values, arch, build, timeout=options.own_limit()), not no_cache)
         for own, name in ((contract_a, kernel_a), (contract_b, kernel_b))

@@ -11,6 +11,7 @@ import click
 
 from certify.api.checks.sources import Source
 from certify.diagnostics.errors import InputError
+from certify.front.source import find_type
 from certify.front.toolchain.build import Build, checked_define
 from certify.spec.targets import DEFAULT_TARGET, TARGETS
 
@@ -30,11 +31,12 @@ def assignments(_context: click.Context, _option: click.Parameter, words: tuple[
     return values
 
 
-def integers(settings: Mapping[str, str]) -> dict[str, int]:
-    values = {}
+def constants(settings: Mapping[str, str]) -> dict[str, int | str]:
+    """Integers, and the names of types."""
+    values: dict[str, int | str] = {}
     for name, text in settings.items():
         try:
-            values[name] = int(text, 16 if "x" in text.lower() else 10)
+            values[name] = text if find_type(text) else int(text, 16 if "x" in text.lower() else 10)
         except ValueError:
             raise InputError(f"--set {name}={text}: a size is an integer", hint="such as 4096 or 0x1000") from None
     return values

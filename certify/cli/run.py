@@ -141,14 +141,14 @@ def load_with_settings(
     if sizes:
         left = load_options.timeout and options.time_left(load_options.timeout)
         kernel = load_kernel(source, replace(load_options, values=sizes, timeout=left))
-    return kernel, {**floats, **{name: size for name, size in sizes.items() if name in kernel.contract.size_names}}
+    return kernel, floats | {name: int(size) for name, size in sizes.items() if name in kernel.contract.size_names}
 
 
-def split_settings(kernel: Kernel, settings: dict[str, str]) -> tuple[dict[str, float], dict[str, int]]:
+def split_settings(kernel: Kernel, settings: dict[str, str]) -> tuple[dict[str, float], dict[str, int | str]]:
     """The float arguments, and the sizes and constants."""
     float_names = {name for name, scalar in kernel.contract.scalars.items() if scalar.type.is_float}
     floats = {name: _float(name, text) for name, text in settings.items() if name in float_names}
-    return floats, options.integers({name: text for name, text in settings.items() if name not in float_names})
+    return floats, options.constants({name: text for name, text in settings.items() if name not in float_names})
 
 
 def _float(name: str, text: str) -> float:

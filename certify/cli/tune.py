@@ -35,11 +35,11 @@ class _Ranking:
     """The fastest first."""
 
 
-def _tries(context: click.Context, option: click.Parameter, words: tuple[str, ...]) -> dict[str, list[int]]:
+def _tries(context: click.Context, option: click.Parameter, words: tuple[str, ...]) -> dict[str, list[int | str]]:
     tries = {}
     for name, text in options.assignments(context, option, words).items():
         try:
-            tries[name] = list(dict.fromkeys(options.integers({name: word})[name] for word in text.split(",")))
+            tries[name] = list(dict.fromkeys(options.constants({name: word})[name] for word in text.split(",")))
         except InputError:
             raise click.BadParameter(f"{name}={text} is not a list of integers, such as {name}=1,2,4") from None
     return tries

@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 class LoadOptions:
     contract: Path | None = None
     kernel: str | None = None
-    values: Mapping[str, int] = field(default_factory=dict)
-    """Values for sizes and for compile-time constants."""
+    values: Mapping[str, int | str] = field(default_factory=dict)
+    """Values for sizes and for compile-time constants. A string is the name of a type."""
     arch: str | None = None
     build: Build = field(default_factory=Build)
     """Added to the contract's settings for a CUDA file."""
@@ -39,6 +39,10 @@ class LoadOptions:
     """The user's own limit, in seconds. Without one, reading takes as long as its compilers are allowed."""
     keeper: Keeper | None = field(default=None, repr=False)
     """The cache of PTX, if one is to be used."""
+
+    @property
+    def numbers(self) -> dict[str, int]:
+        return {name: value for name, value in self.values.items() if isinstance(value, int)}
 
     @property
     def wish(self) -> Wish:
@@ -145,7 +149,9 @@ def load(path: Path, options: LoadOptions = LoadOptions()) -> list[Kernel]:
     if not kernels:
         raise InputError("the file has no kernel", whole)
     sizes = dict.fromkeys(name for kernel in kernels for name in kernel.contract.size_names)
-    for name in options.values:
+    for name, value in options.values.items():
+        if name in sizes and isinstance(value, str):
+            raise InputError(f"cannot set `{name}` to {value}: a size is an integer", whole)
         if name not in sizes and name not in constants:
             hint = suggest(name, [*sizes, *constants]) or (f"the sizes are {', '.join(sizes)}" if sizes else "")
             raise InputError(f"cannot set `{name}`: it is neither a size nor a constant of a kernel here", whole, hint)
@@ -153,5 +159,5 @@ def load(path: Path, options: LoadOptions = LoadOptions()) -> list[Kernel]:
 
 
 def _configure(kernel: Kernel, options: LoadOptions) -> Kernel:
-    values = {name: value for name, value in options.values.items() if name in kernel.contract.size_names}
+    values = {name: value for name, value in options.numbers.items() if name in kernel.contract.size_names}
     return replace(kernel, contract=fix_sizes(kernel.contract, values))

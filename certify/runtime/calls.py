@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from itertools import combinations
 from typing import Any
 
@@ -29,8 +30,9 @@ from certify.spec.contract import Buffer
 from certify.spec.evaluate import layout
 from certify.spec.ir import Argument, Kernel
 from certify.spec.records import record
+from certify.spec.targets import MAP_BYTES
 
-_MOST_PLANS = 1024
+_MOST_PLANS, _MOST_MAPS = 1024, 256
 _WORDS: dict[int, Any] = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
 
 
@@ -57,13 +59,13 @@ class _Plan:
 
 
 class Caller:
-    def __init__(self, kernel: Kernel, trust_cells: bool) -> None:
+    def __init__(self, kernel: Kernel, trust_cells: bool, early: bool = False) -> None:
         contract = kernel.contract
         if contract.variables:
             message = f"a call from Python cannot set `{contract.variables[0].name}`, a variable of the module"
             raise InputError(message, contract.variables[0].span, "pass it to the kernel as an argument")
         self.kernel, self.order = kernel, tuple(param.name for param in contract.params)
-        buffers = contract.buffers.values()
+        buffers, self._early = contract.buffers.values(), early
         self._outputs = tuple(buffer.name for buffer in buffers if buffer.direction != "in")
         self._floats = {name: scalar for name, scalar in contract.scalars.items() if scalar.type.is_float}
         self._inspected = () if trust_cells else tuple(b for b in buffers if contract.restricts(b))
@@ -223,12 +225,16 @@ class Caller:
     ) -> Callable[[Mapping[str, int]], Any]:
         from certify.runtime.gpu import packed
 
-        maps = {name for name, buffer in self.kernel.contract.buffers.items() if buffer.box}
+        contract = self.kernel.contract
+        maps = {name for name, buffer in contract.buffers.items() if buffer.box}
         match argument.fields:
             case [(name, 0)] if name in changing - maps and argument.size in _WORDS:
                 word = _WORDS[argument.size]
                 return lambda values: word(values[name])
-        return lambda values: packed(self.kernel.contract, [argument], {**sizes, **values})[0]
+            case [(name, 0)] if name in maps and argument.size == MAP_BYTES:
+                at = lru_cache(_MOST_MAPS)(lambda address: packed(contract, [argument], {**sizes, name: address})[0])
+                return lambda values: at(values[name])
+        return lambda values: packed(contract, [argument], {**sizes, **values})[0]
 
     def _function(self, device: int, shared: int) -> tuple[Any, tuple[Argument, ...]]:
         if problem := gpu_problem():
@@ -239,7 +245,7 @@ class Caller:
 
         with cupy.cuda.Device(device):
             if device not in self._functions:
-                self._functions[device] = load_function(self.kernel)
+                self._functions[device] = load_function(self.kernel, self._early)
             allow_shared(self.kernel, self._functions[device][0], shared)
         self._current_device = cupy.cuda.runtime.getDevice
         return self._functions[device]

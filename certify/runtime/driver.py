@@ -22,7 +22,9 @@ from certify.spec.types import BF16, F16, F32, F64, I32, I64, U8, U16, U32, U64,
 _MAP_TYPES = (U8, U16, U32, I32, U64, I64, F16, F32, F64, BF16)
 """In the order of `CUtensorMapDataType`. Any other type is copied as the unsigned one of its size."""
 _MAP_ALIGN = 64
-_COOPERATIVE, _CLUSTER = 2, 4  # Of `CUlaunchAttributeID`.
+_PROMOTION = 2
+"""A miss in the L2 cache fetches 128 bytes."""
+_COOPERATIVE, _CLUSTER, _EARLY = 2, 4, 6  # Of `CUlaunchAttributeID`.
 _TOO_MANY_BLOCKS = 720
 
 
@@ -60,7 +62,7 @@ def tensor_map(
     start = ctypes.addressof(room) + -ctypes.addressof(room) % _MAP_ALIGN
     code = _MAP_TYPES.index(type_ if type_ in _MAP_TYPES else integer(type_.bits, False))
     lists = (c_uint64 * axes)(*extents), (c_uint64 * axes)(*strides), (c_uint * axes)(*box)
-    steps, settings = (c_uint * axes)(*[1] * axes), (0, SWIZZLES.index(swizzle), 0, 0)
+    steps, settings = (c_uint * axes)(*[1] * axes), (0, SWIZZLES.index(swizzle), _PROMOTION, 0)
     encode = _library().cuTensorMapEncodeTiled
     if status := encode(c_void_p(start), code, axes, c_void_p(address), *lists, steps, *settings):
         raise InputError(f"the GPU's driver makes no tensor map of {type_}{list(extents[::-1])}: {_error(status)}")
@@ -70,10 +72,10 @@ def tensor_map(
 class WithAttributes:
     """A function of CuPy's, which is launched in the cluster and the manner that its contract says."""
 
-    def __init__(self, kernel: Kernel, function: Any) -> None:
+    def __init__(self, kernel: Kernel, function: Any, early: bool = False) -> None:
         self._kernel, self._function, self.ptr, contract = kernel, function, function.ptr, kernel.contract
         wanted = [(_CLUSTER, contract.cluster)] * (contract.cluster != (1, 1, 1))
-        wanted += [(_COOPERATIVE, (1, 0, 0))] * contract.cooperative
+        wanted += [(_COOPERATIVE, (1, 0, 0))] * contract.cooperative + [(_EARLY, (1, 0, 0))] * early
         self._attributes = (_Attribute * len(wanted))(*(_Attribute(name, 0, value) for name, value in wanted))
 
     def __call__(self, grid: Triple, block: Triple, params: Sequence[Any], shared_mem: int, stream: Any = None) -> None:

@@ -89,32 +89,37 @@ def _in_global_memory(map_: int, device: int) -> Any:
     return cupy.asarray(np.frombuffer(map_.to_bytes(MAP_BYTES, "little"), np.uint8), blocking=True)
 
 
-def _function(kernel: Kernel, module: Any, entry: str) -> Any:
+def _function(kernel: Kernel, module: Any, entry: str, early: bool = False) -> Any:
     function, contract = module.get_function(entry), kernel.contract
     needed = kernel.registers if any(isinstance(s, Registers) and s.more for s in walk(kernel.body)) else None
     # With fewer than the proof counted on, a warpgroup that asks for more could wait for ever.
     if needed and (given := driver.funcGetAttribute(_REGISTERS, function.ptr)) < needed:
         message = f"the GPU's driver gives {kernel.name} {given} registers a thread, and it needs {needed}"
         raise InputError(message, kernel.span)
-    return WithAttributes(kernel, function) if contract.cooperative or contract.cluster != (1, 1, 1) else function
+    is_plain = not (early or contract.cooperative or contract.cluster != (1, 1, 1))
+    return function if is_plain else WithAttributes(kernel, function, early)
 
 
-def _native(kernel: Kernel) -> Native:
+def _native(kernel: Kernel, early: bool = False) -> Native:
     own = target(kernel.target)
     if not own.runs_on(capability()):
         raise InputError(f"the {gpu_name()} cannot run code for {kernel.target}", hint=f"its target is {gpu_arch()}")
-    native = kernel.native or _emitted(kernel)
+    native = kernel.native or _emitted(kernel, early)
     if isinstance(native.text, bytes) and own.capability // 10 != capability() // 10:
         message = f"the {gpu_name()} cannot run machine code for {kernel.target}"
         raise InputError(message, hint=f"its target is {gpu_arch()}, and PTX runs on any later card")
     return native
 
 
-def load_function(kernel: Kernel) -> tuple[Any, tuple[Argument, ...]]:
-    """The kernel on the current device, where it stays as long as the function lives, and its arguments."""
-    native = _native(kernel)
+def load_function(kernel: Kernel, early: bool = False) -> tuple[Any, tuple[Argument, ...]]:
+    """The kernel on the current device, where it stays as long as the function lives, and its arguments.
+
+    If it is to start `early`, and we write its PTX, its launch overlaps the end of the kernel before it.
+    """
+    early = early and kernel.native is None
+    native = _native(kernel, early)
     with _refusals(kernel):
-        return _function(kernel, _load(native.text), native.entry), native.arguments
+        return _function(kernel, _load(native.text), native.entry, early), native.arguments
 
 
 def allow_shared(kernel: Kernel, function: Any, size: int) -> None:
@@ -151,9 +156,9 @@ def _overlay(buffers: Sequence[Buffer], memory: dict[str, Any]) -> None:
         memory[buffer.name][...] = image
 
 
-def _emitted(kernel: Kernel) -> Native:
+def _emitted(kernel: Kernel, early: bool) -> Native:
     arguments = tuple(Argument(param_size(param), ((param.name, 0),)) for param in kernel.contract.params)
-    return Native(emit_ptx(kernel), entry_name(kernel), arguments)
+    return Native(emit_ptx(kernel, early), entry_name(kernel), arguments)
 
 
 @contextmanager

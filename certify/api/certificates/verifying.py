@@ -103,7 +103,10 @@ def _read(folder: Path, timeout: float) -> tuple[Manifest, Task]:
         options = LoadOptions(
             None if given["contract"] is None else resolve(_typed(given["contract"], str), folder),
             None if given["kernel"] is None else _typed(given["kernel"], str),
-            {name: _typed(value, int) for name, value in _typed(given["set"], dict).items()},
+            {
+                name: value if isinstance(value, str) else _typed(value, int)
+                for name, value in _typed(given["set"], dict).items()
+            },
             None if given["arch"] is None else _typed(given["arch"], str),
             Build(
                 tuple(resolve(_typed(name, str), folder) for name in _typed(given["include"], list)),

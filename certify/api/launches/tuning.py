@@ -33,7 +33,7 @@ from certify.spec.records import record
 from certify.spec.span import NOWHERE, Span
 
 MOST_VARIANTS = 4096
-Settings = Mapping[str, int]
+Settings = Mapping[str, int | str]
 
 
 @record
@@ -82,7 +82,7 @@ class _Job:
     via: str
 
 
-def combinations(tries: Mapping[str, Sequence[int]]) -> list[Settings]:
+def combinations(tries: Mapping[str, Sequence[int | str]]) -> list[Settings]:
     if (count := math.prod(map(len, tries.values()))) > MOST_VARIANTS:
         raise InputError(f"these are {count:,} variants, and the most is {MOST_VARIANTS:,}", hint="sweep in stages")
     return [dict(zip(tries, values, strict=True)) for values in product(*tries.values())]
@@ -155,7 +155,7 @@ def _proved(job: _Job) -> Variant:
     if isinstance(read := read_task(task), Report):
         return _refused(job.settings, read)
     (kernel,), seen = read
-    launch = bare_launch(kernel, {**job.values, **task.options.values})
+    launch = bare_launch(kernel, {**job.values, **task.options.numbers})
     report = (task.slot and task.slot.get(seen.facts)) or prove_task(task, [kernel], seen)
     if report.status:
         return _refused(job.settings, report)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from math import prod
 from operator import add, sub
 from typing import Any, NamedTuple
 
 from certify.core.model.context import Context
+from certify.smt.budget import TooLargeError
 from certify.smt.logic import both, every, nonnegative
 from certify.smt.terms import ZERO, Atom, Bool, Poly, mask, variables
 from certify.spec.records import record
@@ -60,9 +62,11 @@ def parts(context: Context, entry: Entry) -> tuple[Bool, tuple[Poly, ...]]:
     return every(c for c in guard.conjuncts if c.kind != "ge"), (index, *limits)
 
 
-def _tabled(context: Context, entries: Sequence[Entry], pick: Pick) -> tuple[Poly, Bool, Poly]:
+def _tabled(context: Context, entries: Sequence[Entry], pick: Pick) -> tuple[Poly, Bool, Poly] | None:
     slot = context.index("member", len(entries))
-    return pick(slot, [index for index, _ in entries]), pick(slot, [guard for _, guard in entries]), slot
+    with suppress(TooLargeError):
+        return pick(slot, [index for index, _ in entries]), pick(slot, [guard for _, guard in entries]), slot
+    return None
 
 
 def _stepped(context: Context, entries: Sequence[Entry], counts: Sequence[int]) -> tuple[Poly, Bool, Poly] | None:

@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import reduce
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeGuard
 
 from certify.diagnostics.errors import InputError
 from certify.front.contracts.inference import MAX_BITS
-from certify.front.sm86.syntax import Form, Number, check_count
+from certify.front.sm86.syntax import Form, Node, Number, Symbol, check_count
+from certify.front.source import find_type, type_named
+from certify.spec.types import TYPES
 
 
 def _divide(a: int | Fraction, b: int | Fraction) -> int | Fraction:
@@ -76,6 +78,7 @@ OPERATORS: dict[str, tuple[Callable[..., Any], int, int | None]] = {
     "if": (lambda condition, a, b: a if condition else b, 3, 3),
 }
 _INTEGER_ONLY = ("%", "cdiv", "**", "log2", "<<", ">>", "&", "|", "^", "~")
+OF_TYPES = ("bytes", "packed")
 
 
 def check_operands(form: Form) -> None:
@@ -101,3 +104,23 @@ def fold(form: Form, args: Sequence[Number]) -> Number:
         raise InputError(str(error), form.span) from None
     rounded = any(arg.rounded for arg in args) or (op == "/" and whole and value * values[1] != values[0])
     return Number(value, form.span, rounded, minus_zero=op == "-" and values == [0] and not args[0].minus_zero)
+
+
+def is_type(node: Node) -> TypeGuard[Symbol]:
+    return isinstance(node, Symbol) and find_type(node.text) is not None
+
+
+def of_type(op: str, name: Symbol) -> Number | Symbol:
+    """Its size, or the type of a register that is full of it: a pair of a 16-bit float, and any other type itself."""
+    type_ = type_named(name.text, name.span)
+    if op == "bytes":
+        return Number(type_.size, name.span)
+    return Symbol(next((pair for pair in TYPES.values() if pair.half == type_), type_).name, name.span)
+
+
+def overridden(name: str, default: Number | Symbol, given: int | str) -> Number | Symbol:
+    if isinstance(default, Number) and isinstance(given, int):
+        return Number(type(default.value)(given), default.span)
+    if isinstance(default, Symbol) and isinstance(given, str):
+        return Symbol(type_named(given, default.span).name, default.span)
+    raise InputError(f"`{name}` is {'a type' if is_type(default) else 'a number'}, and {given} is not", default.span)

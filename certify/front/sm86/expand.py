@@ -17,7 +17,7 @@ from certify import programs
 from certify.diagnostics.errors import InputError
 from certify.front.contracts.inference import FUNCTIONS
 from certify.front.inputs import is_file
-from certify.front.sm86.constants import OPERATORS, fold
+from certify.front.sm86.constants import OF_TYPES, OPERATORS, fold, is_type, of_type, overridden
 from certify.front.sm86.forecast import least_steps
 from certify.front.sm86.fragments import read_fragment
 from certify.front.sm86.instruction import OPTIONS
@@ -60,7 +60,7 @@ _SPACES: dict[tuple[str, ...], Space] = {(): "global", ("shared",): "shared", ("
 class Expander:
     """Expands the forms of one file. No directive, macro call or constant's name is left in what it gives."""
 
-    overrides: Mapping[str, int]
+    overrides: Mapping[str, int | str]
     overridden: set[str] = field(default_factory=set)
     _including: list[Path] = field(default_factory=list)
     _registers: set[str] = field(default_factory=set)
@@ -156,13 +156,13 @@ class Expander:
             case "include":
                 self._include(form, scope)
             case "const":
-                name, value = arguments(form, "(const NAME value)", 2, 2)
-                number = self._constant(value, scope)
+                name, written = arguments(form, "(const NAME value)", 2, 2)
+                value = self._folded(written, scope)
+                value = value if is_type(value) else self._number(value, scope)
                 if isinstance(name, Symbol) and name.text in self.overrides and scope.via is None:
                     self.overridden.add(name.text)
-                    given = self.overrides[name.text]
-                    number = Number(given if isinstance(number.value, int) else type(number.value)(given), number.span)
-                scope.define(name, "a constant", number)
+                    value = overridden(name.text, value, self.overrides[name.text])
+                scope.define(name, "a constant", value)
             case "macro":
                 self._define_macro(form, scope)
             case "reg":
@@ -283,9 +283,15 @@ class Expander:
         return [Form((first, header, *items), form.span)]
 
     def _constant(self, node: Node, scope: Environment) -> Number:
+        return self._number(self._folded(node, scope), scope)
+
+    def _folded(self, node: Node, scope: Environment) -> Node:
         in_program, self._in_program = self._in_program, True
         value = self._expression(node, scope)
         self._in_program = in_program
+        return value
+
+    def _number(self, value: Node, scope: Environment) -> Number:
         if isinstance(value, Number):
             return value
         while isinstance(value, Form) and value.head in OPERATORS and value.args:
@@ -347,6 +353,11 @@ class Expander:
             return _element(form.items[0], form)
         if form.head == "slice" and self._in_program:
             return _slice(form)
+        if form.head in OF_TYPES and len(form.args) == 1 and is_type(form.args[0]):
+            return of_type(form.head, form.args[0])
+        match form.head, form.args:
+            case "if", (Number(value=condition), yes, no) if not self._in_program or (is_type(yes) and is_type(no)):
+                return yes if condition else no
         numbers = [arg for arg in form.args if isinstance(arg, Number)]
         # A contract types its own arithmetic, so only the operators that it lacks are folded there.
         foldable = form.head in OPERATORS and (self._in_program or form.head not in FUNCTIONS)

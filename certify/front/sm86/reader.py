@@ -24,7 +24,7 @@ from certify.spec.targets import WARPGROUP, Target
 
 
 def read_kernels(
-    source: Source, contract_path: Path | None, constants: Mapping[str, int]
+    source: Source, contract_path: Path | None, constants: Mapping[str, int | str]
 ) -> tuple[list[Kernel], set[str]]:
     """The kernels of a file, and the names of the constants that `constants` overrode."""
     nodes, expander = parse(source), Expander(constants)
