@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import takewhile
 from math import prod
+from typing import TypeVar
 
 from certify.smt.digits import WIDE, div, mod, multiples
 from certify.smt.hints import division, enumeration, inequalities
@@ -34,7 +35,8 @@ from certify.smt.terms import (
 
 SMALL = 1 << 20
 """The most combinations of values that are worth enumerating."""
-_MOST_JOINS = 12
+_MOST_JOINS, _MOST_FAILURES = 12, 3
+Found = TypeVar("Found")
 
 
 def combinations(leaves: Iterable[Atom]) -> float:
@@ -191,10 +193,7 @@ class Scope(Rewriter):
             return rebuild(atom, [domain, scope.assuming(nonnegative(domain - 1))(atom.args[1])])
         args = [self(arg) for arg in atom.args]
         if atom.kind == "min":
-            gap = args[1] - args[0]
-            if self.ranges.nonnegative(gap) or self.ranges.nonnegative(-gap):
-                return args[0] if self.ranges.nonnegative(gap) else args[1]
-            return minimum(*args)
+            return self._unless_stubborn(self._lesser, *args) or minimum(*args)
         for condition, whole in quotients(args[0], args[1], self.ranges.interval) if atom.kind == "div" else ():
             if self.holds(condition) or (self.thorough and self.proves(condition, GLANCE)):
                 return self(whole)
@@ -203,9 +202,21 @@ class Scope(Rewriter):
             args[0] = poly({m: c for m, c in terms.items() if quotient(m, product) is None or c * step % divisor})
         if atom.kind in ("div", "mod"):
             suspect = args[1].value is None or args[1].value >= WIDE
-            if suspect and (split := self.divide(*args)):
+            if suspect and (split := self._unless_stubborn(self.divide, *args)):
                 return split[atom.kind == "mod"]
         return rebuild(atom, args, self.ranges.interval)
+
+    def _unless_stubborn(self, attempt: Callable[[Poly, Poly], Found | None], a: Poly, b: Poly) -> Found | None:
+        """Gives up on what has often failed under the same facts about its own variables, as a tile's place does."""
+        own = every(c for c in self.known if not c.free & ~(a.free | b.free))
+        key, failures = (attempt.__name__, a, b, own, self.thorough), self.solver.failures
+        if failures[key] < _MOST_FAILURES and (found := attempt(a, b)):
+            return found
+        failures[key] += 1
+        return None
+
+    def _lesser(self, a: Poly, b: Poly) -> Poly | None:
+        return a if self.ranges.nonnegative(b - a) else b if self.ranges.nonnegative(a - b) else None
 
     def divide(self, p: Poly, divisor: Poly) -> tuple[Poly, Poly] | None:
         """The quotient and remainder, if they can be had without dividing by the whole divisor."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal
@@ -51,6 +52,8 @@ class Solver(Budget):
         self.calls = 0
         self.ledger: Ledger | None = None
         """Set while a certificate is being made."""
+        self.failures = Counter[object]()
+        """How often scopes have tried each simplification in vain."""
         self._context: Any = None
         self._answers: dict[Bool, tuple[tuple[int, bool], Answer]] = {}
 

@@ -21,10 +21,10 @@ from certify.core.order.roles import FEW_ROLES, Role, cast
 from certify.core.order.tallies import Count, Step
 from certify.smt.choices import decided
 from certify.smt.digits import div, mod
-from certify.smt.logic import both, eq, flag, implies, ite, le, lt, negate, some
+from certify.smt.logic import both, eq, every, flag, implies, ite, le, lt, negate, some
 from certify.smt.scope import Scope
 from certify.smt.solver import GLANCE
-from certify.smt.terms import FALSE, ONE, TRUE, ZERO, Bool, Poly, const, mask, total
+from certify.smt.terms import FALSE, ONE, OPAQUE, TRUE, ZERO, Bool, Poly, const, mask, total
 from certify.spec import ir
 
 GIVEN: tuple[Tally, ...] = ("arrivals", "expected", "bytes", "copies")
@@ -90,7 +90,7 @@ def count_turns(context: Context, trace: Trace) -> None:
     """Enters the rings in the trace, the turns of each in the phases of every point, and what is left to show."""
     signals = [signal for signal in trace.signals if signal.kind != "setup"]
     loops = dict.fromkeys(counter for signal in signals for counter in signal.point.loops)
-    terms: list[Poly | Bool] = [t for s in signals for t in (s.point.guard, s.offset, s.point.rank or ZERO)]
+    terms: list[Poly | Bool] = [t for s in signals for t in (s.point.guard, s.offset, _rank(context, s.point))]
     terms += [signal.amount for signal in signals if signal.kind != "waits"]
     terms += [t for c in loops for t in (trace.heads[c].point.guard, trace.heads[c].repeats, trace.last[c])]
     roles = cast(context, terms, by_rank=any(signal.point.rank for signal in signals)) if signals else []
@@ -107,6 +107,12 @@ def count_turns(context: Context, trace: Trace) -> None:
     for signal in dict.fromkeys([*signals, *trace.tokens.values()]):
         hits = some(use.hits for use in uses if use.signal is signal)
         trace.demands.append(Demand("barrier", signal.point, hits, claim))
+
+
+def _rank(context: Context, point: Point) -> Poly:
+    """Of the block that is signalled. It does not matter for the threads that their index keeps from the point."""
+    tests = (c for c in point.guard.conjuncts if not (c.free & mask(point.loops) or c.marks & OPAQUE))
+    return ite(every(c for c in tests if c.free & mask(context.thread)), point.rank or ZERO, ZERO)
 
 
 def _ring(context: Context, plan: RingPlan, roles: Sequence[Role], sync: Sync, trace: Trace) -> Ring | None:

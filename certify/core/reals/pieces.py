@@ -115,6 +115,9 @@ class Pieces:
             case Read() as source if atom and atom.marks & READ:
                 if (counted := atomics.loaded(self._flow, atom, source, monoid, scope, self.of)) is not None:
                     return counted
+        # Tables do not follow a load whose writer depends on the block, as one from a peer may.
+        if atom and (stored := self._flow.definition(atom)) and stored.marks & (CARRIED | READ | SHUFFLED) == CARRIED:
+            return self.of(stored, monoid, scope)
         term = self._rewrite(*monoid.real(p), scope)
         return self._scaled(term, monoid, scope) or [Piece(term)]
 

@@ -138,6 +138,9 @@ def through_inner_loops(visit: Visit, regs: Sequence[ir.Reg]) -> Iterator[tuple[
         first, following = visit.first[reg].term, scope(executor.value(back, reg).term)
         if following.marks & OPAQUE or following.free & ~fixed:
             continue
+        if any(following is first + step for step in steps):
+            yield reg, first + (following - first) * t
+            continue
         sizes = sorted(
             {n for a in atoms([following]) if a.kind in ("mod", "div") and 1 < (n := a.args[1].const) <= _MOST_STAGES}
         )

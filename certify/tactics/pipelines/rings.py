@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, islice, product
 from math import gcd
@@ -32,7 +33,8 @@ class _Act(NamedTuple):
 
 
 def rings(context: Context, trace: Trace, roles: Sequence[Role]) -> Iterator[RingPlan]:
-    model, setups = _launch(context, trace), dict(_setups(context, trace))
+    setups = dict(_setups(context, trace))
+    model = _launch(context, trace, max([_FEWEST, *Counter(array for array, _, _ in setups).values()]))
     signals = [signal for signal in trace.signals if signal.kind != "setup" and signal.region]
     acts = {role: list(islice(_Run(trace, role, model, setups).acts(signals, {}), _MOST_ACTS)) for role in roles}
     for rank, array in product(dict.fromkeys(role.rank for role in roles), dict.fromkeys(key[0] for key in setups)):
@@ -43,15 +45,15 @@ def rings(context: Context, trace: Trace, roles: Sequence[Role]) -> Iterator[Rin
             yield _with_waits(context, _with_shares(plan, own, model[ring[0][3].amount], signals), own)
 
 
-def _launch(context: Context, trace: Trace) -> Model:
-    """One in which as many loops as can be go round a few times, and few much more often."""
+def _launch(context: Context, trace: Trace, stages: int) -> Model:
+    """One in which as many loops as can be go once round the longest ring, and few much more often."""
     scope = context.threads
     model = scope.example().model or Model()
     for counter in dict.fromkeys(t for signal in trace.signals for t in signal.point.loops):
         last = Substitution(dict.fromkeys(trace.heads, const(0)))(trace.last[counter])
         inner = any(counter in signal.point.loops[:-1] for signal in trace.signals)
         for wish in (
-            within(last, 1, 2) if inner else within(last, _FEWEST, _MOST_TRIPS),
+            within(last, 1, 2) if inner else within(last, stages, stages + _MOST_TRIPS - _FEWEST),
             within(last, 1, _MOST_TRIPS),
             le(0, last),
         ):
