@@ -247,7 +247,10 @@ class Executor:
                 ends, escapes = self.loop(statement, state)
         for label, states in escapes.items():
             jumps.setdefault(label, []).extend(states)
-        return merge([*rest, *ends], live, self.unwritten, None if escapes else entry)
+        scope = self.scope(entry)
+        return merge(
+            [*rest, *ends], live, self.unwritten, None if escapes else entry, scope if scope.thorough else None
+        )
 
     def _plain(self, statement: ir.Statement, state: State) -> None:
         condition = self._condition(state, statement)
@@ -267,6 +270,7 @@ class Executor:
                 results = [Value(ballots.counted(self, self.scope(state.guard), statement, words, term), flaw)]
             elif statement.op.name in ("div", "rem") and statement.op.type.is_integer and words[1].term.value is None:
                 results = [Value(self.scope(state.guard)(term), flaw)]  # Most of its cases of signs never arise.
+                self._learn_divisors(results[0].term, state.guard)
         elif isinstance(statement, ir.Shuffle) and statement.converged:
             results = [self.of_lane(statement, values[0], words[1].read())]
         else:
@@ -418,6 +422,14 @@ class Executor:
             scope = self.scope(guard)
             limits = (own for own in cells.limits(cell) if not scope.holds(own) and scope.proves(own, GLANCE))
             self.known = both(self.known, *(implies(guard, own) for own in limits))
+
+    def _learn_divisors(self, term: Poly, guard: Bool) -> None:
+        """Keeps it that a divisor is positive where that takes a search, as for the height of a last band of tiles."""
+        scope = self.scope(guard)
+        for divisor in (m[0].args[1] for m in term.terms if len(m) == 1 and m[0].kind in ("div", "mod")):
+            is_clamped = divisor.atom and divisor.atom.kind == "min" and divisor.lo <= 0
+            if is_clamped and le(1, divisor) not in scope.known and scope.holds(le(1, divisor)):
+                self.known = both(self.known, implies(guard, le(1, divisor)))
 
     def of_lane(self, statement: ir.Shuffle, value: Value, lane: Poly) -> Value:
         """The other lane is known to be here, so its value is the same term with its own thread index."""

@@ -8,9 +8,12 @@ from operator import attrgetter
 
 from certify.core.events import Phases, Value
 from certify.core.execution.words import Word, Words, chosen
+from certify.core.marks import FLOAT
 from certify.smt.logic import both, choose, ite, negate, some, without
 from certify.smt.rewrite import Rewriter
-from certify.smt.terms import FALSE, Bool
+from certify.smt.scope import Scope
+from certify.smt.solver import GLANCE
+from certify.smt.terms import FALSE, OPAQUE, Bool, Poly
 from certify.spec import meanings
 from certify.spec.ir import Assign, Reg
 
@@ -57,10 +60,25 @@ def either_value(condition: Bool, yes: Value, no: Value, bits: int) -> Value:
     return Value(chosen(condition, yes.term, no.term, bits), choose(condition, yes.undefined, no.undefined))
 
 
+def _is_idle(scope: Scope, skipped: Bool, masked: Poly, plain: Poly) -> bool:
+    """Whether a mask would have left a float as it is wherever a branch skips it, as in all tiles but the last."""
+    choice = masked.atom if plain.marks & FLOAT and not skipped.marks & OPAQUE else None
+    if choice is None or choice.kind != "ite" or plain not in choice.args or choice.data.marks & OPAQUE:
+        return False
+    return scope.assuming(skipped).proves(choice.data if choice.args[0] is plain else negate(choice.data), GLANCE)
+
+
 def merge(
-    states: Sequence[State], live: Container[Reg], unwritten: Callable[[Reg], Value], guard: Bool | None = None
+    states: Sequence[State],
+    live: Container[Reg],
+    unwritten: Callable[[Reg], Value],
+    guard: Bool | None = None,
+    scope: Scope | None = None,
 ) -> State | None:
-    """One state for paths that exclude each other. `guard` is a plainer way to say that one of them is taken."""
+    """One state for paths that exclude each other. `guard` is a plainer way to say that one of them is taken.
+
+    The scope holds on all of them.
+    """
     if not states:
         return None
     *earlier, merged = states
@@ -71,7 +89,10 @@ def merge(
             values.pop(reg, None)
             if reg in live:
                 yes, no = (side.values.get(reg) or unwritten(reg) for side in (state, merged))
-                values[reg] = either_value(condition, yes, no, reg.bits)
+                values[reg] = value = either_value(condition, yes, no, reg.bits)
+                for skipped, masked, plain in ((negate(condition), yes, no), (condition, no, yes)) if scope else ():
+                    if scope and _is_idle(scope, skipped, masked.term, plain.term):
+                        values[reg] = value._replace(term=masked.term)
         phases = {key: ite(condition, count, merged.phases[key]) for key, count in state.phases.items()}
         merged = State(some([state.guard, merged.guard]), values, phases)
     return merged if guard is None else State(guard, merged.values, merged.phases)

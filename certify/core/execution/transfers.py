@@ -146,11 +146,12 @@ class Transfer:
             self._demand("alignment", eq(mod(self._address(place).term, align), 0), claim)
         self._demand("alignment", eq(mod(size, GRAIN), 0), f"this copy is of a multiple of {GRAIN} bytes")
         if box:
-            index = [self._element(axis, const(count)) for axis, count in enumerate(box.map.box)]
-            step = total(own.poly * prod(box.map.box[:axis]) for axis, own in enumerate(index)) * type_.size
+            axes = {axis: self._element(axis, const(n)) for axis, n in enumerate(box.map.box) if n > 1 or not axis}
+            index, place = list(axes.values()), [axes[k].poly if k in axes else ZERO for k in range(len(box.map.box))]
+            step = total(own * prod(box.map.box[:axis]) for axis, own in enumerate(place)) * type_.size
             start, bits = self._address(places[0])
             here = swizzled(self._executor.words, Word(start + step, bits), box.map.swizzle, bits)
-            sides = [self._in_box(s, box, index), _Side(here, places[0].space, TRUE)]
+            sides = [self._in_box(s, box, place), _Side(here, places[0].space, TRUE)]
             source, target = sides if box is s.source else sides[::-1]
         else:
             index = [self._element(0, size, type_.size)]
@@ -182,7 +183,7 @@ class Transfer:
         self._trace.last[own] = const(count - 1)
         return own
 
-    def _in_box(self, s: ir.BulkCopy, box: ir.Box, index: Sequence[Atom]) -> _Side:
+    def _in_box(self, s: ir.BulkCopy, box: ir.Box, place: Sequence[Poly]) -> _Side:
         corner, size = [self._number(own, signed=True) for own in box.corner], box.map.type.size
         claim = f"this box starts at a multiple of {GRAIN} bytes in its row"
         self._demand("alignment", eq(mod(corner[0] * size, GRAIN), 0), claim)
@@ -190,7 +191,7 @@ class Transfer:
             self._demand(
                 "bounds", every(le(0, own) for own in corner), "a box that is stored starts at no negative index"
             )
-        cell = [start + own.poly for start, own in zip(corner, index, strict=True)]
+        cell = [start + own for start, own in zip(corner, place, strict=True)]
         strides = (const(size), *map(self._number, box.map.strides))
         address = self._executor.value(self._state, box.map.address).term + total(map(Poly.__mul__, cell, strides))
         extents = list(map(self._number, box.map.extents))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ class Bundler(Picker):
         self._loads, self._sources = loads, loads.memory.trace.sources
         self._members: dict[Function, tuple[Function, ...]] = {}
         self._bundles: dict[tuple[Function, ...], Function] = {}
+        self._member = partial(tables.context.index, "member")
+        self._cell = cache(self._member)
 
     def form(self, term: Poly | Bool) -> Form:
         if isinstance(term, Bool) or term.atom is None:
@@ -36,13 +38,13 @@ class Bundler(Picker):
         if (found := operation(term)) and "fusable" in found[0].flags and not term.atom.data.marks & INDEXED:
             return Form(found[0], term.atom.args, _Bundled)
         source = self._sources.get(term.atom.data) if term.atom.kind == "apply" else None
-        if not isinstance(source, Accumulation | Exchange | Dot) or source.index is not None:
+        if not isinstance(source, Accumulation | Exchange | Dot) or (source.index and not isinstance(source, Dot)):
             return super().form(term)
         function, point = term.atom.data, source.point
         own = source.head.atom.args if isinstance(source, Accumulation) and source.head.atom else None
         alike = source.repeats if isinstance(source, Accumulation) else isinstance(source, Dot) and source.kind
         shape = type(source), function.lo, function.hi, function.marks, point.guard, point.known, point.counters
-        return Form((*shape, own, alike), term.atom.args, _Bundled)
+        return Form((*shape, own, alike, len(self._members.get(function, ()))), term.atom.args, _Bundled)
 
     def joined(self, choice: Choice, forms: Sequence[Form]) -> Any:
         if forms[0].build is not _Bundled:
@@ -52,6 +54,9 @@ class Bundler(Picker):
         if len(members.terms) == 1:
             return apply(members.terms[0], *args)
         index = self.tables.describe(members.at, members.grid, np.asarray(members.at >= 0))
+        if inner := [own for function in members.terms for own in self._members.get(function, ())]:
+            # Bundles of one length, as those of the columns of a tile are, become one that has them in a row.
+            return apply(self._bundle(tuple(inner)), *args[:-1], index * (len(inner) // len(members.terms)) + args[-1])
         return apply(self._bundle(tuple(members.terms)), *args, index)
 
     def plain(self, p: Poly) -> Poly:
@@ -68,7 +73,9 @@ class Bundler(Picker):
             if bundle.marks & FLOAT:
                 bundle.marks |= INDEXED
             else:
-                index = self.tables.context.index("member", len(members))
+                # A product's index is replaced wherever it is used, so all can share one, and with it their picks.
+                is_product = isinstance(self._sources[members[0]], Dot)
+                index = (self._cell if is_product else self._member)(len(members))
                 self._sources[bundle] = self._source(bundle, index, [self._sources[member] for member in members])
         return self._bundles[members]
 

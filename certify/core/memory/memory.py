@@ -268,6 +268,9 @@ class Memory:
 
     def written(self, reader: Instance, region: Region, cell: Poly) -> Bool:
         """A condition under which the cell has been written before the reader gets there."""
+        return self.order.shown(self.scope(reader), lambda: self._written(reader, region, cell))
+
+    def _written(self, reader: Instance, region: Region, cell: Poly) -> Bool:
         scope, found, plain = self.scope(reader), [], self.only(lambda f: not f.point.guard.marks & OPAQUE)
         # Any one will do, and a store that data decides on, as in a sort, is seldom sure to happen.
         first = plain.writers(reader, region, cell, scope) if plain.writes(region) != self.writes(region) else ()
@@ -295,18 +298,27 @@ class Memory:
 
     def _sources_of(self, family: Family, reader: Instance) -> list[Writer] | None:
         if (key := (family, frozenset(reader.values.items()))) not in self._sources:
-            scope, writers, region = self.scope(reader), list[Writer](), family.region
-            for writer in self.writers(reader, region, reader.put(family.cell), scope):
-                earlier = some(w.writes for w in writers)
-                if scope.proves(either(earlier, writer.writes), GLANCE):
-                    writers.append(Writer(writer.family, writer.instance, TRUE))
-                    break
-                if not scope.proves(either(earlier, negate(writer.writes)), GLANCE):
-                    needed = (c for c in writer.writes.conjuncts if not scope.proves(c, GLANCE))
-                    writers.append(replace(writer, writes=every(needed)))
+            region = family.region
+            writers = self.order.nearest(
+                lambda: self._latest(family, reader), lambda own: own and own[-1].writes is TRUE
+            )
             sure = writers and writers[-1].writes is TRUE and self.written_once(region)
             self._sources[key] = writers if sure or self._are_last(family, reader, writers) else None
         return self._sources[key]
+
+    def _latest(self, family: Family, reader: Instance) -> list[Writer]:
+        """Some writes that a load may see. Each has only the conditions that the others do not imply."""
+        scope, writers = self.scope(reader), list[Writer]()
+        for writer in self.writers(reader, family.region, reader.put(family.cell), scope):
+            earlier = some(w.writes for w in writers)
+            if scope.proves(either(earlier, writer.writes), GLANCE):
+                return [*writers, Writer(writer.family, writer.instance, TRUE)]
+            if not scope.proves(either(earlier, negate(writer.writes)), GLANCE):
+                needed = [c for c in writer.writes.conjuncts if not scope.proves(c, GLANCE)]
+                inner = scope.assuming(*(c for c in needed if not c.parts))
+                kept = (c for c in needed if not (c.parts and inner is not scope and inner.proves(c, GLANCE)))
+                writers.append(replace(writer, writes=every(kept)))
+        return writers
 
     def undefined(self, family: Family, reader: Instance) -> Bool:
         """A condition that holds whenever a load from a region that starts undefined finds an undefined cell."""

@@ -59,5 +59,8 @@ class TableTactics(Protocol):
     def fit(self, values: Array, leaves: Sequence[Atom], care: Array) -> Poly:
         """A plain term with these values."""
 
+    def fit_with_table(self, values: Array, leaves: Sequence[Atom]) -> Poly | None:
+        """A term with these values whose table is much smaller than they are."""
+
     def fit_condition(self, rows: Array, leaves: Sequence[Atom], care: Array) -> Bool:
         """A plain condition that holds in just these rows."""

@@ -35,7 +35,7 @@ from certify.smt.terms import (
     variables,
 )
 
-MOST_ROWS = 1 << 21
+MOST_ROWS, _MOST_REMEMBERED = 1 << 21, 1 << 12
 _MOST_ENTRIES = 1 << 17
 """Of a table that stays in a term, and of a grid that is kept."""
 
@@ -44,6 +44,7 @@ class Tables:
     def __init__(self, context: Context) -> None:
         self.context = context
         self._grids: dict[int, Grid] = {}
+        self._fits: dict[object, Poly | None] = {}
         self._evaluations: dict[frozenset[Bool], Evaluation] = {}
 
     def is_small(self, term: Atom | Poly | Bool) -> bool:
@@ -73,6 +74,14 @@ class Tables:
 
     def fitted(self, values: Array, grid: Grid, care: Array) -> Poly | None:
         """A plain term that has these values in the rows that matter."""
+        if care.size > _MOST_REMEMBERED:
+            return self._fitted(values, grid, care)
+        key = grid, *((own.dtype, own.shape, own.tobytes()) for own in (np.asarray(values), care))
+        if key not in self._fits:
+            self._fits[key] = self._fitted(values, grid, care)
+        return self._fits[key]
+
+    def _fitted(self, values: Array, grid: Grid, care: Array) -> Poly | None:
         guess = self.context.tactics.tables.fit(np.broadcast_to(values, grid.shape), list(grid.columns), care)
         return guess if self._gives(guess, values, grid, care) else None
 
@@ -80,6 +89,10 @@ class Tables:
         """The same, or else a table. Raises TooLargeError."""
         if fitted := self.fitted(values, grid, care):
             return fitted
+        if care.all() and care.size > _MOST_REMEMBERED:
+            guess = self.context.tactics.tables.fit_with_table(np.broadcast_to(values, grid.shape), list(grid.columns))
+            if guess and self._gives(guess, values, grid, care):
+                return guess
         if care.size > _MOST_ENTRIES:
             raise TooLargeError
         values, index = np.broadcast_to(values, grid.shape), ZERO

@@ -8,22 +8,23 @@ alike.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from math import prod
 
 from certify.core.events import COPIES, LANDING, PRODUCTS, Access, Point, Sync
 from certify.core.order.instances import Instance
-from certify.core.order.order import Order, Strength, earlier
+from certify.core.order.order import FURTHEST, Order, Strength, earlier
 from certify.core.order.proposals import Link
 from certify.core.order.rings import Ring
 from certify.smt.logic import both, either, eq, le, lt, negate, some
+from certify.smt.rewrite import Substitution
 from certify.smt.scope import Scope
-from certify.smt.solver import BRIEF, GLANCE
+from certify.smt.solver import BRIEF
 from certify.smt.terms import FALSE, OPAQUE, TRUE, Atom, Bool, Poly, const, mask, variable
 from certify.spec import ir
 from certify.spec.targets import FULL_MASK
-
-_MOST_LINKS = 2
 
 
 class Chains:
@@ -31,8 +32,7 @@ class Chains:
         self._order, self._context, self._trace = order, order.context, order.trace
         self._tactics = order.context.tactics.pipelines
         self._known: dict[object, list[Poly]] = {}
-        self._deputised: dict[object, Poly | None] = {}
-        self._depth = 0
+        self._deputised: dict[object, list[Poly]] = {}
 
     def by_rings(self, a: Instance, b: Instance, strength: Strength) -> Bool:
         ways = []
@@ -40,8 +40,8 @@ class Chains:
             if (near := self._near(ring, a, b, strength)) is not FALSE and ring.givers("arrivals"):
                 if (silent := negate(a.put(ring.gives("arrivals")))) is not TRUE:
                     ways.append(both(near, negate(silent), self.after(ring, a.phase(ring.sync), b, strength)))
-                if silent is not FALSE and (turn := self._deputy(ring, a.point, None, strength)) is not None:
-                    ways.append(both(near, silent, self.after(ring, a.put(turn), b, strength)))
+                for there, turn in self._deputies(ring, a, None, strength) if silent is not FALSE else ():
+                    ways.append(both(near, silent, there, self.after(ring, turn, b, strength)))
         return some(ways)
 
     def completed(self, access: Access, a: Instance, b: Instance, strength: Strength) -> Bool:
@@ -56,8 +56,8 @@ class Chains:
             if access.completion == COPIES and ring.givers("copies"):
                 after = self.after(ring, a.phase(ring.key("copies")), b, strength)
                 ways.append(both(near, a.put(ring.gives("copies")), after))
-            if (turn := self._deputy(ring, a.point, access.completion, strength)) is not None:
-                ways.append(both(near, self.after(ring, a.put(turn), b, strength)))
+            for there, turn in self._deputies(ring, a, access.completion, strength):
+                ways.append(both(near, there, self.after(ring, turn, b, strength)))
         return some(ways)
 
     def _near(self, ring: Ring, a: Instance, b: Instance, strength: Strength) -> Bool:
@@ -72,7 +72,41 @@ class Chains:
     def after(self, ring: Ring, turn: Poly, b: Instance, strength: Strength) -> Bool:
         if (direct := lt(turn, b.phase(ring.sync.waited))) is TRUE:
             return direct
-        return some([direct, *(lt(turn, b.put(count)) for count in self._heard(ring, b.point, strength))])
+        heard = self._by_rank(b, lambda rank: self._heard(ring, b.point, rank, strength, self._order.reach))
+        return some([direct, *(both(there, lt(turn, count)) for there, count in heard)])
+
+    def _ranks(self, own: Instance) -> Sequence[int | None]:
+        """Those that its block may have, where blocks signal each other and so each has links of its own."""
+        if all(ring.rank is None for ring in self._trace.rings.values()):
+            return [None]
+        rank = self._context.rank(own.block).value
+        return range(prod(self._context.cluster)) if rank is None else [rank]
+
+    def _placed(self, rank: int | None) -> dict[Atom, Poly]:
+        """Values that change nothing where the arbitrary thread's block has this rank."""
+        context = self._context
+        return {} if rank is None else context.block_at(context.sibling(context.block, const(rank)))
+
+    def _by_rank(self, own: Instance, find: Callable[[int | None], Iterable[Poly]]) -> Iterator[tuple[Bool, Poly]]:
+        """What is found for each rank, with the condition that an execution's block has that."""
+        ranks, found = self._ranks(own), dict[Poly, list[int | None]]()
+        for rank in ranks:
+            for term in find(rank):
+                found.setdefault(term, []).append(rank)
+        for term, some_ranks in found.items():
+            tests = (eq(self._context.rank(own.block), rank or 0) for rank in some_ranks)
+            yield TRUE if {*some_ranks} == {*ranks} else some(tests), own.put(term)
+
+    def _cases(self, own: Instance, scope: Scope, term: Poly) -> Iterator[tuple[Instance, Scope, Poly]]:
+        """The same for each rank of the arbitrary thread's block, if the execution's rank is not plain without."""
+        scope = self._order.lean(scope)
+        if len(self._ranks(own)) == 1:
+            yield own, scope, term
+            return
+        for put in (Substitution(self._placed(rank)) for rank in self._ranks(own)):
+            if (facts := put(scope.hypothesis)) is not FALSE:
+                values = {**put.values, **{v: put(value) for v, value in own.values.items()}}
+                yield Instance(self._context, own.point, values), self._context.threads.assuming(facts), put(term)
 
     def _alike(self, point: Point) -> tuple[object, Point]:
         """A point that stands for all with these phases, in the same loops and under the same tests of the thread or of
@@ -91,83 +125,105 @@ class Chains:
         context = self._context
         return not term.free & ~(context.fixed | mask([*context.thread, *context.block, *point.loops]))
 
-    def _heard(self, ring: Ring, point: Point, strength: Strength) -> list[Poly]:
+    def _heard(self, ring: Ring, point: Point, rank: int | None, strength: Strength, links: int) -> list[Poly]:
         """So many turns are complete when a thread is at a point, by what it was told."""
+        if not links:
+            return []
         key, general = self._alike(point)
         if all(own.scope and own.rank is None for own in self._trace.rings.values()):
             strength = "writes"  # Every link then carries all there is.
-        if (key := (key, ring, strength)) not in self._known:
-            own, found = Instance(self._context, general), list[Poly]()
-            scope = self._context.threads.assuming(own.facts)
-            for count in self._tactics.turns_known(self._order, replace(general, position=point.position), ring.sync):
-                is_new = not any(
-                    scope.proves(le(count, known), GLANCE) for known in (*found, own.phase(ring.sync.waited))
-                )
-                if self._is_steady(count, point) and is_new and self.follows(own, scope, ring, count, strength):
-                    found.append(count)
+        if (key := (key, ring, rank, strength, links)) not in self._known:
+            own, failed = Instance(self._context, general, self._placed(rank)), list[Poly]()
+            scope, found = (
+                self._context.threads.assuming(own.facts),
+                self._heard(ring, point, rank, strength, links - 1),
+            )
+            here = replace(general, position=point.position)
+            for count in map(own.put, self._tactics.turns_known(self._order, here, ring.sync, rank, links)):
+                is_old = any((count - known).hi <= 0 for known in (*found, own.phase(ring.sync.waited)))
+                if is_old or any((count - less).lo >= 0 for less in failed) or not self._is_steady(count, point):
+                    continue
+                if self.follows(own, scope, ring, count, strength, links):
+                    found = [*(known for known in found if (count - known).lo < 0), count]
+                else:
+                    failed.append(count)
             self._known[key] = found
         return self._known[key]
 
     def follows(
-        self, own: Instance, scope: Scope, ring: Ring, count: Poly, strength: Strength, links: int = _MOST_LINKS
+        self, own: Instance, scope: Scope, ring: Ring, count: Poly, strength: Strength, links: int = FURTHEST
     ) -> bool:
         """Whether, throughout a scope, an execution comes after so many turns."""
+        return all(self._follows(*case, ring, strength, links) for case in self._cases(own, scope, count))
+
+    def _follows(self, own: Instance, scope: Scope, count: Poly, ring: Ring, strength: Strength, links: int) -> bool:
         direct = either(le(count, 0), le(count, own.phase(ring.sync.waited)))
         if scope.proves(direct, BRIEF):
             return True
         scope = scope.assuming(negate(direct))
-        for link in self._tactics.informants(self._order, own.point, ring.sync) if links else ():
+        for link in self._tactics.informants(self._order, own.point, ring.sync, self._ranks(own)[0], links):
             phase = own.phase(link.via.waited) - 1 if link.via.waited in own.point.phases else None
-            if phase is not None and scope.proves(
-                both(le(0, phase), self._takes_part(link, own, phase, strength)), BRIEF
+            if (
+                links > 0
+                and phase is not None
+                and scope.proves(both(le(0, phase), self._takes_part(link, own, phase, strength)), BRIEF)
             ):
                 arrivals = self._arrivals(link, own, scope, phase)
                 if all(self.follows(*arrival, ring, count, strength, links - 1) for arrival in arrivals):
                     return True
         return False
 
-    def _deputy(self, ring: Ring, point: Point, group: Sync | None, strength: Strength) -> Poly | None:
+    def _deputies(
+        self, ring: Ring, own: Instance, group: Sync | None, strength: Strength
+    ) -> Iterator[tuple[Bool, Poly]]:
+        find = partial(self._deputy, ring, own.point, group=group, strength=strength)
+        return self._by_rank(own, find) if self._order.reach else iter(())
+
+    def _deputy(self, ring: Ring, point: Point, rank: int | None, group: Sync | None, strength: Strength) -> list[Poly]:
         """A turn that does not end before what a thread does at a point is over, thanks to some other arrival.
 
         Without a group, that is only for the threads that have no share of the arrivals.
         """
         key, general = self._alike(point)
         point = point if strength == "execution" else general
-        if (key := (point if strength == "execution" else key, ring, group, strength)) in self._deputised:
+        if (key := (point if strength == "execution" else key, ring, rank, group, strength)) in self._deputised:
             return self._deputised[key]
-        if self._depth:  # A deputy is heard of by barriers alone.
-            return None
-        own, found, self._depth = Instance(self._context, point), None, 1
-        scope = self._context.threads.assuming(own.facts, TRUE if group else negate(ring.gives("arrivals")))
-        try:
-            for link, turn in self._tactics.turns_after(self._order, point, ring.sync, group is not None):
+        own, found = Instance(self._context, point, self._placed(rank)), []
+        scope = self._context.threads.assuming(own.facts, TRUE if group else negate(own.put(ring.gives("arrivals"))))
+        with self._order.reaching(0):  # A deputy hears of it at first hand.
+            for link, turn in self._tactics.turns_after(self._order, point, ring.sync, rank, group is not None):
                 if (
                     link.via == ring.sync
                     and self._is_steady(turn, point)
-                    and self.precedes(own, scope, link, turn, group, strength)
+                    and self.precedes(own, scope, [link], own.put(turn), group, strength)
                 ):
-                    found = turn
+                    found = [own.put(turn)]
                     break
-        finally:
-            self._depth = 0
         self._deputised[key] = found
         return found
 
     def precedes(
-        self, own: Instance, scope: Scope, link: Link, turn: Poly, group: Sync | None, strength: Strength
+        self, own: Instance, scope: Scope, links: Sequence[Link], turn: Poly, group: Sync | None, strength: Strength
     ) -> bool:
-        """Whether an execution, or the group that it is in, is over before a thread ends its share of a turn."""
+        """Whether an execution, or the group that it is in, is over before some thread ends its share of a turn."""
+        cases = self._cases(own, scope, turn)
+        return all(any(self._precedes(*case, link, group, strength) for link in links) for case in cases)
+
+    def _precedes(
+        self, own: Instance, scope: Scope, turn: Poly, link: Link, group: Sync | None, strength: Strength
+    ) -> bool:
         if link.via.kind != "ring" or not scope.proves(self._takes_part(link, own, turn, strength), BRIEF):
             return False
         for arrival, inner in self._arrivals(link, own, scope, turn):
-            if group:
-                goal = self._order.waited_before(group, own, arrival, strength, strength == "reads")
-            else:
-                goal = self._order.before(own, arrival, strength)
-                goal = either(goal, self._met_between(own, arrival)) if strength == "execution" else goal
-            if not inner.proves(goal, BRIEF):
+            if not inner.proves(self._over_before(own, arrival, group, strength), BRIEF):
                 return False
         return True
+
+    def _over_before(self, a: Instance, b: Instance, group: Sync | None, strength: Strength) -> Bool:
+        if group:
+            return self._order.waited_before(group, a, b, strength, strength == "reads")
+        goal = self._order.before(a, b, strength)
+        return either(goal, self._met_between(a, b)) if strength == "execution" else goal
 
     def _met_between(self, a: Instance, b: Instance) -> Bool:
         """Lanes that meet in a warp operation have got that far, and so has a warpgroup whose product is over."""
@@ -224,4 +280,4 @@ class Chains:
             counters = {t: variable(f"{t.data}''", t.lo, t.hi).poly for t in point.counters}
             other = Instance(self._context, point, thread | counters)
             if (facts := both(other.facts, other.put(ends), eq(other.put(turn), phase))) is not FALSE:
-                yield other, scope.assuming(facts)
+                yield other, self._order.lean(scope.assuming(facts))

@@ -6,9 +6,11 @@ what `barrier` shows.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import product
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from certify.core.events import CLUSTER, GRID, LANDING, PRODUCTS, Access, Point, Sync, Trace
 from certify.core.model.context import Context
@@ -17,9 +19,10 @@ from certify.core.order.instances import Instance
 from certify.core.order.proposals import Relay
 from certify.smt.digits import div
 from certify.smt.logic import both, either, eq, flag, le, lt, some, within
-from certify.smt.rewrite import Substitution
-from certify.smt.solver import FAIR, GLANCE
-from certify.smt.terms import FALSE, TRUE, ZERO, Bool, Poly, const, mask, variable
+from certify.smt.rewrite import Substitution, atoms
+from certify.smt.scope import Scope
+from certify.smt.solver import BRIEF, FAIR, GLANCE
+from certify.smt.terms import FALSE, TRUE, ZERO, Bool, Poly, const, mask, remembered, variable
 from certify.spec import ir
 
 if TYPE_CHECKING:
@@ -27,6 +30,8 @@ if TYPE_CHECKING:
 
 Strength = Literal["writes", "reads", "execution"]
 """What an order must carry: what the first wrote, that it has read, or only that the thread has got past it."""
+FURTHEST = 2
+Found = TypeVar("Found")
 
 
 class Order:
@@ -36,6 +41,9 @@ class Order:
         self.uniform = {sync for sync in self.barriers if is_uniform(context, trace, sync)}
         """Those that all the threads of a block execute alike."""
         self.wide = [sync for sync in (CLUSTER, GRID) if sync in trace.arrivals]
+        self.reach = FURTHEST
+        """Through how many other threads the order of rings is followed."""
+        self._counters = mask([*trace.heads, *map(context.twin, trace.heads)])
         self.phase = variable("phase", 0)
         self.relays: list[Relay] = []
         """The edges between barriers, over `phase`. Each was checked with those before it, so they make up paths."""
@@ -48,6 +56,32 @@ class Order:
         from certify.core.order.chains import Chains
 
         return Chains(self)
+
+    @contextmanager
+    def reaching(self, reach: int) -> Iterator[None]:
+        """Less order is found then, and sooner. Nothing may be concluded from the lack of it."""
+        outer, self.reach = self.reach, reach
+        try:
+            yield
+        finally:
+            self.reach = outer
+
+    def nearest(self, find: Callable[[], Found], is_enough: Callable[[Found], object]) -> Found:
+        """What is found with the shortest chains that will do, or else with the longest."""
+        for reach in range(self.reach) if self.trace.rings else ():
+            with self.reaching(reach):
+                if is_enough(found := find()):
+                    return found
+        return find()
+
+    def shown(self, scope: Scope, goal: Callable[[], Bool]) -> Bool:
+        """The same for a goal that more order can only help."""
+        return self.nearest(goal, lambda own: self.lean(scope).proves(own, BRIEF))
+
+    def lean(self, scope: Scope) -> Scope:
+        """Without what is known of a tile's place in a persistent loop. It is costly, and has no bearing on order."""
+        kept = (c for c in scope.hypothesis.conjuncts if not _divides_a_counter(c, self._counters))
+        return self.context.launches.assuming(*kept)
 
     @property
     def is_complete(self) -> bool:
@@ -115,7 +149,8 @@ class Order:
         context, ways = self.context, []
         waits = [wait for wait in self.trace.waits if wait.sync == sync and (reads or not wait.reads)]
         group = both(a.same_block(b), eq(*(div(context.warp(own.thread), 4) for own in (a, b))))
-        for (waiter, near), wait in product([(a, TRUE), (b, group)][: 1 + (sync == PRODUCTS)], waits):
+        waiters = [(a, TRUE), (b, group)][: 1 + (sync == PRODUCTS and not _is_of_another_role(a, b))]
+        for (waiter, near), wait in product(waiters, waits):
             thread = {v: waiter.put(v.poly) for v in (*context.thread_variables, *context.block_variables)}
             for guess in context.tactics.order.completions(self.trace, wait, a, b):
                 own = Instance(context, wait.point, thread | {t: guess.get(t, t.poly) for t in wait.point.counters})
@@ -176,6 +211,19 @@ class Order:
             assert self.trace.group
             named = [lanes.named(context, self.trace, a.put(self.trace.group), context.linear(b.thread), surely=True)]
         return both(eq(context.warp(a.thread), context.warp(b.thread)), *named)
+
+
+@remembered
+def _divides_a_counter(condition: Bool, counters: int) -> bool:
+    inside = atoms([condition]) if condition.free & counters else ()
+    return any(a.kind in ("div", "mod") and a.args[1].value is None and a.args[0].free & counters for a in inside)
+
+
+def _is_of_another_role(a: Instance, b: Instance) -> bool:
+    """Whether the second's thread cannot be at the first's point."""
+    own = mask(a.context.thread)
+    tests = (c for point in (a.point, b.point) for c in point.guard.conjuncts if not c.free & ~own)
+    return a.context.threads.assuming(*tests).ranges.contradictory
 
 
 def is_uniform(context: Context, trace: Trace, sync: Sync) -> bool:

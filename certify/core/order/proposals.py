@@ -56,16 +56,18 @@ class PipelineTactics(Protocol):
     def survivors(self, order: Order) -> Iterable[Poly]:
         """The places of the threads that may be the last of a block to exit."""
 
-    def informants(self, order: Order, point: Point, ring: Sync) -> Iterable[Link]:
-        """Those who may have waited on a ring, and have then told the thread at a point."""
+    def informants(self, order: Order, point: Point, ring: Sync, rank: int | None, links: int) -> Iterable[Link]:
+        """Those who may have told a thread at a point of a ring, in so many links. Its block has this rank."""
 
     def deputies(self, order: Order, point: Point, ring: Sync) -> Iterable[Link]:
         """Those who signal a ring, and may have heard from the thread at a point before they do."""
 
-    def turns_known(self, order: Order, point: Point, ring: Sync) -> Iterable[Poly]:
+    def turns_known(self, order: Order, point: Point, ring: Sync, rank: int | None, links: int) -> Iterable[Poly]:
         """How many turns may be complete when a thread that does not wait for them itself is at a point."""
 
-    def turns_after(self, order: Order, point: Point, ring: Sync, is_pending: bool) -> Iterable[tuple[Link, Poly]]:
+    def turns_after(
+        self, order: Order, point: Point, ring: Sync, rank: int | None, is_pending: bool
+    ) -> Iterable[tuple[Link, Poly]]:
         """A deputy, and the turn in which it may first signal after what a thread does at a point is over."""
 
 

@@ -17,7 +17,7 @@ from certify.core.events import Demand, Point, Signal, Sync, Tally, Trace
 from certify.core.model.context import Context
 from certify.core.order.instances import Instance
 from certify.core.order.proposals import RingPlan
-from certify.core.order.roles import FEW_ROLES, Role, cast
+from certify.core.order.roles import FEW_ROLES, Role, cast, has_one
 from certify.core.order.tallies import Count, Step
 from certify.smt.choices import decided
 from certify.smt.digits import div, mod
@@ -69,7 +69,7 @@ class Ring:
 
     def gives(self, kind: Tally) -> Bool:
         """That the arbitrary thread has a share."""
-        return some(role.holds for role in self.givers(kind))
+        return has_one(tuple(self.givers(kind)))
 
     def turn(self, role: Role, kind: Tally, point: Point) -> Poly:
         """How many turns a role has waited for, or given all its share of."""
@@ -193,7 +193,9 @@ class _Turns:
     def _by_role(self, terms: Mapping[Role, Poly]) -> Poly:
         """For a thread that has one of these roles."""
         *others, last = dict.fromkeys(terms.values()) or [ZERO]
-        choices = ((some(role.holds for role in terms if terms[role] is term), term) for term in others)
+        choices = (
+            (has_one(tuple(role for role in terms if terms[role] is term), tuple(terms)), term) for term in others
+        )
         return reduce(lambda rest, choice: ite(choice[0], choice[1], rest), choices, last)
 
     def _at(self, point: Point, kind: Tally) -> Poly:
@@ -203,7 +205,7 @@ class _Turns:
         return self._by_role({role: ring.turn(role, kind, point) for role in roles})
 
     def _use(self, signal: Signal, hits: Bool, amount: Poly) -> Use:
-        ring, point, kind, turns, ends = self._ring, signal.point, signal.kind, {}, []
+        ring, point, kind, turns, ends = self._ring, signal.point, signal.kind, {}, dict[Bool, list[Role]]()
         assert kind != "setup"
         for role in (role for role in self._roles if role.put(both(point.guard, hits)) is not FALSE):
             scope = self._context.threads.assuming(role.put(both(point.guard, point.known, hits)))
@@ -219,7 +221,7 @@ class _Turns:
                 continue
             share = ring.shares[role, kind]
             turns[role], given = scope(div(before, share)), scope(mod(before, share)) + own
-            ends.append(both(role.holds, le(share, given)))
+            ends.setdefault(le(share, given), []).append(role)
             fits = both(le(given, share), lt(0, own) if kind == "bytes" else TRUE)
             self._demand(signal, role, hits, fits, "each thread gives an mbarrier the same in every phase")
             for early in self._early() if kind == "arrivals" else ():
@@ -229,7 +231,7 @@ class _Turns:
                     else TRUE
                 )
                 self._demand(signal, role, hits, ahead, "a thread says what a phase expects before its last arrival")
-        return Use(signal, hits, self._by_role(turns), some(ends))
+        return Use(signal, hits, self._by_role(turns), some(both(has_one(tuple(ends[own])), own) for own in ends))
 
     def _early(self) -> list[Tally]:
         """What holds a phase open only if it comes before the last arrival."""

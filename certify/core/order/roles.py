@@ -10,12 +10,26 @@ from typing import Any
 
 import numpy as np
 
+from certify.core.memory.tables import Tables
 from certify.core.model.context import Context
 from certify.smt.budget import TooLargeError
-from certify.smt.logic import eq, every, negate
+from certify.smt.logic import both, eq, every, negate, some
 from certify.smt.rewrite import Substitution
 from certify.smt.tables import Array, Grid
-from certify.smt.terms import OPAQUE, TRUE, Atom, Bool, Poly, const, mask, variable
+from certify.smt.terms import (
+    FALSE,
+    OPAQUE,
+    TABULAR,
+    TRUE,
+    Atom,
+    Bool,
+    Poly,
+    const,
+    mask,
+    remembered,
+    variable,
+    variables,
+)
 from certify.spec.targets import WARP
 
 _MOST_ROLES = 40
@@ -24,14 +38,19 @@ FEW_ROLES = f"the block has a fixed shape, and its threads use barriers in at mo
 
 @dataclass(eq=False)
 class Role:
-    holds: Bool
-    """That the arbitrary thread has it."""
+    context: Context
+    tests: Bool
+    """That the arbitrary thread has it, as the terms spell it."""
     values: dict[Atom, Poly]
     """With these, the terms come to what they are for all its threads in the arbitrary thread's block or cluster."""
     members: Array
     """By the lane that is elected, and by the thread's place in its block."""
     rank: int | None
     _rows: Callable[[Bool], Array]
+
+    @cached_property
+    def holds(self) -> Bool:
+        return has_one((self,))
 
     @cached_property
     def put(self) -> Substitution:
@@ -45,6 +64,29 @@ class Role:
     def sizes(self) -> Array:
         """For each lane that may be elected, how many threads have it."""
         return np.asarray(self.members.sum(axis=1))
+
+
+@remembered
+def has_one(roles: tuple[Role, ...], among: tuple[Role, ...] = ()) -> Bool:
+    """That the arbitrary thread has one of these, as a plain test of its place if there is one.
+
+    Given the roles that it is `among`, nothing is said of a thread that has none of those.
+    """
+    if not roles:
+        return FALSE
+    context, ranks = roles[0].context, dict[int | None, Bool]()
+    tables, place = Tables(context), context.index("place", roles[0].members.shape[1])
+    grid = tables.grid(place.free)
+    for rank in dict.fromkeys(role.rank for role in roles):
+        members = np.any([role.members for role in roles if role.rank == rank], axis=0)
+        care = np.any([members | (not among), *(role.members for role in among if role.rank == rank)], axis=(0, 1))
+        test = tables.condition(members[0].reshape(grid.shape), grid, care.reshape(grid.shape))
+        if test.marks & TABULAR or (members != members[0]).any():
+            return some(role.tests for role in roles)
+        ranks[rank] = Substitution(dict.fromkeys(variables(place.free), context.linear(context.thread)))(test)
+    if None in ranks or (len(ranks) == prod(context.cluster) and len({*ranks.values()}) == 1):
+        return next(iter(ranks.values()))
+    return some(both(eq(context.rank(context.block), rank or 0), test) for rank, test in ranks.items())
 
 
 def cast(context: Context, terms: Iterable[Poly | Bool], by_rank: bool = False) -> list[Role]:
@@ -87,7 +129,7 @@ def _of_block(
             eq(leaf, value) if isinstance(leaf, Poly) else leaf if value else negate(leaf) for leaf, value in pairs
         )
         values = context.thread_at(const(first)) | block | {context.elected: const(elected)}
-        yield Role(every([here, *tests]), values, labels.reshape(WARP, threads) == number, rank, meeting)
+        yield Role(context, every([here, *tests]), values, labels.reshape(WARP, threads) == number, rank, meeting)
 
 
 def _leaves(term: Poly | Bool, own: int, seen: dict[Atom | Poly | Bool, None]) -> Iterator[Poly | Bool]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections.abc import Iterator, Sequence
-from itertools import product
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +21,11 @@ from certify.core.order.instances import Instance
 from certify.core.order.order import earlier
 from certify.core.order.rings import Ring
 from certify.core.order.roles import FEW_ROLES, Role, cast
+from certify.smt import products
 from certify.smt.logic import both, either, eq, every, flag, le, lt, negate, some
 from certify.smt.rewrite import Substitution
-from certify.smt.terms import FALSE, Atom, Bool, Poly, total, variable
+from certify.smt.solver import GLANCE
+from certify.smt.terms import FALSE, TRUE, Atom, Bool, Poly, total, variable
 from certify.spec import ir
 from certify.spec.targets import FULL_MASK, WARP
 
@@ -68,11 +70,9 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
         yield Obligation(FEW_ROLES, anyone.point.span, context.threads, FALSE, hint=hint)
     for parts in dict.fromkeys(tuple(_parts(trace, roles, lane)) for lane in range(WARP if roles else 0)):
         state = _State(analysis, parts, syncs, meetings)
-        # Counts in nested loops are products, and the solver multiplies out only what is sure to hold.
-        stuck, split = sorted(state.stuck, key=len, reverse=True), 3 if any(p.loops[1:] for p in points) else 1
-        for own in product(*stuck[:split]):
-            scope = context.threads.assuming(*own, *map(some, stuck[split:]))
-            yield Obligation(_CLAIM, anyone.point.span, scope, every(state.exited.values()), (anyone,))
+        stuck = every(map(some, state.stuck))
+        scope = context.threads.assuming(stuck, *products.in_order(stuck, ~context.fixed))
+        yield Obligation(_CLAIM, anyone.point.span, scope, every(state.exited.values()), (anyone,))
 
 
 def _parts(trace: Trace, roles: Sequence[Role], lane: int) -> Iterator[_Part]:
@@ -108,6 +108,8 @@ class _State:
         self._made = {part: {sync: variable("arrivals").poly for sync in syncs} for part in parts}
         self._given = {part: {share: variable("turns").poly for share in part.shares} for part in parts}
         self._place = {part: variable("place", 0).poly for part in parts}
+        # A part is at one stop only, so its stops can share their counters.
+        self._counter = cache(lambda part, t: variable("iteration", t.lo, t.hi).poly)
         self._stops: dict[_Part, list[_Stop]] = {part: [] for part in parts}
         self.exited = {part: eq(self._place[part], 0) for part in parts}
         held = {part: [*self._at_barriers(part), *self._at_rings(part)] for part in parts}
@@ -127,17 +129,21 @@ class _State:
         return both(*made, *given)
 
     def _stop(self, part: _Part, point: Point, arriving: Sync | None = None) -> _Stop:
-        counters = {t: variable("iteration", t.lo, t.hi).poly for t in point.counters}
+        counters = {t: self._counter(part, t) for t in point.counters}
         at, stops = Instance(self._context, point, part.role.values | counters), self._stops[part]
         if at.runs is FALSE:
             return _Stop(at, FALSE)
-        stops.append(
-            _Stop(
-                at,
-                both(eq(self._place[part], len(stops) + 1), at.facts, self._has_made(part, point, counters, arriving)),
-            )
-        )
+        reached = map(at.put, self._limits(point))
+        facts = both(at.facts, *reached, self._has_made(part, point, counters, arriving))
+        stops.append(_Stop(at, both(eq(self._place[part], len(stops) + 1), facts)))
         return stops[-1]
+
+    def _limits(self, point: Point) -> Iterator[Bool]:
+        """How far the loops around a point have got. With a stride that is a size, its guard says so by a product."""
+        scope = self._context.threads.assuming(point.guard, point.known)
+        for counter in point.loops:
+            limits = (test(counter.poly, self._trace.last[counter]) for test in (lt, le))
+            yield next((own for own in limits if scope.proves(own, GLANCE)), TRUE)
 
     def _at_barriers(self, part: _Part) -> Iterator[Bool]:
         trace, made = self._trace, self._made

@@ -9,12 +9,13 @@ the order that follows, since it holds up to the first signal that breaks them.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, product
 
 import numpy as np
 
 from certify.core.analysis import Analysis
-from certify.core.events import CLUSTER, Signal, Tally
+from certify.core.events import CLUSTER, Access, Signal, Tally
 from certify.core.obligations import Obligation
 from certify.core.order.instances import Instance, instance_of
 from certify.core.order.order import earlier
@@ -23,6 +24,7 @@ from certify.smt.digits import div, mod
 from certify.smt.logic import both, either, eq, every, implies, le, lt, negate, some
 from certify.smt.rewrite import atoms, table
 from certify.smt.scope import Scope
+from certify.smt.solver import GLANCE
 from certify.smt.terms import FALSE, TRUE, Bool, Poly
 from certify.spec import ir
 
@@ -34,7 +36,7 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
             own = Instance(analysis.context, point := use.signal.point)
             scope = analysis.memory.scope(own).assuming(use.hits)
             claims = () if use in ring.tests else _claims(analysis, ring, use, own, scope)
-            for claim, goal in chain(_set_up(analysis, ring, use.signal, own), claims):
+            for claim, goal in chain(_set_up(analysis, ring, use.signal, own, scope), claims):
                 yield Obligation(claim, point.span, scope, goal, (own,))
             yield from _left_alone(analysis, ring, use, own, scope)
 
@@ -59,13 +61,17 @@ def _totals(analysis: Analysis, ring: Ring) -> Iterator[Obligation]:
         yield Obligation(claim, span, scope, TRUE if balanced else FALSE, (own,))
 
 
-def _set_up(analysis: Analysis, ring: Ring, signal: Signal, own: Instance) -> Iterator[tuple[str, Bool]]:
+def _set_up(analysis: Analysis, ring: Ring, signal: Signal, own: Instance, scope: Scope) -> Iterator[tuple[str, Bool]]:
     order = analysis.memory.order
-    for (_, setup), offset in zip(ring.setups, ring.offsets, strict=True):
+
+    def goal(setup: Instance, offset: int) -> Bool:
         is_first = order.before(setup, own)
         if ring.rank is not None:
             is_first = either(is_first, both(_is_fenced(analysis, setup), order.before(setup, own, "execution")))
-        yield "this mbarrier has been set up", implies(eq(signal.offset, offset), both(setup.runs, is_first))
+        return implies(eq(signal.offset, offset), both(setup.runs, is_first))
+
+    for (_, setup), offset in zip(ring.setups, ring.offsets, strict=True):
+        yield "this mbarrier has been set up", order.shown(scope, partial(goal, setup, offset))
 
 
 def _claims(analysis: Analysis, ring: Ring, use: Use, own: Instance, scope: Scope) -> Iterator[tuple[str, Bool]]:
@@ -77,8 +83,9 @@ def _claims(analysis: Analysis, ring: Ring, use: Use, own: Instance, scope: Scop
     follows = order.chains.follows(own, scope, ring, turn - ring.stages + 1, "execution")
     yield "the phase before is over when this reaches the mbarrier", TRUE if follows else lt(turn, ring.stages)
     if signal.point.rank and not signal.accesses:
-        ends = analysis.memory.exits(own)
-        yield "the block that this signals has not exited", some(order.before(own, end, "execution") for end in ends)
+        ends = list(analysis.memory.exits(own))
+        stays = order.shown(scope, lambda: some(order.before(own, end, "execution") for end in ends))
+        yield "the block that this signals has not exited", stays
 
 
 def _is_fenced(analysis: Analysis, setup: Instance) -> Bool:
@@ -118,10 +125,8 @@ def _wait(analysis: Analysis, ring: Ring, use: Use, own: Instance, scope: Scope)
     if not scope.proves(direct):
         scope = scope.assuming(negate(direct))
         links = context.tactics.pipelines.deputies(order, signal.point, ring.sync)
-        if any(
-            link.via.name == ring.sync.name and order.chains.precedes(own, scope, link, later, None, "execution")
-            for link in links
-        ):
+        links = [link for link in links if link.via.name == ring.sync.name]
+        if order.nearest(lambda: order.chains.precedes(own, scope, links, later, None, "execution"), bool):
             return
     yield "this wait is over before its mbarrier can complete a further phase", direct
 
@@ -140,6 +145,14 @@ def _left_alone(analysis: Analysis, ring: Ring, use: Use, own: Instance, scope: 
     """Any other access to a barrier's bytes, and so any other setup, is before its setup or after this signal."""
     memory, signal, order = analysis.memory, use.signal, analysis.memory.order
     array = signal.region.anchor if signal.region else None
+
+    def apart(access: Access, other: Instance, setup: Instance) -> Bool:
+        if signal.kind in ("bytes", "copies"):  # It reaches the barrier only when its copies are done.
+            over = order.chains.after(ring, use.turn, other, "execution")
+        else:
+            over = order.before(own, other, "execution")
+        return either(order.ends_before(access, other, setup), over)
+
     for family in (f for region, own in memory.families.items() if region.anchor is array for f in own):
         start = family.cell * family.unit
         for (made, setup), offset in zip(ring.setups, ring.offsets, strict=True):
@@ -156,12 +169,12 @@ def _left_alone(analysis: Analysis, ring: Ring, use: Use, own: Instance, scope: 
                 is_it = every(
                     eq(twin, values.get(v, v.poly)) for v, twin in other.values.items() if v.poly is not family.part
                 )
-            over = order.before(own, other, "execution")
-            if signal.kind in ("bytes", "copies"):  # It reaches the barrier only when its copies are done.
-                over = order.chains.after(ring, use.turn, other, "execution")
-            goal = implies(meets, either(is_it, order.ends_before(family.members[0], other, setup), over))
+            inner, goal = scope.assuming(other.facts), implies(meets, is_it)
+            if not inner.proves(goal, GLANCE):
+                ways = order.shown(inner.assuming(negate(goal)), partial(apart, family.members[0], other, setup))
+                goal = either(goal, ways)
             if goal is not TRUE:
                 claim = (
                     f"the {family.kind} on {family.point.span.line_from(signal.point.span)} leaves this mbarrier alone"
                 )
-                yield Obligation(claim, signal.point.span, scope.assuming(other.facts), goal, (own, other))
+                yield Obligation(claim, signal.point.span, inner, goal, (own, other))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from certify.core.analysis import Analysis
 from certify.core.events import BULK, CLUSTER, COPIES, LANDING, PRODUCTS, Sync
@@ -11,7 +12,7 @@ from certify.core.memory.resolve import same_values
 from certify.core.obligations import Obligation
 from certify.core.order.instances import Instance, within_scope
 from certify.core.order.pairs import same_phase
-from certify.smt.logic import both, either, eq, every, le, some
+from certify.smt.logic import both, either, eq, every, implies, le, some
 from certify.smt.rewrite import atoms
 from certify.smt.solver import BRIEF, FAIR, GLANCE, UNSAT
 from certify.smt.terms import FALSE, TRUE, Bool, variable
@@ -51,27 +52,37 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
                 yield obligation
 
 
-def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
-    memory, order = analysis.memory, analysis.memory.order
-    first, other = memory.own(a), memory.other(b)
-    near = first.same_block(other)
-    safe = either(
-        first.same_thread(other), both(near, either(order.by_barrier(first, other), order.by_barrier(other, first)))
-    )
+def _ordered(analysis: Analysis, a: Family, first: Instance, b: Family, other: Instance) -> Bool:
+    order = analysis.memory.order
     if not any(f.members[0].completion or _tile(f) for f in (a, b)):
+        by_barrier = both(
+            first.same_block(other), either(order.by_barrier(first, other), order.by_barrier(other, first))
+        )
         ways = (
             order.by_signal(x, y, "reads" if f.kind == "load" else "writes")
             for f, x, y in ((a, first, other), (b, other, first))
         )
-        safe = either(safe, *ways)
-    else:
-        alone = FALSE
-        if _tile(a) and _tile(a) == _tile(b):
-            alone = both(first.same_thread(other), eq(a.element, other.put(b.element)))
-        if a is b:
-            alone = either(alone, every(eq(v.poly, twin) for v, twin in other.values.items()))
-        mine, theirs = _any_lane(a, first), _any_lane(b, other)
-        safe = either(alone, _ends_before(analysis, a, mine, b, theirs), _ends_before(analysis, b, theirs, a, mine))
+        return either(first.same_thread(other), by_barrier, *ways)
+    alone = FALSE
+    if _tile(a) and _tile(a) == _tile(b):
+        alone = both(first.same_thread(other), eq(a.element, other.put(b.element)))
+    if a is b:
+        alone = either(alone, every(eq(v.poly, twin) for v, twin in other.values.items()))
+    mine, theirs = _any_lane(a, first), _any_lane(b, other)
+    return either(alone, _ends_before(analysis, a, mine, b, theirs), _ends_before(analysis, b, theirs, a, mine))
+
+
+def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
+    memory, order = analysis.memory, analysis.memory.order
+    first, other = memory.own(a), memory.other(b)
+
+    def is_enough(ordered: Bool) -> bool:
+        scope, overlap = memory.scope(first, other), memory.overlap(a, first, b, other)
+        if overlap is TRUE:
+            return scope.proves(memory.unless_apart(ordered, a, first, b, other, scope), BRIEF)
+        return order.lean(scope).proves(implies(both(overlap, memory.at_home(a.region, first, other)), ordered), BRIEF)
+
+    safe = order.nearest(partial(_ordered, analysis, a, first, b, other), is_enough)
     if memory.is_flagged(a.region):
         safe = either(safe, _by_flags(analysis, a, _any_lane(a, first), b, _any_lane(b, other)))
     if _is_readonly(a) or _is_readonly(b):
@@ -98,9 +109,9 @@ def _pair(analysis: Analysis, a: Family, b: Family) -> Obligation | None:
         sides = (a, first, b, other) if a.kind == "load" else (b, other, a, first)
         for needed, excuse in _excuses(analysis, *sides):
             weaker = memory.unless_apart(either(safe, excuse), a, first, b, other, scope)
-            if (is_enough := scope.proves(weaker, FAIR)) or answer.model:
+            if (is_excused := scope.proves(weaker, FAIR)) or answer.model:
                 conventions, goal = needed, weaker
-            if is_enough:
+            if is_excused:
                 analysis.unused += [sides[0].point] * (UNUSED in needed and a.region.space == "shared")
                 break
     where = "another execution of it" if a is b else f"the {a.noun} on {a.point.span.line_from(b.point.span)}"
@@ -160,9 +171,12 @@ def _lifetime(analysis: Analysis, family: Family) -> Iterator[Obligation]:
     if family.region.space == "shared" and (point.rank or access.completion in (BULK, LANDING)):
         own = memory.own(family)
         scope, is_own = memory.scope(own), every(map(eq, own.home, own.block))
-        ends = some(memory.order.ends_before(access, own, end, "execution") for end in memory.exits(own))
+        exits, sure = list(memory.exits(own)), FALSE if access.completion else is_own
+        ends = memory.order.shown(
+            scope, lambda: either(sure, *(memory.order.ends_before(access, own, end, "execution") for end in exits))
+        )
         claim = f"this {family.noun} is over before the block whose `{family.region.name}` it is exits"
-        yield Obligation(claim, point.span, scope, either(ends, FALSE if access.completion else is_own), (own,))
+        yield Obligation(claim, point.span, scope, ends, (own,))
         started = le(1, own.phase(CLUSTER.waited)) if CLUSTER in point.phases else FALSE
         yield Obligation(
             "a barrier of the cluster comes before this", point.span, scope, either(is_own, started), (own,)

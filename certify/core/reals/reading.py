@@ -15,7 +15,7 @@ from certify.core.model.floats import UNROUNDED, Floats, as_choice, operation
 from certify.core.model.patterns import evenly_spaced, sign_change
 from certify.smt.logic import le, negate
 from certify.smt.rewrite import atoms
-from certify.smt.terms import ZERO, Atom, Bool, Poly, apply, const
+from certify.smt.terms import ZERO, Atom, Bool, Poly, apply, const, remembered
 from certify.spec.floats import from_bits, infinity
 from certify.spec.ops import Op
 from certify.spec.types import BF16, E4M3, EIGHT_BIT_FLOATS, F32, Type
@@ -61,6 +61,7 @@ class Test(NamedTuple):
     high: Real
 
 
+@remembered
 def read(x: Real) -> Fraction | Step | Choice | None:
     """How a number is made. None is for an input, an infinity, a NaN, and anything that is not understood."""
     bits, type_ = x

@@ -11,9 +11,8 @@ from contextlib import suppress
 from functools import partial, reduce
 
 from certify.core.events import Accumulation
-from certify.core.marks import CARRIED, READ, SHUFFLED
+from certify.core.marks import CARRIED, PARTIAL, READ, SHUFFLED
 from certify.core.memory.routes import Flow
-from certify.core.model.floats import is_constant
 from certify.core.reals.atomics import Split
 from certify.core.reals.equality import Equality
 from certify.core.reals.extended import ExtendedReals
@@ -46,7 +45,11 @@ class Rescaling:
             with suppress(UnsupportedError):
                 # Nothing is divided by 0 here: the factor is in each term, and so is later shown to be a real.
                 factor = power(monoid, monoid.make("neg", self._rewrite(shift, monoid.type, scope)), rate)
-                if is_constant(rate) and not factor.marks & (CARRIED | READ | SHUFFLED):
+                if (
+                    not rate.free & ~self._context.fixed
+                    and not rate.marks & PARTIAL
+                    and not factor.marks & (CARRIED | READ | SHUFFLED)
+                ):
                     pieces = [*self._weighted(p, shift, rate, monoid, scope), Piece(ZERO)]
                     return [piece.scaled(monoid, "mul", factor) for piece in pieces]
         return None

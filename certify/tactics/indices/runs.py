@@ -29,7 +29,7 @@ def families(context: Context, accesses: Sequence[Access]) -> Iterator[Run]:
     groups: dict[tuple[object, Poly | None], list[int]] = {}
     for number, access in enumerate(accesses if accesses[1:] else ()):
         stage = access.offset.where(lambda m: mask(m) & ~threads or any(atom.marks & OPAQUE for atom in m))
-        tabular = shared and threads and not stage.free & threads
+        tabular = shared and threads and not stage.free & threads and not access.point.elements
         groups.setdefault((shared and _origins(access), stage if tabular else None), []).append(number)
     plain: dict[object, list[int]] = {}
     for (origins, tiled), numbers in groups.items():
@@ -65,9 +65,10 @@ def _origins(access: Access) -> frozenset[object]:
 
 def _need_tables(accesses: Sequence[Access]) -> bool:
     """They have no common step, but together they make a tile."""
-    loads = accesses[0].kind == "load" and len({access.point.guard for access in accesses}) == 1
-    unlike = len({access.offset - access.offset.const for access in accesses}) > 1
-    return (loads and unlike) or any(access.offset.marks & TABULAR for access in accesses)
+    together = len({access.point.guard for access in accesses}) == 1
+    bases = len({access.offset - access.offset.const for access in accesses})
+    is_tile = together and bases >= {"load": 2, "store": _LEAST_TILE}.get(accesses[0].kind, inf)
+    return is_tile or any(access.offset.marks & TABULAR for access in accesses)
 
 
 def runs(context: Context, entries: Sequence[Entry]) -> Iterator[Run]:

@@ -51,7 +51,7 @@ def writers(
         anyone = Instance(context, family.point, {**memory.other(family).values, **common, **counters})
         ordered = scope(memory.order.before(reader, anyone) if later else memory.precedes(family, anyone, reader))
         happens = both(scope.hypothesis, ordered, anyone.runs) if memory.trace.rings else None
-        if ordered is FALSE or (happens is not None and context.solver.check(happens, GLANCE) is UNSAT):
+        if ordered is FALSE or (happens is not None and context.solver.check(happens, GLANCE, wanted=False) is UNSAT):
             continue
         # Unless a barrier lies between the two, only the reader's own thread is ordered with it.
         timed = Instance(context, family.point, common | counters)

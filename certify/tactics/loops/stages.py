@@ -128,17 +128,18 @@ def through_inner_loops(visit: Visit, regs: Sequence[ir.Reg]) -> Iterator[tuple[
         visit.head({reg: Value(first.term) for reg, first in visit.first.items()}, visit.entry.guard)
     )
     fixed = executor.context.fixed | mask([*executor.context.block, *executor.counters])
-    lasts = [last + 1 for t, last in executor.trace.last.items() if t not in known and not last.free & ~fixed]
+    inner = (executor.trace.last[t] for t in executor.trace.heads if t not in known)
+    lasts = [last + 1 for last in inner if not last.free & ~fixed]
     if back is None or not lasts:
         return
     scope, t = executor.scope(back.guard), visit.counter.poly
     lasts += [atom.args[0] for atom in atoms(lasts) if atom.kind == "div"]  # A compiler has unrolled that loop.
-    steps = [step + more for step in dict.fromkeys([*lasts, total(lasts)]) for more in (0, 1)]
+    steps = [*dict.fromkeys(step + more for step in [*lasts, total(lasts)] for more in (0, 1, -1))]
     for reg in regs:
         first, following = visit.first[reg].term, scope(executor.value(back, reg).term)
         if following.marks & OPAQUE or following.free & ~fixed:
             continue
-        if any(following is first + step for step in steps):
+        if any(same_word(scope, first + step, following, reg.bits) for step in steps if following.hi > _MOST_STAGES):
             yield reg, first + (following - first) * t
             continue
         sizes = sorted(

@@ -14,15 +14,15 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from certify.core.events import Accumulation, Trace
-from certify.core.marks import CARRIED, DOT, READ, SHUFFLED
+from certify.core.marks import CARRIED, CELL, DOT, PARTIAL, READ, REDUCED, SHUFFLED
 from certify.core.memory.routes import Flow
-from certify.core.model.floats import as_choice, is_constant
+from certify.core.model.floats import as_choice
 from certify.core.reals.equality import extremes
 from certify.core.reals.induction import arguments
 from certify.core.reals.monoids import Monoid
 from certify.core.reals.proposals import Register, Weighted
 from certify.core.reals.ratios import UnsupportedError
-from certify.core.reals.reading import read, results, step
+from certify.core.reals.reading import Real, read, results, step
 from certify.core.reals.rescaling import power
 from certify.smt.logic import both, negate
 from certify.smt.rewrite import Substitution, Swap, atoms
@@ -55,11 +55,27 @@ def as_power(monoid: Monoid, p: Poly) -> _Power | None:
     if (exponent := natural or step(x, "ex2")) is None:
         return None
     gap, rate = exponent[0], const(to_bits(Fraction(math.log2(math.e) if natural else 1), monoid.type))
-    if factors := step(gap, "mul"):
-        gap, scale = sorted(factors, key=lambda factor: factor.bits.value is not None)
-        rate = monoid.make("mul", scale.bits, rate) if natural else scale.bits
     sides = step(gap, "sub")
-    return _Power(sides[0].bits, sides[1].bits, rate) if sides and is_constant(rate) else None
+    if factors := step(gap, "mul") or _fused(gap):
+        *others, scale = sorted(factors, key=lambda factor: (_is_rate(factor.bits), factor.bits.value is not None))
+        sides = (others[0], others[1]) if others[1:] else step(others[0], "sub")
+        rate = monoid.make("mul", scale.bits, rate) if natural else scale.bits
+    return _Power(sides[0].bits, sides[1].bits, rate) if sides and _is_rate(rate) else None
+
+
+def _is_rate(p: Poly) -> bool:
+    """It is made of literals and arguments."""
+    return not p.marks & (PARTIAL | CELL | REDUCED)
+
+
+def _fused(x: Real) -> tuple[Real, Real, Real] | None:
+    """The three of `top * rate - bottom * rate`, as one instruction works it out."""
+    *factors, last = step(x, "fma") or (x,)
+    scaled = step(negated[0], "mul") if factors and (negated := step(last, "neg")) else None
+    if not scaled or len(rates := {*factors} & {*scaled}) != 1:
+        return None
+    top, bottom = (next((own for own in pair if own not in rates), pair[0]) for pair in (factors, scaled))
+    return top, bottom, rates.pop()
 
 
 def powers(monoid: Monoid, *terms: Poly) -> Iterator[_Power]:
@@ -138,9 +154,10 @@ class _Guess:
         raise UnsupportedError
 
     def _is_whole(self, p: Poly, m: Poly) -> bool:
-        """Whether it is a sum over lanes, or what a matrix instruction adds, with no register in it but the shift's."""
+        """Whether it sums lanes or cells of a tile, or is what a product adds, with no register but the shift's."""
         addends = [p, *(part.term for part in self.monoid.parts(p) or ())]
         gathers = any(x.atom and x.atom.kind == "apply" and x.atom.data.marks & _MOVED for x in addends)
+        gathers = gathers or (len(addends) > 1 and all(x.marks & DOT for x in addends))
         return gathers and m.atom is not None and not Swap({m.atom: ZERO})(p).marks & CARRIED
 
     def _product(self, factor: Poly, other: Poly, m: Poly) -> list[_Share]:

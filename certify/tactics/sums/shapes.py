@@ -14,7 +14,7 @@ from certify.core.model.floats import as_choice
 from certify.core.reals.induction import half_register
 from certify.core.reals.monoids import Monoid, Part, Piece
 from certify.core.reals.proposals import Plainer
-from certify.core.reals.reading import Step, is_activation, read
+from certify.core.reals.reading import Step, is_activation, minus_infinity, read, step
 from certify.smt.digits import mod
 from certify.smt.logic import every, le, negate
 from certify.smt.ranges import Ranges
@@ -28,6 +28,7 @@ from certify.tactics.sums.states import mergers
 
 _KINDS: dict[str, Kind] = {"sum": "sum", "maximum": "maximum", "minimum": "maximum"}
 _MOST_PLACES = 16
+_TILED = READ | DOT
 _GATHERED = CARRIED | READ | SHUFFLED
 _MOST_SEEN, _SHORTEST_RUN, _MOST_STAGES = 200, 8, 8
 
@@ -52,7 +53,10 @@ def _kinds(flow: Flow, p: Poly, type_: Type, seen: set[Poly]) -> Iterator[str]:
     source = p.atom and (sources.get(p.atom.data) if p.atom.kind == "apply" else half_register(sources, p.atom))
     if choice := as_choice(p):
         monoid = Monoid("sum", type_, flow.context.floats)
-        is_finished = is_activation(*choice) or any(any(mergers(flow, side, monoid)) for side in choice[1:])
+        is_masked = any(side.value == minus_infinity(type_) for side in choice[1:]) and p.marks & DOT
+        is_finished = (
+            is_masked or is_activation(*choice) or any(any(mergers(flow, side, monoid)) for side in choice[1:])
+        )
         inner += () if is_finished else choice[1:]
     elif isinstance(source, Accumulation):
         inner.append(source.following)
@@ -65,11 +69,16 @@ def _kinds(flow: Flow, p: Poly, type_: Type, seen: set[Poly]) -> Iterator[str]:
 
 
 def _only_uses_a_result(flow: Flow, parts: Sequence[Part], seen: set[Poly]) -> bool:
-    """As `x - top` and `x - mean` do, of a reduction that has ended."""
+    """As `x - top`, `x * rate - top * rate` and `x - mean` do, of a reduction that has ended."""
     for part in parts:
-        is_negated = part.lift is not None and part.term.marks & _GATHERED
-        if is_negated and next(_kinds(flow, part.term, part.monoid.type, {*seen}), None) == "maximum":
-            return True
+        x = part.monoid.real(part.term)
+        taken = (x,) if part.lift else step(x, "neg") or ()
+        for own in (factor for whole in taken for factor in step(whole, "mul") or (whole,)):
+            if (
+                own.bits.marks & _GATHERED
+                and next(_kinds(flow, own.bits, part.monoid.type, {*seen}), None) == "maximum"
+            ):
+                return True
     own, other = sorted(parts[:2], key=lambda part: bool(part.term.marks & _GATHERED))
     if own.term.marks & (_GATHERED | DOT) or other.term.marks & (CARRIED | DOT | CELL):
         return False
@@ -79,15 +88,15 @@ def _only_uses_a_result(flow: Flow, parts: Sequence[Part], seen: set[Poly]) -> b
 
 def alike(flow: Flow, addends: Sequence[Poly]) -> list[Hashable]:
     """The steps of a tile's products differ only in which loads they take, so one look at memory serves them all."""
-    wanted = [bool(p.marks & READ and not p.marks & (CARRIED | SHUFFLED)) for p in addends]
-    loads = (atom for atom in atoms(addends, lambda atom: atom.marks & READ) if atom.kind == "apply")
-    if sum(wanted) < _SHORTEST_RUN or sum(bool(atom.data.marks & READ) for atom in loads) < _SHORTEST_RUN // 4:
+    wanted = [bool(p.marks & READ and not p.marks & (CARRIED | SHUFFLED)) or _is_score(p) for p in addends]
+    loads = (atom for atom in atoms(addends, lambda atom: atom.marks & _TILED) if atom.kind == "apply")
+    if sum(wanted) < _SHORTEST_RUN or sum(bool(atom.data.marks & _TILED) for atom in loads) < _SHORTEST_RUN // 4:
         return []
     numbers: dict[Hashable, int] = {}
 
     @cache
     def shape(term: Poly | Bool) -> int:
-        if not term.marks & READ:
+        if not term.marks & _TILED:
             return -1
         form = flow.picker.form(term)
         return numbers.setdefault((form.shape, *map(shape, form.parts)), len(numbers))
@@ -97,6 +106,11 @@ def alike(flow: Flow, addends: Sequence[Poly]) -> list[Hashable]:
     return [
         k if len(run) >= _SHORTEST_RUN and label is not None else None for k, run in enumerate(runs) for label in run
     ]
+
+
+def _is_score(p: Poly) -> bool:
+    """It is made from a cell of a product, and is not just one step of that."""
+    return bool(p.marks & DOT) and not (p.atom and p.atom.kind == "apply" and p.atom.data.marks & DOT)
 
 
 def data(piece: Piece, models: Sequence[Reduction]) -> list[Bool]:
@@ -157,7 +171,7 @@ def plainer(flow: Flow, piece: Piece, scope: Scope) -> Iterator[Plainer]:
     bound, near = mask(piece.bound), mask(context.thread) | context.small
     facts = [*piece.guard.conjuncts, *piece.known.conjuncts]
     inner: set[Atom] = set()
-    for atom in atoms([piece.term], lambda atom: not (atom.kind == "apply" and atom.data.marks & REDUCED)):
+    for atom in atoms([piece.term], _may_hold_a_clamp):
         if atom.kind == "min" and not atom.free & bound:
             needed = every(c for c in piece.guard.conjuncts if not c.free & ~near)
             yield from (
@@ -178,6 +192,13 @@ def plainer(flow: Flow, piece: Piece, scope: Scope) -> Iterator[Plainer]:
                 yield Plainer(atom, late if late.free & counters else _over_all(flow, atom, counters), needed, early)
             else:
                 yield Plainer(atom, max(atom.args, key=lambda side: side.size), needed)
+
+
+def _may_hold_a_clamp(atom: Atom) -> bool:
+    """A minimum in a divisor is the height of a last band of tiles."""
+    if atom.kind in ("div", "mod"):
+        return not any(own.kind == "min" for own in atoms(atom.args[1:]))
+    return not (atom.kind == "apply" and atom.data.marks & REDUCED)
 
 
 def _last_special(atom: Atom, counter: Atom) -> int:

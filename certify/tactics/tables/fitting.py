@@ -10,8 +10,10 @@ from certify.smt.bits import runs
 from certify.smt.digits import field
 from certify.smt.logic import both, eq, every, le, within
 from certify.smt.rewrite import table
-from certify.smt.tables import Array
+from certify.smt.tables import Array, Grid
 from certify.smt.terms import ZERO, Atom, Bool, Poly, total
+
+_MOST_ENTRIES = 1 << 14
 
 
 def fit(values: Array, leaves: Sequence[Atom], care: Array) -> Poly:
@@ -52,6 +54,20 @@ def _step(values: Array, care: Array, axis: int, bit: int) -> int:
     pairs = care.take(low, axis) & care.take(high, axis)
     at = pairs.argmax()
     return int(values.take(high, axis).flat[at] - values.take(low, axis).flat[at]) if pairs.flat[at] else 0
+
+
+def fit_with_table(values: Array, leaves: Sequence[Atom]) -> Poly | None:
+    """A fit, plus a table of what it misses. That of a swizzle needs only a few bits of each index."""
+    plain = fit(values, leaves, np.ones(values.shape, bool))
+    rest, index = values - Grid.of(leaves).full(plain), ZERO
+    for axis, leaf in enumerate(leaves):
+        places = np.arange(values.shape[axis])
+        bits = range(int(places[-1]).bit_length())
+        needed = sum(1 << bit for bit in bits if (rest != rest.take(places & ~(1 << bit), axis)).any())
+        rest = rest.take([at for at in range(needed + 1) if not at & ~needed], axis, mode="clip")
+        for at, count in sorted(runs(needed), reverse=True):
+            index = index * (1 << count) + field(leaf.poly, at, count)
+    return plain + table(rest.ravel().tolist(), index) if 2 * rest.size <= min(values.size, _MOST_ENTRIES) else None
 
 
 def fit_condition(rows: Array, leaves: Sequence[Atom], care: Array) -> Bool:
