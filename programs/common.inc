@@ -30,15 +30,13 @@
   (If (< lane warps) (Load value (at partials lane)))
   (WarpReduce op value))
 
-; Two f32 from a pair of the type T.
-(macro (Widen T high low pair)
-  (reg T half)
+; Two f32 from an f16x2.
+(macro (Unpack high low pair)
+  (reg f16 half)
   (Low half pair)
   (CVT low half)
   (High half pair)
   (CVT high half))
-
-(macro (Unpack high low pair) (Widen f16 high low pair))
 
 ; Copies `width` halves, a multiple of 8, with all the threads of a one-dimensional block.
 (macro (CopyHalves to from width threads)
@@ -52,9 +50,3 @@
   (reg f16 one)
   (Half one pair)
   (Join both one one))
-
-; Division of numbers that are not negative.
-(macro (Divide quotient remainder number divisor)
-  (IDIV.U32 quotient number divisor)
-  (IREM.U32 remainder number divisor))
-(macro (DivideUp quotient number divisor) (IDIV.U32 quotient (+ number (- divisor 1)) divisor))

@@ -1,5 +1,5 @@
 ; Macros for kernels in which one warp fetches tiles by TMA and warpgroups multiply them.
-(include "common.inc")
+(include "tiles.inc")
 
 (const WARPGROUP 128)
 (const PANEL 64)                        ; The 16-bit cells of a swizzled row, and so the width of every box.
@@ -29,8 +29,8 @@
     (repeat (col 0 count 16)
       (repeat (p 4)
         (const j (+ (/ (+ first col) 8) (/ p 2)))
-        (Pack (pairs p) (sums j (% p 2) 1) (sums j (% p 2) 0)))
-      (StoreMatrix (swizzled (at outbox warp (/ col width) (& laneid 15) (+ (% col width) (* (>> laneid 4) 8)))) pairs))
+        (Pack (pairs p) (cell sums j (% p 2) 1) (cell sums j (% p 2) 0)))
+      (StoreMatrix (swizzled (at outbox warp (/ col width) (down-row) (+ (% col width) (down-col)))) pairs))
     (Fence.PROXY.SHARED)
     (WarpBarrier)
     (If (== laneid 0)

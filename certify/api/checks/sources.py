@@ -36,7 +36,7 @@ class Source:
 
 
 def library() -> dict[str, Path]:
-    return {path.name: path for path in sorted(Path(programs.__file__).parent.glob(f"*{_SUFFIX}"))}
+    return {path.name: path for path in sorted(Path(programs.__file__).parent.rglob(f"*{_SUFFIX}"))}
 
 
 def description(path: Path) -> str:

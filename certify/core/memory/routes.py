@@ -195,7 +195,23 @@ class Flow:
         if family.region.cells:
             offset = Substitution({**reader.values, **parts[0]})(family.cell) * unit + mod(piece * size, unit)
             ways.append(Route(TRUE, wrap(family.region.initial(offset, size), 8 * size, False), {}))
-        return ways
+        return self._as_one(ways, scope) if memory.is_spread(family.region) else ways
+
+    def _as_one(self, ways: list[Route], scope: Scope) -> list[Route]:
+        """The blocks of a cluster may each send a part of a tile to all. Which block sent a cell is then a table."""
+        tables = self.memory.tables
+        if not ways[1:] or ways[-1].condition is not TRUE or len({(way.term, *way.values) for way in ways}) > 1:
+            return ways
+        values = {}
+        for v in ways[0].values:
+            exact = plain = ways[-1].values[v]
+            for condition, _, own in reversed(ways[:-1]):
+                exact = ite(condition, own[v], exact)
+                plain = ite(every(filter(tables.is_small, condition.conjuncts)), own[v], plain)
+            values[v] = tables.evaluation(scope.known)(plain)
+            if not scope.proves(eq(values[v], exact), GLANCE):
+                return ways
+        return [Route(TRUE, ways[0].term, values)]
 
     def _follows(
         self, first: Sequence[Writer], later: Sequence[Writer] | None, k: int, units: int, scope: Scope

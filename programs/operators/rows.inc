@@ -2,7 +2,7 @@
 ;
 ; The file that includes this one gives the type T and the schedule. LANES threads in each of CLUSTER blocks share a row,
 ; and each keeps ITEMS runs of WIDTH cells. With STREAM the row may be longer, and the rest is read again in each pass.
-(include "common.inc")
+(include "tiles.inc")
 
 (const THREADS (if (<= LANES WARP) 256 LANES))
 (const ROWS (/ THREADS LANES))                          ; Of a block.
