@@ -1,6 +1,6 @@
 """Proves GPU kernels correct for every size and thread, or shows a counterexample.
 
-The names in `__all__` are the Python API. Every submodule is private.
+The Python API is the names in `__all__`, here and in `certify.ops`. Every other submodule is private.
 """
 
 __all__ = [
@@ -33,6 +33,10 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "ops":
+            from importlib import import_module
+
+            return import_module("certify.ops")
         if name not in __all__:
             raise AttributeError(f"module 'certify' has no attribute {name!r}")
         from certify.api import public

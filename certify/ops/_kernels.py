@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from certify.diagnostics.errors import InputError
 from certify.front.loader import LoadOptions, load
@@ -20,6 +21,8 @@ _OLDEST, _EARLY = 80, "sm_90"
 
 @cache
 def gpu(device: int) -> Gpu:
+    if device < 0:
+        raise InputError("the operators run on the GPU, and a tensor is not there", hint="move it with .cuda()")
     if problem := gpu_problem():
         raise InputError(problem)
     import cupy
@@ -35,8 +38,12 @@ def read(variant: Variant) -> Kernel:
     return load(path, LoadOptions(values=dict(variant.constants)))[0]
 
 
+def launch(variant: Variant, card: Gpu, **arguments: Any) -> None:
+    _caller(variant, card).call((), arguments)
+
+
 @cache
-def caller(variant: Variant, card: Gpu) -> Caller:
+def _caller(variant: Variant, card: Gpu) -> Caller:
     """From sm_90 on, a launch overlaps the end of the kernel before it."""
     kernel, early = read(variant), card.capability >= target(_EARLY).capability
     if early and target(kernel.target).capability < target(_EARLY).capability:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import product
+from operator import itemgetter
 from typing import NamedTuple
 
 HALVES = ("f16", "bf16")
-FLOATS = (*HALVES, "f32")
+BYTES = {"f16": 2, "bf16": 2, "f32": 4}
 HEADS = (64, 128)
 ROW_KERNELS = ("softmax_rows", "rms_norm_rows")
 GRAIN = 16
@@ -39,3 +43,109 @@ class Gpu(NamedTuple):
 
 def _variant(kernel: str, type_: str, **constants: int) -> Variant:
     return Variant(kernel, (("T", type_), *constants.items()))
+
+
+def _cdiv(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+# Rows. A thread keeps 32 cells, or fewer where a row would else have too few lanes to read whole sectors.
+_KEPT, _FEWEST_CELLS, _MOST_IN_BLOCK, _MOST_IN_CLUSTER = 32, 32, 1 << 14, 1 << 18
+
+
+def for_rows(kernel: str, type_: str, cols: int, aligned: bool, card: Gpu) -> Variant:
+    """`aligned` says that every row starts and ends at a multiple of GRAIN bytes."""
+    width = GRAIN // BYTES[type_] if aligned else 1
+    room = max(1 << (cols - 1).bit_length(), _FEWEST_CELLS)
+    stream = room > (_MOST_IN_CLUSTER if card.has_clusters else _MOST_IN_BLOCK)
+    if stream:
+        room = _MOST_IN_BLOCK * (8 if card.has_clusters else 1)
+    cluster = 1 if room <= _MOST_IN_BLOCK else min(room // (256 * _KEPT), 8)
+    lanes = max(room // (cluster * _KEPT), 4 if aligned else min(room // 8, 32))
+    items = room // (cluster * lanes * width)
+    return _variant(kernel, type_, LANES=lanes, CLUSTER=cluster, ITEMS=items, WIDTH=width, STREAM=int(stream))
+
+
+class Product(NamedTuple):
+    """A variant for `linear`, with the scalars that its schedule adds to the contract."""
+
+    variant: Variant
+    scalars: dict[str, int]
+
+
+_PANEL = 64
+_THIN_ROWS = (16, 32, 64, 96, 128)
+_THIN = ((1, 4), (1, 2), (2, 8), (2, 4), (2, 2), (2, 1), (3, 2), (3, 1))
+"""The warpgroups of a block, and the blocks that split k."""
+_PERSISTENT = ((256, 2, 1), (224, 2, 1), (192, 2, 1), (224, 1, 2), (160, 1, 2), (128, 1, 2))
+"""The columns of a block's tile, and the blocks of a cluster down and across."""
+_FILLED = {1: 1.0, 2: 1.0, 4: 0.91, 8: 0.85}
+"""The share of the multiprocessors that clusters of each size can occupy."""
+
+
+def _thin(type_: str, rows: int, groups: int, split: int) -> Variant:
+    """The ring takes what is left of the shared memory, or of half of it where two blocks should share that."""
+    room = (113 if rows < 64 else 227) * 1024 - 1024 - rows * (groups * 64 + 4) * 4
+    stages = min(room // ((rows + groups * 64) * _PANEL * 2), 12)
+    return _variant("linear_thin", type_, TILE_M=rows, GROUPS=groups, SPLIT=split, STAGES=stages)
+
+
+def _persistent(type_: str, cols: int, down: int, across: int) -> Variant:
+    return _variant("linear_hopper", type_, TILE_N=cols, DOWN=down, ACROSS=across)
+
+
+def _mma(type_: str, is_thin: bool) -> Variant:
+    thin = {"TILE_M": 32, "TILE_N": 32, "TILE_K": 64, "WARPS_N": 2, "STAGES": 6}
+    return _variant("linear_mma", type_, **(thin if is_thin else {}))
+
+
+def _step(rows: int, cols: int, fetched: float) -> float:
+    """A block's time for one panel, which its products or its copies bound. The unit is the fetch of one row."""
+    return max(rows * cols / 110 + 26, fetched * (rows + cols))
+
+
+def _products(type_: str, m: int, n: int, k: int, card: Gpu) -> Iterator[tuple[float, Product]]:
+    """Each schedule, with an estimate of its time: the waves of blocks, times a block's panels and its last stores."""
+    rows = next((rows for rows in _THIN_ROWS if m <= rows), _THIN_ROWS[-1])
+    for groups, split in _THIN:
+        cols = groups * 64
+        waves = _cdiv(_cdiv(m, rows) * _cdiv(n, cols) * split, max(int(card.multiprocessors * _FILLED[split]), 1))
+        stores = rows * cols * (0.035 if split == 1 else 0.09)
+        time = waves * (_cdiv(k, _PANEL * split) * _step(rows, cols, 1) + stores + 260)
+        yield time, Product(_thin(type_, rows, groups, split), {})
+    for cols, down, across in _PERSISTENT if m > 64 else ():
+        tiles = _cdiv(m, 128 * down) * _cdiv(n, cols * across)
+        clusters = min(tiles, max(card.multiprocessors // (down * across), 1))
+        time = _cdiv(tiles, clusters) * (_cdiv(k, _PANEL) * _step(128, cols, 0.78) + 128 * cols * 0.044)
+        yield (
+            time * (1.1 if across > 1 else 1) + 260,
+            Product(_persistent(type_, cols, down, across), {"clusters": clusters}),
+        )
+
+
+@lru_cache(4096)
+def for_linear(type_: str, m: int, n: int, k: int, card: Gpu) -> Product:
+    if not card.is_hopper:
+        return Product(_mma(type_, _cdiv(m, 128) * _cdiv(n, 128) * 2 < card.multiprocessors or m <= 32), {})
+    return min(_products(type_, m, n, k, card), key=itemgetter(0))[1]
+
+
+def for_attention(type_: str, head: int, causal: bool, queries: int, card: Gpu) -> Variant:
+    """With small heads the weights take longer than the products, and a third warpgroup keeps the cores busy."""
+    if not card.is_hopper:
+        return _variant("attention_mma", type_, HEAD=head, CAUSAL=int(causal))
+    groups = 3 if head == 64 and queries >= (4096 if causal else 1024) else 2
+    return _variant("attention_hopper", type_, HEAD=head, CAUSAL=int(causal), GROUPS=groups)
+
+
+def every_variant() -> list[Variant]:
+    cards, both = (Gpu(90, 1), Gpu(80, 1)), (False, True)
+    lengths = [1 << bits for bits in range(31)]
+    variants = [
+        *(for_rows(*choice) for choice in product(ROW_KERNELS, BYTES, lengths, both, cards)),
+        *(_thin(type_, rows, *schedule) for type_, rows, schedule in product(HALVES, _THIN_ROWS, _THIN)),
+        *(_persistent(type_, *schedule) for type_, schedule in product(HALVES, _PERSISTENT)),
+        *(_mma(*choice) for choice in product(HALVES, both)),
+        *(for_attention(*choice) for choice in product(HALVES, HEADS, both, lengths, cards)),
+    ]
+    return list(dict.fromkeys(variants))

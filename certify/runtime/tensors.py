@@ -90,15 +90,23 @@ def _cupy() -> Library:
 @cache
 def _torch() -> Library:
     import torch
+    from torch.autograd.forward_ad import unpack_dual
 
     def form(tensor: Any) -> tuple[Any, ...]:
         dense = tensor.layout is torch.strided and not tensor.is_neg()
-        return tensor.dtype, tensor.shape, dense and tensor.stride(), tensor.device
+        return tensor.dtype, tensor.shape, dense and tensor.stride(), tensor.device, is_followed(tensor)
+
+    def is_followed(tensor: Any) -> bool:
+        """By autograd, backwards or forwards."""
+        return bool(tensor.requires_grad and torch.is_grad_enabled()) or unpack_dual(tensor).tangent is not None
 
     def view(buffer: Buffer, tensor: Any) -> View:
         if not tensor.is_cuda:
             message = f"`{buffer.name}` must be on the GPU, but the tensor is on {tensor.device}"
             raise InputError(message, buffer.span, "move it with .cuda()")
+        if is_followed(tensor):
+            message = f"`{buffer.name}` needs a gradient, which a loaded kernel would drop"
+            raise InputError(message, buffer.span, "call it in a torch.autograd.Function, or under torch.no_grad()")
         if form(tensor)[2] is False:
             raise InputError(f"`{buffer.name}` must be a plain dense tensor", buffer.span)
         if tensor.dtype != element(buffer):
