@@ -11,7 +11,7 @@ from typing import Any
 
 from certify.ops import _kernels, _shapes
 from certify.ops._arrays import Array, Library, Shape, type_of
-from certify.ops._variants import BYTES, GRAIN, HEADS, for_attention, for_linear, for_rows
+from certify.ops._variants import BYTES, GRAIN, HEADS, Rows, for_attention, for_linear, for_rows, takes
 
 F32_EPSILON = 2.0**-23
 _RUN = GRAIN // 2
@@ -46,13 +46,20 @@ def _by_rows(library: Library, kernel: str, input: Array, cols: int, **more: Any
         return result
     x, y = _shaped(input, (cells // cols, cols)), _shaped(result, (cells // cols, cols))
     pitch, step = _strides(library, x, cols)
-    if (step != 1 and cols > 1) or not 0 <= pitch <= _MOST_PITCH:
+    if (step != 1 and cols > 1) or not 0 <= pitch <= _MOST_PITCH or not takes(type_, cols, _lie(library, x, pitch)):
         x, pitch = library.copied(x), cols
-    aligned = not (library.address(x) | (pitch | cols) * BYTES[type_]) % GRAIN
-    variant = for_rows(kernel, type_, cols, aligned, card)
+    variant = for_rows(kernel, type_, cols, _lie(library, x, pitch), card)
     for own_x, own_y in _pieces(_MOST_ROWS, x, y):
         _kernels.launch(variant, card, x=own_x, y=own_y, pitch=pitch, **more)
     return result
+
+
+def _lie(library: Library, x: Array, pitch: int) -> Rows:
+    if library.address(x) % GRAIN:
+        return "loose"
+    if not (pitch | x.shape[1]) * BYTES[type_of(x)] % GRAIN:
+        return "aligned"
+    return "dense" if pitch == x.shape[1] else "loose"
 
 
 def linear(library: Library, input: Array, weight: Array, bias: Array = None) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import product
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 HALVES = ("f16", "bf16")
 BYTES = {"f16": 2, "bf16": 2, "f32": 4}
@@ -49,21 +49,48 @@ def _cdiv(a: int, b: int) -> int:
     return -(-a // b)
 
 
-# Rows. A thread keeps 32 cells, or fewer where a row would else have too few lanes to read whole sectors.
-_KEPT, _FEWEST_CELLS, _MOST_IN_BLOCK, _MOST_IN_CLUSTER = 32, 32, 1 << 14, 1 << 18
+_FEWEST_CELLS, _MOST_IN_BLOCK, _MOST_IN_CLUSTER = 32, 1 << 14, 1 << 18
+_LONGEST_UNALIGNED = 1024
+Rows = Literal["aligned", "dense", "loose"]
+"""Each is whole runs of GRAIN bytes; or the first starts at a multiple of GRAIN and the rest follow; or neither."""
 
 
-def for_rows(kernel: str, type_: str, cols: int, aligned: bool, card: Gpu) -> Variant:
-    """`aligned` says that every row starts and ends at a multiple of GRAIN bytes."""
-    width = GRAIN // BYTES[type_] if aligned else 1
+def takes(type_: str, cols: int, rows: Rows) -> bool:
+    """Long rows of halves that are read a cell at a time would be no quicker than a copy and its runs."""
+    return rows != "loose" or type_ not in HALVES or cols <= _LONGEST_UNALIGNED
+
+
+def for_rows(kernel: str, type_: str, cols: int, rows: Rows, card: Gpu) -> Variant:
+    """A row goes to part of a warp, a block or a cluster, with registers for the next power of two of its cells."""
+    ragged = rows == "dense" and type_ in HALVES and cols > _LONGEST_UNALIGNED
+    width = GRAIN // BYTES[type_] if rows == "aligned" or ragged else 1
     room = max(1 << (cols - 1).bit_length(), _FEWEST_CELLS)
     stream = room > (_MOST_IN_CLUSTER if card.has_clusters else _MOST_IN_BLOCK)
     if stream:
         room = _MOST_IN_BLOCK * (8 if card.has_clusters else 1)
-    cluster = 1 if room <= _MOST_IN_BLOCK else min(room // (256 * _KEPT), 8)
-    lanes = max(room // (cluster * _KEPT), 4 if aligned else min(room // 8, 32))
-    items = room // (cluster * lanes * width)
-    return _variant(kernel, type_, LANES=lanes, CLUSTER=cluster, ITEMS=items, WIDTH=width, STREAM=int(stream))
+    threads = _threads(kernel, room, width, BYTES[type_], ragged or stream)
+    cluster = 1 if room <= _MOST_IN_BLOCK else min(threads // 256, 8)
+    items = room // (threads * width)
+    if cluster > 1 and width == 8 and not ragged and cols <= room * 3 // 4:
+        items = items * 3 // 4  # Vocabularies are here, and idle registers would keep other rows off the card.
+    schedule = {"LANES": threads // cluster, "CLUSTER": cluster, "ITEMS": items, "WIDTH": width}
+    return _variant(kernel, type_, **schedule, STREAM=int(stream), RAGGED=int(ragged))
+
+
+def _threads(kernel: str, room: int, width: int, size: int, is_crowded: bool) -> int:
+    """Those of one row. Each keeps 32 cells, but for the cases here."""
+    if room * size < 4096:  # Too little for a block. Lanes must be enough to read whole sectors.
+        return min(max(room // max(2 * width, 8 if width == 1 else 0), 4), 32)
+    if width == 4 and room < _MOST_IN_BLOCK:  # More threads hide the wait for the weights, which are read late.
+        return room // (8 if kernel == "rms_norm_rows" else 16)
+    if (
+        width == 8
+        and not is_crowded
+        and room > _MOST_IN_BLOCK
+        and (kernel == "softmax_rows" or room == _MOST_IN_CLUSTER)
+    ):
+        return room // 64  # A cluster's barriers are paid for half as often.
+    return room // 32
 
 
 class Product(NamedTuple):
@@ -73,19 +100,21 @@ class Product(NamedTuple):
     scalars: dict[str, int]
 
 
-_PANEL = 64
-_THIN_ROWS = (16, 32, 64, 96, 128)
-_THIN = ((1, 4), (1, 2), (2, 8), (2, 4), (2, 2), (2, 1), (3, 2), (3, 1))
-"""The warpgroups of a block, and the blocks that split k."""
+_PANEL, _START = 64, 550
+_THIN = {
+    **dict.fromkeys((16, 32), ((1, 4), (1, 3), (1, 2), (1, 1), (2, 4), (2, 3), (2, 1), (3, 2), (3, 1), (4, 1))),
+    **dict.fromkeys((64, 96, 128), ((1, 4), (1, 2), (2, 4), (2, 3), (2, 2), (2, 1), (3, 4), (3, 2))),
+}
+"""By the rows of a tile: the warpgroups of a block, and the blocks that split k."""
 _PERSISTENT = ((256, 2, 1), (224, 2, 1), (192, 2, 1), (224, 1, 2), (160, 1, 2), (128, 1, 2))
 """The columns of a block's tile, and the blocks of a cluster down and across."""
-_FILLED = {1: 1.0, 2: 1.0, 4: 0.91, 8: 0.85}
+_FILLED = {1: 1.0, 2: 1.0, 3: 0.91, 4: 0.91}
 """The share of the multiprocessors that clusters of each size can occupy."""
 
 
 def _thin(type_: str, rows: int, groups: int, split: int) -> Variant:
     """The ring takes what is left of the shared memory, or of half of it where two blocks should share that."""
-    room = (113 if rows < 64 else 227) * 1024 - 1024 - rows * (groups * 64 + 4) * 4
+    room = (113 if rows < 64 and groups < 4 else 227) * 1024 - 1024 - rows * (groups * 64 + 4) * 4
     stages = min(room // ((rows + groups * 64) * _PANEL * 2), 12)
     return _variant("linear_thin", type_, TILE_M=rows, GROUPS=groups, SPLIT=split, STAGES=stages)
 
@@ -106,19 +135,19 @@ def _step(rows: int, cols: int, fetched: float) -> float:
 
 def _products(type_: str, m: int, n: int, k: int, card: Gpu) -> Iterator[tuple[float, Product]]:
     """Each schedule, with an estimate of its time: the waves of blocks, times a block's panels and its last stores."""
-    rows = next((rows for rows in _THIN_ROWS if m <= rows), _THIN_ROWS[-1])
-    for groups, split in _THIN:
+    rows = next((rows for rows in _THIN if m <= rows), max(_THIN))
+    for groups, split in _THIN[rows]:
         cols = groups * 64
         waves = _cdiv(_cdiv(m, rows) * _cdiv(n, cols) * split, max(int(card.multiprocessors * _FILLED[split]), 1))
-        stores = rows * cols * (0.035 if split == 1 else 0.09)
-        time = waves * (_cdiv(k, _PANEL * split) * _step(rows, cols, 1) + stores + 260)
+        stores = rows * cols * (0.03 if split == 1 else 0.08)
+        time = waves * (_cdiv(k, _PANEL * split) * _step(rows, cols, 1) + stores + _START)
         yield time, Product(_thin(type_, rows, groups, split), {})
     for cols, down, across in _PERSISTENT if m > 64 else ():
         tiles = _cdiv(m, 128 * down) * _cdiv(n, cols * across)
         clusters = min(tiles, max(card.multiprocessors // (down * across), 1))
         time = _cdiv(tiles, clusters) * (_cdiv(k, _PANEL) * _step(128, cols, 0.78) + 128 * cols * 0.044)
         yield (
-            time * (1.1 if across > 1 else 1) + 260,
+            time * (1.1 if across > 1 else 1) + _START,
             Product(_persistent(type_, cols, down, across), {"clusters": clusters}),
         )
 
@@ -140,10 +169,11 @@ def for_attention(type_: str, head: int, causal: bool, queries: int, card: Gpu) 
 
 def every_variant() -> list[Variant]:
     cards, both = (Gpu(90, 1), Gpu(80, 1)), (False, True)
-    lengths = [1 << bits for bits in range(31)]
+    lengths = [factor << bits for bits in range(29) for factor in (2, 3)]
+    rows = product(ROW_KERNELS, BYTES, lengths, get_args(Rows), cards)
     variants = [
-        *(for_rows(*choice) for choice in product(ROW_KERNELS, BYTES, lengths, both, cards)),
-        *(_thin(type_, rows, *schedule) for type_, rows, schedule in product(HALVES, _THIN_ROWS, _THIN)),
+        *(for_rows(*choice) for choice in rows if takes(*choice[1:4])),
+        *(_thin(type_, tile, *schedule) for type_, tile in product(HALVES, _THIN) for schedule in _THIN[tile]),
         *(_persistent(type_, *schedule) for type_, schedule in product(HALVES, _PERSISTENT)),
         *(_mma(*choice) for choice in product(HALVES, both)),
         *(for_attention(*choice) for choice in product(HALVES, HEADS, both, lengths, cards)),

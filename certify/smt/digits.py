@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import gcd, inf
+from math import gcd, inf, prod
 
 from certify.smt.hints import division
 from certify.smt.terms import (
@@ -18,6 +18,7 @@ from certify.smt.terms import (
     poly,
     remembered,
     shortcuts,
+    total,
 )
 
 Bounds = Callable[[Poly], Interval]
@@ -176,6 +177,16 @@ def _mod_const(p: Poly, d: int, ranges: Bounds) -> Poly:
     if d == 2 and rest.const:
         return 1 - _mod_const(rest - 1, 2, ranges)
     return make_atom("mod", (rest, const(d)), None, 0, d - 1)
+
+
+def congruent(p: Poly, d: int) -> Poly:
+    """A term with the same remainder by `d`. In `c * y * (x % m)`, `x % m` becomes `x` if `d` divides `c * m`."""
+
+    def whole(atom: Atom, left: int) -> Poly:
+        modulus = atom.args[1].value if atom.kind == "mod" else None
+        return congruent(atom.args[0], left) if modulus and modulus % left == 0 else atom.poly
+
+    return total(prod((whole(atom, d // gcd(d, c)) for atom in m), start=const(c)) for m, c in p.terms.items())
 
 
 @remembered

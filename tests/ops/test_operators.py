@@ -47,8 +47,9 @@ def on_gpu(request, monkeypatch):
 
 def assert_close(got, wanted, dtype):
     assert got.shape == wanted.shape
-    slack = TOLERANCES[dtype] * (float(wanted.detach().square().mean().sqrt()) if wanted.numel() else 0)
-    torch.testing.assert_close(got.to(wanted.dtype), wanted, rtol=TOLERANCES[dtype], atol=slack)
+    typical = torch.maximum(wanted.square().mean(), wanted.square().mean(-1, keepdim=True)).sqrt()
+    slack = TOLERANCES[dtype] * (wanted.abs() + typical) + torch.finfo(dtype).tiny * torch.finfo(dtype).eps
+    assert ((got - wanted).abs() <= slack).all()
 
 
 def widened(args):
@@ -104,9 +105,9 @@ def test_an_aligned_slice_is_read_where_it_lies(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [f16, f32])
-@pytest.mark.parametrize("cols", [1, 33, 72, 1032, 2049, 16392])
+@pytest.mark.parametrize("cols", [1, 33, 72, 515, 1027, 1032, 2049, 16392])
 def test_rows_of_each_kind(cols, dtype, anywhere):
-    assert_rows_match(anywhere(3, cols, dtype=dtype))
+    assert_rows_match(anywhere(9 if cols < 2000 else 2, cols, dtype=dtype))
 
 
 @pytest.mark.parametrize("dim", [0, 1, -2, 2])
@@ -265,7 +266,9 @@ def test_bad_arguments_are_refused(message):
 def test_rows_of_every_length_on_a_gpu(dtype, on_gpu):
     for bits in range(5, 20):
         for cols in ((1 << bits) - 8, (1 << bits) - 3):
-            assert_rows_match(on_gpu(5, cols, dtype=dtype))
+            assert_rows_match(on_gpu(9, cols, dtype=dtype))
+            assert_rows_match(on_gpu(9, cols * 3 // 32 * 8, dtype=dtype)[1:])
+            assert_rows_match(on_gpu(9, cols, dtype=dtype)[:, 1:])
 
 
 @pytest.mark.parametrize("dtype", [f16, bf16])

@@ -1,6 +1,8 @@
 """Every variant that the operators can launch is proved, and the rules pick none but those."""
 
 import random
+from functools import cache
+from itertools import product
 
 import pytest
 from cases import summary
@@ -8,7 +10,6 @@ from cases import summary
 from certify.ops._kernels import read
 from certify.ops._variants import (
     BYTES,
-    GRAIN,
     HALVES,
     HEADS,
     ROW_KERNELS,
@@ -17,6 +18,7 @@ from certify.ops._variants import (
     for_attention,
     for_linear,
     for_rows,
+    takes,
 )
 from certify.prove.driver import prove
 from certify.runtime.admission import check_sizes
@@ -39,15 +41,17 @@ def test_the_rules_pick_only_listed_variants(card):
         half, flag = draw.choice(HALVES), draw.random() < 0.5
         picked.add(for_linear(half, m, n, k * 8, card).variant)
         picked.add(for_attention(half, draw.choice(HEADS), flag, m, card))
-        picked.add(for_rows(draw.choice(ROW_KERNELS), draw.choice(list(BYTES)), n * 8, flag, card))
+        if takes(*(rows := (draw.choice(list(BYTES)), n, draw.choice(["aligned", "dense", "loose"])))):
+            picked.add(for_rows(draw.choice(ROW_KERNELS), *rows, card))
     assert picked <= set(VARIANTS)
     assert card.is_hopper == any("hopper" in variant.kernel for variant in picked)
 
 
 @pytest.mark.parametrize("card", CARDS[:3:2], ids=str)
-@pytest.mark.parametrize("aligned", [False, True])
-def test_a_row_fits_the_variant_that_it_gets(aligned, card):
-    step = GRAIN // 4 if aligned else 1
-    for bits in range(2, 30):
-        for cols in (1 << bits, (1 << bits) + step):
-            check_sizes(read(for_rows("softmax_rows", "f32", cols, aligned, card)).contract, {"cols": cols})
+@pytest.mark.parametrize("type_", ["f16", "f32"])
+def test_a_row_fits_the_variant_that_it_gets(type_, card):
+    contract_of = cache(lambda variant: read(variant).contract)
+    for bits, factor in product(range(3, 28), (2, 3)):
+        for more, rows in ((0, "aligned"), (8, "aligned"), (-1, "dense"), (1, "dense")):
+            cols = (factor << bits) + more
+            check_sizes(contract_of(for_rows("softmax_rows", type_, cols, rows, card)), {"cols": cols, "pitch": cols})

@@ -9,9 +9,9 @@ from certify.core.memory.resolve import Resolver
 from certify.core.obligations import Obligation
 from certify.core.order.instances import Instance
 from certify.core.properties.demands import demanded
-from certify.smt.digits import mod
+from certify.smt.digits import congruent, mod
 from certify.smt.logic import eq
-from certify.smt.terms import FALSE, TRUE, Bool
+from certify.smt.terms import FALSE, TRUE, ZERO, Bool, Poly
 from certify.spec import ir
 
 
@@ -22,11 +22,17 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
     yield from demanded(analysis, "alignment")
     for access in analysis.trace.accesses:
         region = access.region
-        goal = eq(mod(region.address + access.offset, access.width), 0) if region else FALSE
+        goal = _is_multiple(region.address + access.offset, access.width) if region else FALSE
         if goal is not TRUE:
             own, claim = Instance(analysis.context, access.point), f"this address is a multiple of {access.width}"
             scope = analysis.memory.scope(own)
             yield Obligation(claim, own.point.span, scope, scope(goal) if scope.multiples else goal, (own,))
+
+
+def _is_multiple(address: Poly, width: int) -> Bool:
+    """The second try is for an offset that was worked out to cancel the remainder of a product."""
+    rest = mod(address, width)
+    return TRUE if rest is ZERO or mod(congruent(rest, width), width) is ZERO else eq(rest, 0)
 
 
 def rules(analysis: Analysis) -> Iterator[tuple[ir.Require, Instance, Bool]]:
