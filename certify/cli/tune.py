@@ -41,7 +41,9 @@ def _tries(context: click.Context, option: click.Parameter, words: tuple[str, ..
         try:
             tries[name] = list(dict.fromkeys(options.constants({name: word})[name] for word in text.split(",")))
         except InputError:
-            raise click.BadParameter(f"{name}={text} is not a list of integers, such as {name}=1,2,4") from None
+            raise click.BadParameter(
+                f"{name}={text} is not a list of integers or types, such as {name}=1,2,4"
+            ) from None
     return tries
 
 
@@ -104,7 +106,7 @@ def tune(
     kernel = tuning.first_kernel(sweep, wanted)
     try:
         with benchmarking.open_card() as card:
-            sizes = benchmarking.sizes_for(card, kernel, fixed)
+            sizes = benchmarking.sizes_for(card, kernel, sweep.options.numbers)
             proofs = tuning.prove_all(sweep, wanted, floats | sizes, via, timeout, jobs, not no_cache)
             groups, others = tuning.sorted_out(sweep, _gather(proofs, len(wanted)))
             rankings = [_rank(card, group, others) for group in groups]

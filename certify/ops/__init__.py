@@ -15,11 +15,13 @@ from certify.ops import _arrays, _operators
 __all__ = ["attention", "linear", "rms_norm", "softmax"]
 
 _Array = TypeVar("_Array")
-_TENSORS: tuple[type, ...] = ()
+_TENSORS: tuple[type[Any], ...] = ()
 if find_spec("torch"):
+    from torch import Tensor
+
     from certify.ops import _torch
 
-    _TENSORS = (_torch.Tensor,)
+    _TENSORS = (Tensor,)
 
 
 def softmax(input: _Array, dim: int = -1, _stacklevel: Any = 3, dtype: Any = None) -> _Array:
@@ -64,13 +66,15 @@ def _cast(array: Any, dtype: Any) -> Any:
     return array.to(dtype) if isinstance(array, _TENSORS) else _library("softmax", array).cast(array, dtype)
 
 
-def _call(name: str, first: Any, arrays: tuple[Any, ...], *args: Any, **kwargs: Any) -> Any:
+def _call(name: str, first: _Array, arrays: tuple[Any, ...], *args: Any, **kwargs: Any) -> _Array:
     """`arrays` are those among `args`."""
     if isinstance(first, _TENSORS) and all(array is None or isinstance(array, _TENSORS) for array in arrays):
-        return _torch.call(name, first, *args, **kwargs)
+        result: _Array = _torch.call(name, first, *args, **kwargs)
+        return result
     library = _library(name, first, *(array for array in arrays if array is not None))
-    with first.device:
-        return getattr(_operators, name)(library, first, *args, **kwargs)
+    with library.module.cuda.Device(library.device(first)):
+        result = _operators.named(name, library)(first, *args, **kwargs)
+    return result
 
 
 def _library(name: str, *arrays: Any) -> _arrays.Library:

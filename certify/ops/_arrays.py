@@ -19,6 +19,7 @@ _TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32"}
 class Library:
     module: Any
     """For what both spell alike."""
+    kind: type[Any]
     empty: Callable[[Array, Shape], Array]
     """A dense array of the type of another, on its device."""
     cast: Callable[[Array, Any], Array]
@@ -61,7 +62,13 @@ def torch() -> Library:
 
     module = import_module("torch")
     return Library(
-        module, empty, module.Tensor.to, methodcaller("stride"), methodcaller("data_ptr"), methodcaller("get_device")
+        module,
+        module.Tensor,
+        empty,
+        module.Tensor.to,
+        methodcaller("stride"),
+        methodcaller("data_ptr"),
+        methodcaller("get_device"),
     )
 
 
@@ -75,4 +82,12 @@ def cupy() -> Library:
     def strides(array: Array) -> Shape:
         return tuple(-1 if stride % array.itemsize else stride // array.itemsize for stride in array.strides)
 
-    return Library(module, empty, module.ndarray.astype, strides, attrgetter("data.ptr"), attrgetter("data.device_id"))
+    return Library(
+        module,
+        module.ndarray,
+        empty,
+        module.ndarray.astype,
+        strides,
+        attrgetter("data.ptr"),
+        attrgetter("data.device_id"),
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,7 @@ from certify.runtime.device import capability, gpu_name, gpu_problem
 from certify.spec.ir import Kernel
 from certify.spec.targets import target
 
+Start = Callable[[dict[str, Any]], None]
 _OLDEST, _EARLY = 80, "sm_90"
 
 
@@ -38,8 +40,11 @@ def read(variant: Variant) -> Kernel:
     return load(path, LoadOptions(values=dict(variant.constants)))[0]
 
 
-def launch(variant: Variant, card: Gpu, **arguments: Any) -> None:
-    _caller(variant, card).call((), arguments)
+def launch(variant: Variant, card: Gpu, arguments: dict[str, Any]) -> Start:
+    """Gives what launches it again, on arrays of the same form."""
+    start = _caller(variant, card).starter(arguments)
+    start(arguments)
+    return start
 
 
 @cache

@@ -5,41 +5,64 @@ An array is used where it lies if the contract allows that, and else it is copie
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from math import lcm, prod
-from typing import Any
+from typing import Any, cast
 
 from certify.ops import _kernels, _shapes
 from certify.ops._arrays import Array, Library, Shape, type_of
+from certify.ops._repeats import Repeating
 from certify.ops._variants import BYTES, GRAIN, HEADS, Rows, for_attention, for_linear, for_rows, takes
 
+Launch = Callable[..., None]
+"""Takes a variant, a card, and the kernel's arguments by name."""
 F32_EPSILON = 2.0**-23
 _RUN = GRAIN // 2
 """The cells of a product's widest access."""
 _MOST_PITCH, _MOST_ROWS, _MOST_HEADS, _MOST_BATCH = 1 << 30, 1 << 22, 4096, 65535
 
 
-def softmax(library: Library, input: Array, dim: int = -1) -> Array:
+@cache
+def named(name: str, library: Library) -> Callable[..., Array]:
+    """An operator that takes PyTorch's arguments, with its arrays by position."""
+    operator, buffers = {
+        "softmax": (softmax, {"x": 0, "y": -1}),
+        "rms_norm": (rms_norm, {"x": 0, "weight": 2, "y": -1}),
+        "linear": (linear, {"x": 0, "w": 1, "bias": 2, "y": -1}),
+        "attention": (attention, {"q": 0, "k": 1, "v": 2, "o": -1}),
+    }[name]
+    return Repeating(cast("Callable[..., Array]", operator), library, buffers)
+
+
+def softmax(library: Library, launch: Launch, input: Array, dim: int = -1) -> Array:
     shape = _shapes.softmax(input, dim)
     if not shape or dim in (-1, len(shape) - 1):
-        return _by_rows(library, "softmax_rows", input, prod(shape[-1:]))
-    turned = _by_rows(library, "softmax_rows", library.module.moveaxis(input, dim, -1), shape[dim])
+        return _by_rows(library, launch, "softmax_rows", input, prod(shape[-1:]))
+    turned = _by_rows(library, launch, "softmax_rows", library.module.moveaxis(input, dim, -1), shape[dim])
     return library.copied(library.module.moveaxis(turned, -1, dim))
 
 
 def rms_norm(
-    library: Library, input: Array, normalized_shape: Sequence[int], weight: Array = None, eps: float | None = None
+    library: Library,
+    launch: Launch,
+    input: Array,
+    normalized_shape: Sequence[int],
+    weight: Array = None,
+    eps: float | None = None,
 ) -> Array:
     _shapes.rms_norm(input, normalized_shape, weight)
     if weight is not None and weight.dtype != input.dtype:
         wide = [library.cast(array, library.module.float32) for array in (input, weight)]
-        return library.cast(rms_norm(library, wide[0], normalized_shape, wide[1], eps), input.dtype)
+        return library.cast(rms_norm(library, launch, wide[0], normalized_shape, wide[1], eps), input.dtype)
     cols = prod(normalized_shape)
     weight = library.filled(input, (cols,), 1) if weight is None else _vector(library, weight, cols, cols)
-    return _by_rows(library, "rms_norm_rows", input, cols, weight=weight, eps=F32_EPSILON if eps is None else eps)
+    return _by_rows(
+        library, launch, "rms_norm_rows", input, cols, weight=weight, eps=F32_EPSILON if eps is None else eps
+    )
 
 
-def _by_rows(library: Library, kernel: str, input: Array, cols: int, **more: Any) -> Array:
+def _by_rows(library: Library, launch: Launch, kernel: str, input: Array, cols: int, **more: Any) -> Array:
     card, type_ = _kernels.gpu(library.device(input)), type_of(input)
     result = library.empty(input, input.shape)
     if not (cells := prod(input.shape)):
@@ -50,7 +73,7 @@ def _by_rows(library: Library, kernel: str, input: Array, cols: int, **more: Any
         x, pitch = library.copied(x), cols
     variant = for_rows(kernel, type_, cols, _lie(library, x, pitch), card)
     for own_x, own_y in _pieces(_MOST_ROWS, x, y):
-        _kernels.launch(variant, card, x=own_x, y=own_y, pitch=pitch, **more)
+        launch(variant, card, x=own_x, y=own_y, pitch=pitch, **more)
     return result
 
 
@@ -62,7 +85,7 @@ def _lie(library: Library, x: Array, pitch: int) -> Rows:
     return "dense" if pitch == x.shape[1] else "loose"
 
 
-def linear(library: Library, input: Array, weight: Array, bias: Array = None) -> Array:
+def linear(library: Library, launch: Launch, input: Array, weight: Array, bias: Array = None) -> Array:
     shape = _shapes.linear(input, weight, bias)
     card = _kernels.gpu(library.device(input))
     m, n, k = prod(input.shape[:-1]), prod(weight.shape[:-1]), input.shape[-1]
@@ -75,12 +98,13 @@ def linear(library: Library, input: Array, weight: Array, bias: Array = None) ->
     result = library.empty(input, shape if width == n else (m, width))
     for own_x, y in _pieces(_MOST_ROWS, x, _shaped(result, (m, width))):
         variant, scalars = for_linear(type_of(input), own_x.shape[0], n, depth, card)
-        _kernels.launch(variant, card, x=own_x, w=w, y=y, x_pitch=x_pitch, w_pitch=w_pitch, **more, **scalars)
+        launch(variant, card, x=own_x, w=w, y=y, x_pitch=x_pitch, w_pitch=w_pitch, **more, **scalars)
     return result if width == n else library.filled(input, shape, result[:, :n].reshape(shape))
 
 
 def attention(
     library: Library,
+    launch: Launch,
     query: Array,
     key: Array,
     value: Array,
@@ -117,7 +141,7 @@ def attention(
     result = library.empty(query, (*shape[:-1], head))
     variant = for_attention(type_of(query), head, is_causal, shape[-2], card)
     for q, k, v, o in _pieces(_MOST_BATCH, *arrays, _shaped(result, arrays[0].shape)):
-        _kernels.launch(variant, card, q=q, k=k, v=v, o=o, **arguments)
+        launch(variant, card, q=q, k=k, v=v, o=o, **arguments)
     return result if head == shape[-1] else library.copied(result[..., : shape[-1]])
 
 

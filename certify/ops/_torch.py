@@ -31,7 +31,7 @@ def call(name: str, *args: Any, **kwargs: Any) -> Tensor:
 
 
 def _register(name: str, parameters: str, backward: Callable[..., Gradients], keeps_output: bool = False) -> None:
-    operator, shape_of = getattr(_operators, name), getattr(_shapes, name)
+    operator, shape_of = _operators.named(name, _arrays.torch()), getattr(_shapes, name)
 
     def fake(first: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return first.new_empty(shape_of(first, *args, **kwargs))
@@ -47,7 +47,7 @@ def _register(name: str, parameters: str, backward: Callable[..., Gradients], ke
         return (*backward(needed, grad, *kept, **ctx.keywords), *[None] * len(kept))[: len(kept)]
 
     _LIBRARY.define(f"{name}({parameters}) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
-    _LIBRARY.impl(name, partial(operator, _arrays.torch()), "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, operator, "CompositeExplicitAutograd")
     torch.library.register_fake(f"certify::{name}", fake, lib=_LIBRARY)
     torch.library.register_autograd(f"certify::{name}", gradients, setup_context=keep, lib=_LIBRARY)
 

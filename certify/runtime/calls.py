@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import combinations
 from typing import Any
 
@@ -86,22 +86,31 @@ class Caller:
         given = dict(zip(self.order, args, strict=False), **kwargs)
         if len(given) != len(args) + len(kwargs):
             raise self._miscounted(args, kwargs)
-        key: list[Any] = [*given]
-        for name, value in given.items():
-            if name not in self._floats:
-                kind = type(value)
-                key.append((kind, (self._forms.get(kind) or self._form_of(kind))(value)))
-        if plan := self._plans.get(tuple(key)) or self._make_plan(tuple(key), given):
-            if plan.device == self._current_device():
-                self._start(plan, given)
-            else:
-                self._start_elsewhere(plan, given)
+        if plan := self._plan(given):
+            self._start(plan, given)
         else:
             self._simulate(given)
         outputs = self._outputs
         return given.get(outputs[0]) if len(outputs) == 1 else tuple(map(given.get, outputs))
 
+    def starter(self, given: Mapping[str, Any]) -> Callable[[dict[str, Any]], None]:
+        """Launches as for these arguments, at the addresses of other arrays. The caller vouches for their form."""
+        plan = self._plan(given)
+        assert plan
+        return partial(self._start, plan)
+
+    def _plan(self, given: Mapping[str, Any]) -> _Plan | None:
+        key: list[Any] = [*given]
+        for name, value in given.items():
+            if name not in self._floats:
+                kind = type(value)
+                key.append((kind, (self._forms.get(kind) or self._form_of(kind))(value)))
+        return self._plans.get(tuple(key)) or self._make_plan(tuple(key), given)
+
     def _start(self, plan: _Plan, given: dict[str, Any]) -> None:
+        if plan.device != self._current_device():
+            self._start_elsewhere(plan, given)
+            return
         for name, allocate in plan.allocated:
             given[name] = allocate()
         values, address_of = {}, plan.library.address

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 import sys
 from collections.abc import Sequence
 from ctypes import c_char_p, c_int, c_uint, c_uint64, c_void_p
 from functools import cache, lru_cache
+from itertools import accumulate
 from typing import Any
 
 import cupy
@@ -76,12 +78,18 @@ class WithAttributes:
         self._kernel, self._function, self.ptr, contract = kernel, function, function.ptr, kernel.contract
         wanted = [(_CLUSTER, contract.cluster)] * (contract.cluster != (1, 1, 1))
         wanted += [(_COOPERATIVE, (1, 0, 0))] * contract.cooperative + [(_EARLY, (1, 0, 0))] * early
-        self._attributes = (_Attribute * len(wanted))(*(_Attribute(name, 0, value) for name, value in wanted))
+        attributes = (_Attribute * len(wanted))(*(_Attribute(name, 0, value) for name, value in wanted))
+        self._configuration = lru_cache(1024)(lambda *own: ctypes.byref(_Configuration(*own, attributes, len(wanted))))
+        self._offsets: list[int] | None = None
 
     def __call__(self, grid: Triple, block: Triple, params: Sequence[Any], shared_mem: int, stream: Any = None) -> None:
-        values, queue = [np.asarray(param) for param in params], (stream or cupy.cuda.get_current_stream()).ptr
-        pointers = (c_void_p * len(values))(*(value.ctypes.data for value in values))
-        configuration = _Configuration(grid, block, shared_mem, queue, self._attributes, len(self._attributes))
-        if status := _library().cuLaunchKernelEx(ctypes.byref(configuration), c_void_p(self.ptr), pointers, None):
+        params = [np.uint64(param.data.ptr) if type(param) is cupy.ndarray else param for param in params]
+        if self._offsets is None:
+            self._offsets = [*accumulate((param.nbytes for param in params), initial=0)][:-1]
+        values, queue = b"".join(params), (stream or cupy.cuda.get_current_stream()).ptr
+        start = c_void_p.from_buffer(c_char_p(values)).value or 0
+        pointers = struct.pack(f"{len(params)}P", *[start + offset for offset in self._offsets])
+        configuration = self._configuration(grid, block, shared_mem, queue)
+        if status := _library().cuLaunchKernelEx(configuration, c_void_p(self.ptr), pointers, None):
             hint = "the blocks of a cooperative launch must all fit on the GPU at once" * (status == _TOO_MANY_BLOCKS)
             raise InputError(f"the GPU's driver refused {self._kernel.name}: {_error(status)}", self._kernel.span, hint)

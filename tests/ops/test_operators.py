@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 import pytest
-from support.operators import AMPERE, HOPPER, simulate
+from support.operators import AMPERE, HOPPER, simulate, use
 
 import certify
 from certify import InputError, ops
-from certify.ops import _kernels, _operators
+from certify.ops import _operators
 from certify.ops._variants import Gpu
 
 torch = pytest.importorskip("torch")
@@ -26,7 +26,7 @@ def maker(where, patch):
     if where in ("hopper", "ampere"):
         simulate(patch, HOPPER if where == "hopper" else AMPERE)
     elif where == "gpu as sm_80":
-        patch.setattr(_kernels, "gpu", lambda device: Gpu(80, 108))
+        use(patch, Gpu(80, 108))
     return lambda *shape, dtype=bf16: torch.randn(shape, dtype=dtype, device="cuda" if "gpu" in where else "cpu")
 
 
@@ -184,6 +184,27 @@ CALLS = {
         {"scale": 0.2, "enable_gqa": True},
     ),
 }
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("view", ["dense", "odd columns", "transposed"])
+def test_a_second_call_of_the_same_form_takes_its_own_arrays(name, view, randn):
+    def viewed(*shape):
+        """The same shape each time, laid out in another way."""
+        if view == "transposed":
+            return randn(*shape[::-1]).permute(*range(len(shape))[::-1])
+        return randn(*shape[:-1], shape[-1] + 3)[..., 3:] if view == "odd columns" else randn(*shape)
+
+    for make in (randn, viewed, viewed, randn):
+        args, kwargs = CALLS[name](make)
+        assert_matches(name, *args, **kwargs)
+
+
+def test_arrays_that_were_one_at_first_may_differ_later(randn):
+    q, k, v = randn(3, 2, 64)
+    for scale in (0.1, 0.1, -0.1, -0.1):
+        assert_matches("attention", q, q, q, scale=scale)
+        assert_matches("attention", q, k, v, scale=scale)
 
 
 def needing_gradients(name, randn):

@@ -2,7 +2,8 @@
 
 from functools import cache
 
-from certify.ops import _kernels
+from certify import ops
+from certify.ops import _arrays, _kernels, _operators
 from certify.ops._variants import Gpu
 from certify.runtime.admission import admit
 from certify.runtime.arguments import infer_sizes
@@ -28,17 +29,30 @@ def simulate(patch, card):
             return value
         return value.detach().view(torch.uint16 if value.dtype == torch.bfloat16 else value.dtype).numpy()
 
-    def launch(variant, _, **arguments):
-        launches.append((variant, arguments))
-        caller = _caller(variant)
-        # The simulator copies arrays to where the contract wants them, so their own places are checked here.
-        views = {name: _placed(on_host(value)) for name, value in arguments.items() if torch.is_tensor(value)}
-        admit(caller.kernel, arguments | views | infer_sizes(caller.kernel.contract, arguments | views))
-        caller.call((), {name: on_host(value) for name, value in arguments.items()})
+    def launch(variant, _, arguments):
+        caller, forms = _caller(variant), {name: own for name, own in arguments.items() if torch.is_tensor(own)}
+
+        def start(given):
+            """As on a GPU, only the addresses of the arrays count."""
+            given = given | {name: given[name].as_strided(own.shape, own.stride()) for name, own in forms.items()}
+            launches.append((variant, given))
+            # The simulator copies arrays to where the contract wants them, so their own places are checked here.
+            views = given | {name: _placed(on_host(given[name])) for name in forms}
+            admit(caller.kernel, views | infer_sizes(caller.kernel.contract, views))
+            caller.call((), {name: on_host(value) for name, value in given.items()})
+
+        start(arguments)
+        return start
 
     patch.setattr(_kernels, "launch", launch)
-    patch.setattr(_kernels, "gpu", lambda device: card)
+    use(patch, card)
     return launches
+
+
+def use(patch, card):
+    patch.setattr(_kernels, "gpu", lambda device: card)
+    for name in ops.__all__:
+        patch.setattr(_operators.named(name, _arrays.torch()), "_known", {})
 
 
 def _placed(array):

@@ -147,11 +147,11 @@ class Transfer:
         self._demand("alignment", eq(mod(size, GRAIN), 0), f"this copy is of a multiple of {GRAIN} bytes")
         if box:
             axes = {axis: self._element(axis, const(n)) for axis, n in enumerate(box.map.box) if n > 1 or not axis}
-            index, place = list(axes.values()), [axes[k].poly if k in axes else ZERO for k in range(len(box.map.box))]
-            step = total(own * prod(box.map.box[:axis]) for axis, own in enumerate(place)) * type_.size
+            index, along = list(axes.values()), [axes[k].poly if k in axes else ZERO for k in range(len(box.map.box))]
+            step = total(own * prod(box.map.box[:axis]) for axis, own in enumerate(along)) * type_.size
             start, bits = self._address(places[0])
             here = swizzled(self._executor.words, Word(start + step, bits), box.map.swizzle, bits)
-            sides = [self._in_box(s, box, place), _Side(here, places[0].space, TRUE)]
+            sides = [self._in_box(s, box, along), _Side(here, places[0].space, TRUE)]
             source, target = sides if box is s.source else sides[::-1]
         else:
             index = [self._element(0, size, type_.size)]

@@ -73,10 +73,10 @@ def _only_uses_a_result(flow: Flow, parts: Sequence[Part], seen: set[Poly]) -> b
     for part in parts:
         x = part.monoid.real(part.term)
         taken = (x,) if part.lift else step(x, "neg") or ()
-        for own in (factor for whole in taken for factor in step(whole, "mul") or (whole,)):
+        for factor in (own for whole in taken for own in step(whole, "mul") or (whole,)):
             if (
-                own.bits.marks & _GATHERED
-                and next(_kinds(flow, own.bits, part.monoid.type, {*seen}), None) == "maximum"
+                factor.bits.marks & _GATHERED
+                and next(_kinds(flow, factor.bits, part.monoid.type, {*seen}), None) == "maximum"
             ):
                 return True
     own, other = sorted(parts[:2], key=lambda part: bool(part.term.marks & _GATHERED))
