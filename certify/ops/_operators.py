@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from math import lcm, prod
+from math import gcd, lcm, prod
 from typing import Any, cast
 
 from certify.ops import _kernels, _shapes
 from certify.ops._arrays import Array, Library, Shape, type_of
 from certify.ops._repeats import Repeating
-from certify.ops._variants import BYTES, GRAIN, HEADS, Rows, for_attention, for_linear, for_rows, takes
+from certify.ops._variants import BYTES, GRAIN, HEADS, Rows, for_attention, for_linear, for_rows
 
 Launch = Callable[..., None]
 """Takes a variant, a card, and the kernel's arguments by name."""
@@ -63,26 +63,25 @@ def rms_norm(
 
 
 def _by_rows(library: Library, launch: Launch, kernel: str, input: Array, cols: int, **more: Any) -> Array:
-    card, type_ = _kernels.gpu(library.device(input)), type_of(input)
+    card = _kernels.gpu(library.device(input))
     result = library.empty(input, input.shape)
     if not (cells := prod(input.shape)):
         return result
     x, y = _shaped(input, (cells // cols, cols)), _shaped(result, (cells // cols, cols))
     pitch, step = _strides(library, x, cols)
-    if (step != 1 and cols > 1) or not 0 <= pitch <= _MOST_PITCH or not takes(type_, cols, _lie(library, x, pitch)):
+    rows = _rows(library, x, pitch)
+    if (step != 1 and cols > 1) or not 0 <= pitch <= _MOST_PITCH or (rows.is_ragged and not rows.is_dense):
         x, pitch = library.copied(x), cols
-    variant = for_rows(kernel, type_, cols, _lie(library, x, pitch), card)
+    variant = for_rows(kernel, _rows(library, x, pitch), card)
     for own_x, own_y in _pieces(_MOST_ROWS, x, y):
         launch(variant, card, x=own_x, y=own_y, pitch=pitch, **more)
     return result
 
 
-def _lie(library: Library, x: Array, pitch: int) -> Rows:
-    if library.address(x) % GRAIN:
-        return "loose"
-    if not (pitch | x.shape[1]) * BYTES[type_of(x)] % GRAIN:
-        return "aligned"
-    return "dense" if pitch == x.shape[1] else "loose"
+def _rows(library: Library, x: Array, pitch: int) -> Rows:
+    type_, cols, address = type_of(x), x.shape[1], library.address(x)
+    run = gcd(GRAIN, address, pitch * BYTES[type_], cols * BYTES[type_]) // BYTES[type_]
+    return Rows(type_, cols, max(run, 1), pitch == cols and not address % GRAIN)
 
 
 def linear(library: Library, launch: Launch, input: Array, weight: Array, bias: Array = None) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import product
 from operator import itemgetter
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
 HALVES = ("f16", "bf16")
 BYTES = {"f16": 2, "bf16": 2, "f32": 4}
@@ -51,21 +51,34 @@ def _cdiv(a: int, b: int) -> int:
 
 _FEWEST_CELLS, _MOST_IN_BLOCK, _MOST_IN_CLUSTER = 32, 1 << 14, 1 << 18
 _LONGEST_UNALIGNED = 1024
-Rows = Literal["aligned", "dense", "loose"]
-"""Each is whole runs of GRAIN bytes; or the first starts at a multiple of GRAIN and the rest follow; or neither."""
 
 
-def takes(type_: str, cols: int, rows: Rows) -> bool:
-    """Long rows of halves that are read a cell at a time would be no quicker than a copy and its runs."""
-    return rows != "loose" or type_ not in HALVES or cols <= _LONGEST_UNALIGNED
+class Rows(NamedTuple):
+    """The rows of an array, as they lie in memory."""
+
+    type: str
+    cols: int
+    run: int
+    """The most cells, up to GRAIN bytes, such that every row is whole aligned runs of so many."""
+    is_dense: bool
+    """The first starts at a multiple of GRAIN bytes, and each of the others follows the one before."""
+
+    @property
+    def is_aligned(self) -> bool:
+        return self.run * BYTES[self.type] == GRAIN
+
+    @property
+    def is_ragged(self) -> bool:
+        """Long rows of halves are too slow a cell at a time. They must be dense, so that most can be read in runs."""
+        return self.type in HALVES and self.cols > _LONGEST_UNALIGNED and not self.is_aligned
 
 
-def for_rows(kernel: str, type_: str, cols: int, rows: Rows, card: Gpu) -> Variant:
+def for_rows(kernel: str, rows: Rows, card: Gpu) -> Variant:
     """A row goes to part of a warp, a block or a cluster, with registers for the next power of two of its cells."""
-    ragged = rows == "dense" and type_ in HALVES and cols > _LONGEST_UNALIGNED
-    width = GRAIN // BYTES[type_] if rows == "aligned" or ragged else 1
+    type_, cols, ragged = rows.type, rows.cols, rows.is_ragged
+    width = GRAIN // BYTES[type_] if rows.is_aligned or ragged else min(rows.run, 4 // BYTES[type_])
     room = max(1 << (cols - 1).bit_length(), _FEWEST_CELLS)
-    stream = room > (_MOST_IN_CLUSTER if card.has_clusters else _MOST_IN_BLOCK)
+    stream = room > (_MOST_IN_CLUSTER >> ragged if card.has_clusters else _MOST_IN_BLOCK)
     if stream:
         room = _MOST_IN_BLOCK * (8 if card.has_clusters else 1)
     threads = _threads(kernel, room, width, BYTES[type_], ragged or stream)
@@ -80,7 +93,7 @@ def for_rows(kernel: str, type_: str, cols: int, rows: Rows, card: Gpu) -> Varia
 def _threads(kernel: str, room: int, width: int, size: int, is_crowded: bool) -> int:
     """Those of one row. Each keeps 32 cells, but for the cases here."""
     if room * size < 4096:  # Too little for a block. Lanes must be enough to read whole sectors.
-        return min(max(room // max(2 * width, 8 if width == 1 else 0), 4), 32)
+        return min(max(room // max(2 * width, 8 if width < 4 else 0), 4), 32)
     if width == 4 and room < _MOST_IN_BLOCK:  # More threads hide the wait for the weights, which are read late.
         return room // (8 if kernel == "rms_norm_rows" else 16)
     if (
@@ -102,19 +115,19 @@ class Product(NamedTuple):
 
 _PANEL, _START = 64, 550
 _THIN = {
-    **dict.fromkeys((16, 32), ((1, 4), (1, 3), (1, 2), (1, 1), (2, 4), (2, 3), (2, 1), (3, 2), (3, 1), (4, 1))),
-    **dict.fromkeys((64, 96, 128), ((1, 4), (1, 2), (2, 4), (2, 3), (2, 2), (2, 1), (3, 4), (3, 2))),
+    **dict.fromkeys((16, 32), ((1, 4), (1, 3), (1, 2), (1, 1), (2, 4), (2, 3), (2, 2), (2, 1), (3, 2), (3, 1))),
+    **dict.fromkeys((64, 96, 128), ((1, 4), (1, 2), (2, 8), (2, 4), (2, 3), (2, 2), (2, 1), (3, 4), (3, 2))),
 }
 """By the rows of a tile: the warpgroups of a block, and the blocks that split k."""
 _PERSISTENT = ((256, 2, 1), (224, 2, 1), (192, 2, 1), (224, 1, 2), (160, 1, 2), (128, 1, 2))
 """The columns of a block's tile, and the blocks of a cluster down and across."""
-_FILLED = {1: 1.0, 2: 1.0, 3: 0.91, 4: 0.91}
+_FILLED = {1: 1.0, 2: 1.0, 3: 0.89, 4: 0.91, 8: 0.85}
 """The share of the multiprocessors that clusters of each size can occupy."""
 
 
 def _thin(type_: str, rows: int, groups: int, split: int) -> Variant:
     """The ring takes what is left of the shared memory, or of half of it where two blocks should share that."""
-    room = (113 if rows < 64 and groups < 4 else 227) * 1024 - 1024 - rows * (groups * 64 + 4) * 4
+    room = (113 if rows < 64 else 227) * 1024 - 1024 - rows * (groups * 64 + 4) * 4
     stages = min(room // ((rows + groups * 64) * _PANEL * 2), 12)
     return _variant("linear_thin", type_, TILE_M=rows, GROUPS=groups, SPLIT=split, STAGES=stages)
 
@@ -170,9 +183,9 @@ def for_attention(type_: str, head: int, causal: bool, queries: int, card: Gpu) 
 def every_variant() -> list[Variant]:
     cards, both = (Gpu(90, 1), Gpu(80, 1)), (False, True)
     lengths = [factor << bits for bits in range(29) for factor in (2, 3)]
-    rows = product(ROW_KERNELS, BYTES, lengths, get_args(Rows), cards)
+    rows = [Rows(own, cols, run, True) for own in BYTES for cols in lengths for run in (1, 2, GRAIN // BYTES[own])]
     variants = [
-        *(for_rows(*choice) for choice in rows if takes(*choice[1:4])),
+        *(for_rows(*choice) for choice in product(ROW_KERNELS, rows, cards)),
         *(_thin(type_, tile, *schedule) for type_, tile in product(HALVES, _THIN) for schedule in _THIN[tile]),
         *(_persistent(type_, *schedule) for type_, schedule in product(HALVES, _PERSISTENT)),
         *(_mma(*choice) for choice in product(HALVES, both)),

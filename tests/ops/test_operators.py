@@ -105,7 +105,7 @@ def test_an_aligned_slice_is_read_where_it_lies(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [f16, f32])
-@pytest.mark.parametrize("cols", [1, 33, 72, 515, 1027, 1032, 2049, 16392])
+@pytest.mark.parametrize("cols", [1, 33, 72, 514, 1027, 1032, 2049, 16392])
 def test_rows_of_each_kind(cols, dtype, anywhere):
     assert_rows_match(anywhere(9 if cols < 2000 else 2, cols, dtype=dtype))
 
@@ -286,7 +286,7 @@ def test_bad_arguments_are_refused(message):
 @pytest.mark.parametrize("dtype", [f16, bf16, f32])
 def test_rows_of_every_length_on_a_gpu(dtype, on_gpu):
     for bits in range(5, 20):
-        for cols in ((1 << bits) - 8, (1 << bits) - 3):
+        for cols in ((1 << bits) - 8, (1 << bits) - 6, (1 << bits) - 3):
             assert_rows_match(on_gpu(9, cols, dtype=dtype))
             assert_rows_match(on_gpu(9, cols * 3 // 32 * 8, dtype=dtype)[1:])
             assert_rows_match(on_gpu(9, cols, dtype=dtype)[:, 1:])

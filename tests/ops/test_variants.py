@@ -3,6 +3,7 @@
 import random
 from functools import cache
 from itertools import product
+from math import gcd
 
 import pytest
 from cases import summary
@@ -14,11 +15,11 @@ from certify.ops._variants import (
     HEADS,
     ROW_KERNELS,
     Gpu,
+    Rows,
     every_variant,
     for_attention,
     for_linear,
     for_rows,
-    takes,
 )
 from certify.prove.driver import prove
 from certify.runtime.admission import check_sizes
@@ -41,8 +42,8 @@ def test_the_rules_pick_only_listed_variants(card):
         half, flag = draw.choice(HALVES), draw.random() < 0.5
         picked.add(for_linear(half, m, n, k * 8, card).variant)
         picked.add(for_attention(half, draw.choice(HEADS), flag, m, card))
-        if takes(*(rows := (draw.choice(list(BYTES)), n, draw.choice(["aligned", "dense", "loose"])))):
-            picked.add(for_rows(draw.choice(ROW_KERNELS), *rows, card))
+        rows = Rows(draw.choice(list(BYTES)), n, draw.choice([1, 2, 4]), flag)
+        picked |= {for_rows(draw.choice(ROW_KERNELS), own, card) for own in (rows, Rows(half, n, 8, flag))}
     assert picked <= set(VARIANTS)
     assert card.is_hopper == any("hopper" in variant.kernel for variant in picked)
 
@@ -52,6 +53,6 @@ def test_the_rules_pick_only_listed_variants(card):
 def test_a_row_fits_the_variant_that_it_gets(type_, card):
     contract_of = cache(lambda variant: read(variant).contract)
     for bits, factor in product(range(3, 28), (2, 3)):
-        for more, rows in ((0, "aligned"), (8, "aligned"), (-1, "dense"), (1, "dense")):
-            cols = (factor << bits) + more
-            check_sizes(contract_of(for_rows("softmax_rows", type_, cols, rows, card)), {"cols": cols, "pitch": cols})
+        for cols in ((factor << bits) + more for more in (-1, 0, 1, 2, 4, 8)):
+            rows = Rows(type_, cols, gcd(cols, 16 // BYTES[type_]), True)
+            check_sizes(contract_of(for_rows("softmax_rows", rows, card)), {"cols": cols, "pitch": cols})
