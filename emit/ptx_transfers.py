@@ -97,12 +97,14 @@ def _copy(text: Text, s: ir.BulkCopy, value: Values, guard: str) -> None:
         *spaces,
         "mbarrier::complete_tx::bytes" if s.barrier else "bulk_group",
         "multicast::cluster" * bool(s.ranks),
+        "L2::cache_hint" * s.streams,
         reduce if s.reduce == "add" else reduce.replace(".noftz", ""),
     )
     operands: list[PtxValue | str] = [_side(text, side, value) for side in (s.target, s.source)]
     operands += [value(s.size)] if s.size else []
     operands += [_at(text, s.barrier, value)] if s.barrier else []
     operands += [text.register(value(s.ranks))] if s.ranks else []
+    operands += [text.compute("createpolicy.fractional.L2::evict_first.b64", 64, "1.0")] if s.streams else []
     text.write(opcode, *operands, guard=guard)
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from importlib.util import find_spec
+from numbers import Integral
 from typing import Any, TypeVar
 
 from certify.diagnostics.errors import InputError
@@ -28,9 +29,9 @@ def softmax(input: _Array, dim: int = -1, _stacklevel: Any = 3, dtype: Any = Non
     """For f16, bf16 and f32. With a `dtype`, the input is converted to it first."""
     if dtype is None and not isinstance(_stacklevel, int):
         dtype = _stacklevel  # Where `torch.softmax` takes it.
-    if dtype is not None:
-        input = _cast(input, dtype)
-    return _call("softmax", input, (), dim)
+    if not isinstance(dim, Integral):
+        raise InputError(f"softmax: `dim` must be an integer, not {dim!r}")
+    return _call("softmax", _autocast("softmax", input) if dtype is None else _cast(input, dtype), (), dim)
 
 
 def rms_norm(
@@ -38,11 +39,13 @@ def rms_norm(
 ) -> _Array:
     """For f16, bf16 and f32. Without `eps`, it is the epsilon of f32, in which the sums are made."""
     shape = list(normalized_shape) if isinstance(normalized_shape, Sequence) else [normalized_shape]
+    input, weight = (_autocast("rms_norm", array) for array in (input, weight))
     return _call("rms_norm", input, (weight,), shape, weight, eps)
 
 
 def linear(input: _Array, weight: _Array, bias: _Array | None = None) -> _Array:
     """`input @ weight.T + bias`, for f16 and bf16. The sums are made in f32."""
+    input, weight, bias = (_autocast("linear", array) for array in (input, weight, bias))
     return _call("linear", input, (weight, bias), weight, bias)
 
 
@@ -58,8 +61,13 @@ def attention(
     enable_gqa: bool = False,
 ) -> _Array:
     """As `scaled_dot_product_attention`, for f16 and bf16 and head sizes up to 128, with no dropout or other mask."""
+    query, key, value = (_autocast("attention", array) for array in (query, key, value))
     rest = (key, value, attn_mask, dropout_p, is_causal)
     return _call("attention", query, (key, value), *rest, scale=scale, enable_gqa=enable_gqa)
+
+
+def _autocast(name: str, array: Any) -> Any:
+    return _torch.autocast(name, array) if isinstance(array, _TENSORS) else array
 
 
 def _cast(array: Any, dtype: Any) -> Any:

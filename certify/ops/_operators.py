@@ -17,7 +17,7 @@ from certify.ops._variants import BYTES, GRAIN, HEADS, Rows, for_attention, for_
 
 Launch = Callable[..., None]
 """Takes a variant, a card, and the kernel's arguments by name."""
-F32_EPSILON = 2.0**-23
+F32_EPSILON, _LEAST_SCALE = 2.0**-23, 2.0**-149
 _RUN = GRAIN // 2
 """The cells of a product's widest access."""
 _MOST_PITCH, _MOST_ROWS, _MOST_HEADS, _MOST_BATCH = 1 << 30, 1 << 22, 4096, 65535
@@ -120,10 +120,13 @@ def attention(
         return library.filled(query, shape, 0)
     if scale is None:
         scale = max(query.shape[-1], 1) ** -0.5
-    elif scale <= 0:
-        query, scale = (-query, -scale) if scale else (library.filled(query, query.shape, 0), 1.0)
+    elif abs(scale) < _LEAST_SCALE:
+        query, scale = library.filled(query, query.shape, 0), 1.0
+    elif scale < 0:
+        query, scale = -query, -scale
     *batch, heads = shape[:-2] or (1,)
     kv_heads = lcm(*(prod(array.shape[-3:-2]) for array in (key, value)))
+    kv_heads = kv_heads if heads <= kv_heads * _MOST_HEADS else heads
     head = next(size for size in HEADS if size >= max(query.shape[-1], shape[-1]))
 
     # Heads that do not fit the contract are counted among the batch.

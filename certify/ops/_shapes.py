@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from math import prod
 
 from certify.diagnostics.errors import InputError
 from certify.ops._arrays import Array, Shape, type_of
 from certify.ops._variants import BYTES, HALVES, HEADS
+
+_MOST_OUTPUTS = 1 << 20
 
 
 def softmax(input: Array, dim: int = -1) -> Shape:
@@ -34,9 +37,14 @@ def linear(input: Array, weight: Array, bias: Array = None) -> Shape:
         shapes = f"{list(input.shape)} and {list(weight.shape)}"
         raise InputError(f"linear: `input` must be [..., k] and `weight` [n, k], but they are {shapes}")
     outputs = tuple(weight.shape[:-1])
-    if bias is not None and tuple(bias.shape) not in (outputs, (), (1,)):
+    shape = (*input.shape[:-1], *outputs)
+    if bias is not None and (
+        bias.ndim > len(shape) or prod(bias.shape[:-1]) != 1 or prod(bias.shape) not in (1, *outputs)
+    ):
         raise InputError(f"linear: `bias` must have the shape {list(outputs)}, but has {list(bias.shape)}")
-    return (*input.shape[:-1], *outputs)
+    if prod(outputs) > _MOST_OUTPUTS:
+        raise InputError(f"linear: `weight` may have {_MOST_OUTPUTS} rows, but has {weight.shape[0]}")
+    return shape
 
 
 def attention(

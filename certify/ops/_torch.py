@@ -17,15 +17,27 @@ from certify.ops import _arrays, _operators, _shapes
 
 _LIBRARY = torch.library.Library("certify", "DEF")
 Gradients = tuple[Tensor | None, ...]
+_CAST = (torch.float16, torch.bfloat16, torch.float32)
+_WIDENED = {
+    "softmax": True,
+    "rms_norm": torch._C._dispatch_has_kernel_for_dispatch_key("aten::rms_norm", "AutocastCUDA"),
+}
+"""Whether autocast runs PyTorch's namesake in f32. For RMS norm that depends on its version."""
+
+
+def autocast(name: str, array: Any) -> Any:
+    """Converts an argument as it would be for the operator's namesake."""
+    if not (isinstance(array, Tensor) and array.dtype in _CAST and torch.is_autocast_enabled("cuda")):
+        return array
+    if name in _WIDENED:
+        return array.float() if _WIDENED[name] else array
+    return array.to(torch.get_autocast_dtype("cuda"))
 
 
 def call(name: str, *args: Any, **kwargs: Any) -> Tensor:
-    """PyTorch would silently drop the tangents of forward mode, and knows no rule of autocast for these."""
+    """PyTorch would silently drop the tangents of forward mode."""
     if any(isinstance(arg, Tensor) and unpack_dual(arg).tangent is not None for arg in args):
         raise InputError(f"{name} has no derivative in forward mode")
-    if name != "rms_norm" and torch.is_autocast_enabled("cuda"):
-        dtype = torch.float32 if name == "softmax" else torch.get_autocast_dtype("cuda")
-        args = tuple(arg.to(dtype) if isinstance(arg, Tensor) and arg.is_floating_point() else arg for arg in args)
     result: Tensor = getattr(torch.ops.certify, name).default(*args, **kwargs)
     return result
 
@@ -72,10 +84,12 @@ def _recomputed(
     """Runs PyTorch's function again, for the gradients that it has."""
     places = [place for place, is_needed in enumerate(needed) if is_needed]
 
-    def forward(*varied: Tensor) -> Tensor:
-        return function(*(dict(enumerate(args)) | dict(zip(places, varied, strict=True))).values(), **kwargs)
-
-    found = torch.func.vjp(forward, *(args[place] for place in places))[1](grad)
+    is_differentiated = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Each gets a node of its own, so that a tensor which is passed twice has a gradient for each place.
+        own = [arg.view_as(arg) if place in places else arg for place, arg in enumerate(args)]
+        result = function(*own, **kwargs)
+    found = torch.autograd.grad(result, [own[place] for place in places], grad, create_graph=is_differentiated)
     return tuple(map(dict(zip(places, found, strict=True)).get, range(len(args))))
 
 

@@ -93,7 +93,8 @@ def for_rows(kernel: str, rows: Rows, card: Gpu) -> Variant:
 def _threads(kernel: str, room: int, width: int, size: int, is_crowded: bool) -> int:
     """Those of one row. Each keeps 32 cells, but for the cases here."""
     if room * size < 4096:  # Too little for a block. Lanes must be enough to read whole sectors.
-        return min(max(room // max(2 * width, 8 if width < 4 else 0), 4), 32)
+        lanes = room // (4 if width == 1 and room < 128 else max(2 * width, 8))
+        return min(max(lanes, 4), 32)
     if width == 4 and room < _MOST_IN_BLOCK:  # More threads hide the wait for the weights, which are read late.
         return room // (8 if kernel == "rms_norm_rows" else 16)
     if (
@@ -115,7 +116,7 @@ class Product(NamedTuple):
 
 _PANEL, _START = 64, 550
 _THIN = {
-    **dict.fromkeys((16, 32), ((1, 4), (1, 3), (1, 2), (1, 1), (2, 4), (2, 3), (2, 2), (2, 1), (3, 2), (3, 1))),
+    **dict.fromkeys((8, 16, 32), ((1, 4), (1, 3), (1, 2), (1, 1), (2, 4), (2, 3), (2, 2), (2, 1), (3, 2), (3, 1))),
     **dict.fromkeys((64, 96, 128), ((1, 4), (1, 2), (2, 8), (2, 4), (2, 3), (2, 2), (2, 1), (3, 4), (3, 2))),
 }
 """By the rows of a tile: the warpgroups of a block, and the blocks that split k."""

@@ -11,8 +11,8 @@ import numpy as np
 from certify.diagnostics.errors import InputError
 from certify.diagnostics.verdicts import Finding
 from certify.machine.arithmetic.arrays import Array, spread
-from certify.machine.contracts.expressions import Arguments, Scope, value_of
-from certify.machine.contracts.formulas import TOLERANCE, Comparison, coarsest_type, comparison
+from certify.machine.contracts.expressions import Arguments, Coarsest, Scope, value_of
+from certify.machine.contracts.formulas import TOLERANCE, Comparison, coarsest_types, comparison
 from certify.machine.contracts.places import Named, surely
 from certify.machine.storage.structs import field_bits
 from certify.machine.storage.views import View
@@ -20,7 +20,6 @@ from certify.runtime.work import extents_of, terms_per_cell
 from certify.spec.contract import Formula, owner
 from certify.spec.ir import Kernel
 from certify.spec.records import record
-from certify.spec.types import Type
 
 POISON = 0xFF
 """Fills the `out` buffers before a launch that is checked. Floats made of it are NaNs."""
@@ -42,11 +41,11 @@ class Sampler:
 
     def __init__(self, arguments: Arguments) -> None:
         self._arguments = arguments
-        self._known: dict[tuple[int, Type | None], Comparison | None] = {}
+        self._known: dict[tuple[int, Coarsest], Comparison | None] = {}
 
     def check(self, kernel: Kernel, outputs: Mapping[str, Array]) -> Check:
         """`outputs` are the buffers' memory as bit patterns. Cells that still hold the poison are compared too."""
-        arguments, coarsest = self._arguments, coarsest_type(kernel)
+        arguments, coarsest = self._arguments, coarsest_types(kernel)
         compared, total, findings = 0, 0, []
         with np.errstate(all="ignore"):
             for number, formula in enumerate(arguments.contract.ensures):
@@ -118,7 +117,7 @@ def _poisoned(view: View, bits: Array, count: int) -> Named:
     return Named(index, index)
 
 
-def _expected(formula: Formula, arguments: Arguments, cells: Named, coarsest: Type | None) -> Comparison | None:
+def _expected(formula: Formula, arguments: Arguments, cells: Named, coarsest: Coarsest) -> Comparison | None:
     return comparison(formula, arguments, cells, np.zeros(cells.index[0].size if cells.index else 1), coarsest)
 
 

@@ -50,7 +50,7 @@
 
 ; Turns a tile of scores into `weights`, and brings `total` and `sums` to the units of the new peak.
 (macro (Weigh weights scores peak total sums)
-  (reg f32 rate highest shrink shift added)
+  (reg f32 rate highest shrink added)
   (FMUL rate scale LOG2_E)
   (repeat (h 2)
     (MOV highest -inf)
@@ -61,11 +61,10 @@
     (MOV (peak h) highest)
     (repeat (j (/ HEAD 8)) (repeat (e 2) (FMUL (cell sums j h e) (cell sums j h e) shrink)))
 
-    (MOV shift (- (* highest rate)))
+    ; Fused with the subtraction, the product would leave a rounding of the peak in the exponent, and that can be huge.
     (repeat (j (/ TILE_K 8))
       (repeat (e 2)
-        (FFMA (cell scores j h e) (cell scores j h e) rate shift)
-        (EX2.FTZ (cell scores j h e) (cell scores j h e))
+        (EX2.FTZ (cell scores j h e) (* (- (cell scores j h e) highest) rate))
         (when (or j e) (FADD added added (cell scores j h e)) (else (MOV added (cell scores j h e)))))
       (Pack (weights (/ j 2) (+ (* (% j 2) 2) h)) (cell scores j h 1) (cell scores j h 0)))
     (FFMA (total h) (total h) shrink added)))

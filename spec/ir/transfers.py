@@ -164,3 +164,5 @@ class BulkCopy(_Statement):
     Unlike an `Atomic`, a sum of f32 keeps subnormals on an H100.
     """
     type: Type = U8
+    streams: bool = False
+    """Its lines are the first to leave the L2 cache. It has no effect on meaning."""

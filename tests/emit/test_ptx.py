@@ -4,12 +4,15 @@ import re
 import subprocess
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from support import ROOT, probes
+from support.ptx import contract, read
 
 from certify.diagnostics.errors import InputError
 from certify.emit.ptx import emit_ptx
 from certify.front.loader import LoadOptions, load
+from certify.runtime.launch import execute
 from certify.spec import ir
 from certify.spec.contract import Buffer, Contract, Scalar
 from certify.spec.expr import Name, Number
@@ -144,3 +147,26 @@ def test_ptxas_takes_every_operation(target, tmp_path):
     header = ".address_size 64\n"
     first, *others = map(emit_ptx, kernels)
     assert assemble(first + "".join(ptx.split(header)[1] for ptx in others), target, tmp_path) == (0, "")
+
+
+@pytest.mark.parametrize("divisor", [2, 3, 7, 12, 64, 641, 1 << 31, (1 << 31) + 1, (1 << 32) - 1])
+def test_division_by_a_constant_is_exact_and_does_not_divide(divisor, tmp_path):
+    (tmp_path / "k.sm86").write_text(
+        "(kernel k (grid 1) (block 8) (in x (u32 8)) (out y (u32 16)) (program (reg u32 a b) (Load a (at x tid.x))"
+        f"(IDIV.U32 b a {divisor}) (Store (at y tid.x) b) (IREM.U32 b a {divisor}) (Store (at y (+ tid.x 8)) b)))"
+    )
+    ptx, top = emit_ptx(load(tmp_path / "k.sm86")[0]), (1 << 32) // divisor * divisor
+    assert not re.search(r"\b(div|rem)\.", "\n".join(instructions(ptx)))
+    x = np.array([0, 1, divisor - 1, divisor, 1 << 31, top - 1, top % (1 << 32), (1 << 32) - 1], np.uint32)
+    (kernel,) = read(ptx, contract({"x": "in u32[8]", "y": "out u32[2, 8]"}, block=8))
+    assert execute(kernel, {"x": x}, "cpu")["y"].tolist() == [(x // divisor).tolist(), (x % divisor).tolist()]
+
+
+@pytest.mark.parametrize("path", sorted(PROGRAMS.glob("operators/*.sm86")), ids=lambda path: path.stem)
+def test_an_early_kernel_waits_before_it_touches_global_memory_or_ends(path):
+    (kernel,) = load(path)
+    before, wait, _ = "\n".join(instructions(emit_ptx(kernel, early=True))).partition("griddepcontrol.wait;")
+    assert wait
+    assert not re.search(r"\b(ld\.(?!param)|st\.|cp\.|atom|red\.|ret|exit)", before)
+    assert set(re.findall(r"bra\S* (\S+);", before)) <= set(re.findall(r"^(\S+):", before, re.M))
+    assert "griddepcontrol" not in emit_ptx(kernel)

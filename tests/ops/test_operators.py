@@ -142,6 +142,7 @@ def test_ragged_products(m, n, k, anywhere):
 
 def test_a_product_with_one_bias_for_all(randn):
     assert_matches("linear", randn(3, 8, dtype=f16), randn(5, 8, dtype=f16), randn(1, dtype=f16))
+    assert_matches("linear", randn(3, 8), randn(5, 8), randn(1, 5))
 
 
 ATTENTION = {
@@ -152,6 +153,7 @@ ATTENTION = {
     "small heads, no batch": ((3, 20), (9, 20), {}),
     "broadcast": ((2, 1, 1, 3, 64), (2, 4, 64), {"scale": -0.1}),
     "no scale": ((1, 3, 72), (1, 4, 72), {"scale": 0.0}),
+    "scale that f32 lacks": ((1, 3, 64), (1, 4, 64), {"scale": 1e-50}),
     "no queries": ((2, 2, 0, 64), (2, 2, 4, 64), {}),
     "no keys": ((2, 2, 3, 64), (2, 2, 0, 64), {}),
 }
@@ -161,6 +163,12 @@ ATTENTION = {
 def test_attention(case, anywhere):
     queries, keys, options = ATTENTION[case]
     assert_matches("attention", anywhere(*queries), anywhere(*keys), anywhere(*keys), **options)
+
+
+def test_attention_to_huge_scores(anywhere):
+    q, v = anywhere(1, 64, dtype=f16).fill_(20000), anywhere(1, 64, dtype=f16)
+    assert_matches("attention", q, q, v)
+    assert_matches("attention", *anywhere(3, 5, 64), scale=1e8)
 
 
 def test_values_may_have_their_own_heads_and_size(randn):
@@ -173,6 +181,7 @@ def test_what_one_launch_cannot_hold_is_cut_up(randn, monkeypatch):
     assert_rows_match(randn(5, 8))
     assert_matches("linear", randn(5, 8), randn(8, 8))
     assert_matches("attention", randn(1, 6, 2, 64), randn(1, 3, 2, 64), randn(1, 3, 2, 64), enable_gqa=True)
+    assert_matches("attention", randn(3, 1, 64), randn(1, 2, 64), randn(1, 2, 64))
 
 
 CALLS = {
@@ -233,7 +242,8 @@ def test_gradients_where_arguments_are_left_out(randn):
     x = randn(2, 5, 64, dtype=f16).requires_grad_()
     w = randn(64, 64, dtype=f16) / 8
     h = ops.linear(ops.rms_norm(x, (64,)), w)
-    ops.softmax(ops.attention(h, h, h))[..., 0].sum().backward()
+    with torch.autograd.graph.save_on_cpu():
+        ops.softmax(ops.attention(h, h, h))[..., 0].sum().backward()
     wide, w = widened([x, w])
     h = F.linear(F.rms_norm(wide, (64,)), w)
     F.scaled_dot_product_attention(h, h, h).softmax(-1)[..., 0].sum().backward()
@@ -262,6 +272,8 @@ REFUSED = {
     "torch.Tensor and builtins.list": lambda: ops.linear(zeros(2), [1, 2]),
     "holds float64": lambda: ops.softmax(zeros(2, dtype=torch.float64)),
     "dim=2 is no axis": lambda: ops.softmax(zeros(2, 2), 2),
+    "must be an integer": lambda: ops.softmax(zeros(2), None),
+    "may have 1048576 rows": lambda: ops.linear(zeros(1), zeros(1 + 2**20, 1)),
     "must end in": lambda: ops.rms_norm(zeros(2, 3), (2,)),
     "`weight` must have the shape": lambda: ops.rms_norm(zeros(2, 3), (3,), zeros(2)),
     "holds f32, and must hold one of f16, bf16": lambda: ops.linear(zeros(2, dtype=f32), zeros(2, 2, dtype=f32)),
@@ -334,11 +346,15 @@ def test_cupy_arrays_give_the_same(name, monkeypatch):
 
 
 @pytest.mark.gpu
-def test_autocast_converts_as_for_pytorch():
-    x = torch.randn(4, 64, device="cuda")
+@pytest.mark.parametrize("dtype", [f16, f32])
+@pytest.mark.parametrize("name", CALLS)
+def test_autocast_converts_as_for_pytorch(name, dtype, monkeypatch):
+    args, kwargs = CALLS[name](partial(maker("gpu", monkeypatch), dtype=dtype))
     with torch.autocast("cuda", bf16):
-        got = ops.softmax(product := ops.linear(x, x))
-    assert (product.dtype, got.dtype) == (bf16, f32)
+        assert getattr(ops, name)(*args, **kwargs).dtype == PEERS[name](*args, **kwargs).dtype
+        assert ops.softmax(args[0], -1, dtype=f16).dtype == f16
+        with pytest.raises(InputError, match="float64"):
+            getattr(ops, name)(*widened(args), **kwargs)
 
 
 @pytest.mark.gpu

@@ -11,8 +11,11 @@ from certify import InputError
 from certify.front.loader import load
 from certify.runtime import calls
 from certify.runtime.arguments import pack
-from certify.runtime.tensors import Library, View
+from certify.runtime.tensors import Library, View, library_of
+from certify.spec.contract import Buffer
+from certify.spec.expr import Number
 from certify.spec.ir import Argument
+from certify.spec.types import F32
 
 LIBRARY = Library(
     "NumPy",
@@ -81,3 +84,23 @@ def test_the_fields_of_structs_are_read_at_every_call(caller):
     x[1, 1] = 1
     with pytest.raises(InputError, match=r"x.key\[1\] is 256"):
         copy(*arrays)
+
+
+@pytest.mark.torch
+def test_a_tensor_that_autograd_follows_is_refused():
+    import torch
+    from torch.autograd import forward_ad
+
+    class OnGpu(torch.Tensor):
+        is_cuda = True
+
+    library, buffer = library_of(torch.Tensor), Buffer("x", "in", F32, (Number(4),))
+    plain, followed = torch.zeros(4).as_subclass(OnGpu), torch.zeros(4, requires_grad=True).as_subclass(OnGpu)
+    with torch.no_grad():
+        assert library.view(buffer, followed).shape == (4,)
+        admitted = library.form(followed)
+    assert admitted == library.form(plain) != library.form(followed)
+    with forward_ad.dual_level():
+        for tensor in (followed, forward_ad.make_dual(plain, plain)):
+            with pytest.raises(InputError, match="`x` needs a gradient"):
+                library.view(buffer, tensor)

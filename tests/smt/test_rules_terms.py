@@ -353,3 +353,21 @@ def test_a_preimage_gives_its_value(number):
     least, columns = preimages(p, given, leaves)
     back = rewrite.Substitution({v: rewrite.table(c, p - least) for v, c in zip(leaves, columns, strict=True)})
     assert counterexample(z3.And(same(meaning(back(p)), meaning(p)), meaning(back(given))), meaning(given)) is None
+
+
+@pytest.mark.parametrize("divisor", [2, 4, 6, 8, 16])
+def test_a_congruent_term_has_the_same_remainder(divisor):
+    ours, _, meaning = vocabularies()
+    for p in eval(
+        "[mod(x, 4) * mod(s, 8) * 2 - y, mod(mod(x, 6) * y + s, 4) * 3, mod(x * y, 2) * mod(s, 3) * 4]", ours
+    ):
+        gap = meaning(digits.mod(p, divisor) - digits.mod(digits.congruent(p, divisor), divisor))
+        assert counterexample(same(gap, meaning(terms.ZERO))) is None
+    assert digits.congruent(eval("mod(x, 4) * mod(s, 8) * 4", ours), divisor) is eval("x * s * 4", ours) or divisor == 6
+
+
+def test_products_with_one_stride_are_in_the_order_of_their_counters():
+    ours, _, meaning = vocabularies()
+    facts = [*products.in_order(eval("le(s * z, s * w + y)", ours), ours["z"].free | ours["w"].free)]
+    assert len(facts) == 2
+    assert counterexample(z3.And([meaning(fact) for fact in facts])) is None

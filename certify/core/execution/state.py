@@ -90,7 +90,7 @@ def merge(
             if reg in live:
                 yes, no = (side.values.get(reg) or unwritten(reg) for side in (state, merged))
                 values[reg] = value = either_value(condition, yes, no, reg.bits)
-                for skipped, masked, plain in ((negate(condition), yes, no), (condition, no, yes)) if scope else ():
+                for skipped, masked, plain in ((negate(condition), yes, no), (condition, no, yes)):
                     if scope and _is_idle(scope, skipped, masked.term, plain.term):
                         values[reg] = value._replace(term=masked.term)
         phases = {key: ite(condition, count, merged.phases[key]) for key, count in state.phases.items()}

@@ -38,7 +38,9 @@ class Bundler(Picker):
         if (found := operation(term)) and "fusable" in found[0].flags and not term.atom.data.marks & INDEXED:
             return Form(found[0], term.atom.args, _Bundled)
         source = self._sources.get(term.atom.data) if term.atom.kind == "apply" else None
-        if not isinstance(source, Accumulation | Exchange | Dot) or (source.index and not isinstance(source, Dot)):
+        if not isinstance(source, Accumulation | Exchange | Dot):
+            return super().form(term)
+        if source.index and not (isinstance(source, Dot) and term.atom.data in self._members):
             return super().form(term)
         function, point = term.atom.data, source.point
         own = source.head.atom.args if isinstance(source, Accumulation) and source.head.atom else None

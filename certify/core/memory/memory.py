@@ -19,7 +19,7 @@ from certify.core.model.context import Context
 from certify.core.model.regions import Allocation, Region
 from certify.core.obligations import Obligation
 from certify.core.order.instances import Instance, second
-from certify.core.order.order import Order
+from certify.core.order.order import FURTHEST, Order
 from certify.smt.digits import div
 from certify.smt.hints.inequalities import has_many_axes
 from certify.smt.logic import below, both, choose, either, eq, every, implies, negate, some
@@ -303,7 +303,8 @@ class Memory:
                 lambda: self._latest(family, reader), lambda own: own and own[-1].writes is TRUE
             )
             sure = writers and writers[-1].writes is TRUE and self.written_once(region)
-            self._sources[key] = writers if sure or self._are_last(family, reader, writers) else None
+            with self.order.reaching(FURTHEST):  # This concludes from a lack of order.
+                self._sources[key] = writers if sure or self._are_last(family, reader, writers) else None
         return self._sources[key]
 
     def _latest(self, family: Family, reader: Instance) -> list[Writer]:

@@ -220,7 +220,7 @@ def _divides_a_counter(condition: Bool, counters: int) -> bool:
 
 
 def _is_of_another_role(a: Instance, b: Instance) -> bool:
-    """Whether the second's thread cannot be at the first's point."""
+    """Whether the second's thread cannot be at the first's point. This only spares a search that would fail."""
     own = mask(a.context.thread)
     tests = (c for point in (a.point, b.point) for c in point.guard.conjuncts if not c.free & ~own)
     return a.context.threads.assuming(*tests).ranges.contradictory

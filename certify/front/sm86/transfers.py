@@ -119,7 +119,9 @@ def _copy(builder: Builder, ins: Instruction) -> None:
     size = None if box else read_as(builder, ins.operands[2], U32)
     if isinstance(size, ir.Const) and size.value % GRAIN:
         raise InputError(f"a bulk copy moves a multiple of {GRAIN} bytes, not {size.value}", ins.operands[2].span)
-    copy = ir.BulkCopy(target, source, size, span=span)
+    copy = ir.BulkCopy(target, source, size, streams="cs" in ins.modifiers, span=span)
+    if copy.streams and "global" not in (to.space, from_.space):
+        raise InputError("`.CS` is a hint for the cache of global memory, which this copy does not use", span)
     if reduce := one_of(ins.modifiers, tuple(_REDUCTIONS), ins.form):
         if to.element not in (types := _reducible(reduce, to, from_, bool(box))):
             hint = f"it is for {', '.join(map(str, types))}" if types else "a reduction starts in shared memory"
@@ -165,5 +167,5 @@ DEFINITIONS = {
     "Await": Definition(_await, "mbarrier parity", "relaxed cluster"),
     "Await.TEST": Definition(_await, "p mbarrier parity", "relaxed cluster"),
     "CopyAsync.ARRIVE": Definition(_arrive_after_copies, "mbarrier", "noinc"),
-    "CopyBulk": Definition(_copy, "to from [bytes]", " ".join(_REDUCTIONS), options=("barrier", "multicast")),
+    "CopyBulk": Definition(_copy, "to from [bytes]", " ".join([*_REDUCTIONS, "cs"]), options=("barrier", "multicast")),
 }

@@ -90,13 +90,21 @@ class Arguments:
 
 
 @record
+class Coarsest:
+    """The float types whose rounding to allow for, where they are coarser than an operation's own."""
+
+    arithmetic: Type | None = None
+    factors: Type | None = None
+    """A term that is made from another sum may be rounded to it once, as the weights of attention are."""
+
+
+@record
 class Scope:
     arguments: Arguments
     indices: Mapping[str, Array]
     size: int
     real: bool = False
-    coarsest: Type | None = None
-    """A float type whose rounding to allow for, where it is coarser than an operation's own."""
+    coarsest: Coarsest = Coarsest()
     reads: list[tuple[str, list[Array], Array]] | None = None
     """Collects the buffer, index and validity of each read."""
 
@@ -264,7 +272,7 @@ def _float(expr: Call, xs: list[Array], errors: list[Array], type_: Type, scope:
 
 
 def _coarser(type_: Type, scope: Scope) -> Type:
-    return max(type_, scope.coarsest or type_, key=rounding.epsilon)
+    return max(type_, scope.coarsest.arithmetic or type_, key=rounding.epsilon)
 
 
 def terms(counts: Array) -> Iterator[tuple[Array, Array]]:
@@ -320,6 +328,8 @@ def _reduction(expr: Reduce, scope: Scope) -> Result:
         type_ = _coarser(expr.type, scope)
         growth = np.sqrt(counts) / 2 if type_.bits > 16 else np.log2(counts + 1) / 4
         error += rounding.epsilon(type_) * magnitude * (1 + growth)
+        if scope.coarsest.factors and any(isinstance(node, Reduce) for node in walk(expr.term)):
+            error += rounding.epsilon(scope.coarsest.factors) * magnitude
     if not expr.type:
         invalid |= (counts == 0) & (not summing)
         value = _compact(np.where(counts == 0, 0, value))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from certify.diagnostics.verdicts import Finding, Witness
 from certify.machine.arithmetic import rounding
 from certify.machine.arithmetic.arrays import Array, item, spread
 from certify.machine.arithmetic.floats import decode, is_nan, largest
-from certify.machine.contracts.expressions import Arguments, Result, Scope, meets, patterns, value_of
+from certify.machine.contracts.expressions import Arguments, Coarsest, Result, Scope, meets, patterns, value_of
 from certify.machine.contracts.places import SHOWN, Named, cells_read, named_cells, surely
 from certify.machine.execution.wording import show_bits
 from certify.machine.storage.host import flat_bits
@@ -21,7 +21,7 @@ from certify.machine.storage.views import View
 from certify.spec import expr, ir
 from certify.spec.contract import Formula, owner
 from certify.spec.records import record
-from certify.spec.types import F16, F32, Type
+from certify.spec.types import F16, F32, F64, Type
 
 TOLERANCE = 8.0
 """Without the kernel's own bounds, a real formula may be missed by this many times the formula's."""
@@ -106,11 +106,11 @@ class Comparison:
 
 
 def comparison(
-    formula: Formula, arguments: Arguments, cells: Named, computed: Array, coarsest: Type | None = None
+    formula: Formula, arguments: Arguments, cells: Named, computed: Array, coarsest: Coarsest | None = None
 ) -> Comparison | None:
     """None where the formula applies to none of the cells."""
     index, names = cells.index, dict(zip(formula.names, cells.names, strict=True))
-    scope = Scope(arguments, names, computed.size, formula.real, coarsest)
+    scope = Scope(arguments, names, computed.size, formula.real, coarsest or Coarsest())
     written = arguments.contract.views[formula.buffer].written
     positions = np.arange(computed.size)
     if written and positions.size:
@@ -139,7 +139,7 @@ def compare(
         for name, buffer in contract.buffers.items()
         if buffer.direction != "out"
     }
-    arguments, coarsest = Arguments(contract, sizes, scalars, inputs), coarsest_type(kernel)
+    arguments, coarsest = Arguments(contract, sizes, scalars, inputs), coarsest_types(kernel)
     with np.errstate(all="ignore"):
         for formula in contract.ensures:
             view, whole = views[formula.buffer], owner(formula.buffer)
@@ -159,12 +159,22 @@ def compare(
     return findings
 
 
-def coarsest_type(kernel: ir.Kernel) -> Type | None:
-    """The least precise type in which the kernel does arithmetic."""
+def coarsest_types(kernel: ir.Kernel) -> Coarsest:
+    """The least precise type of the kernel's arithmetic, and that to which it may round a product's factors."""
     arithmetic = ("add", "sub", "mul", "fma", "div")
     types = [s.op.type for s in ir.walk(kernel.body) if isinstance(s, ir.Assign) and s.op.name in arithmetic]
     types += [s.type for s in ir.walk(kernel.body) if isinstance(s, ir.Atomic)]
     types += [f.type for s in ir.walk(kernel.body) if isinstance(s, ir.Product) for f in s.fragments[2:]]
     # A factor of f32 is read as tf32, which is as precise as f16.
     types += [F16 for s in ir.walk(kernel.body) if isinstance(s, ir.Product) and s.fragments[0].type == F32]
+    made, factors = set[Type](), set[Type]()
+    for s in ir.walk(kernel.body):
+        if isinstance(s, ir.Assign) and s.op.name == "convert" and s.op.source in (F32, F64):
+            made.add(s.op.type.half or s.op.type)
+        elif isinstance(s, ir.Product | ir.GroupProduct):
+            factors |= made & {s.fragments[0].type if isinstance(s, ir.Product) else s.a.type}
+    return Coarsest(_least_precise(types), _least_precise(factors))
+
+
+def _least_precise(types: Iterable[Type]) -> Type | None:
     return max((t.half or t for t in types if t.is_float), key=rounding.epsilon, default=None)

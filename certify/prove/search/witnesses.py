@@ -184,7 +184,9 @@ class Witnesses:
         long = long_trials(context, self.analysis.trace, _WHOLE_GRID_THREADS)
         last = chain(wide_trials(context, _WHOLE_GRID_THREADS), corner_trials(context, _WHOLE_GRID_THREADS))
         for scenario, model in chain(islice(small, _FIRST_TRIALS + 1), long, small, last):
-            self._replay(scenario, model)
+            if self._replay(scenario, model) and scenario.blocks and scenario.blocks[1:] and not self.faults:
+                # Formulas are compared only at the end, which one block may reach where several ran out of steps.
+                self._replay(replace(scenario, blocks=scenario.blocks[:1]), model)
             yield True
 
     def _sizes(self, model: Model) -> Bool:

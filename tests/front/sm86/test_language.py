@@ -7,6 +7,7 @@ import pytest
 
 from certify import programs, spec
 from certify.diagnostics.assumptions import assumptions
+from certify.diagnostics.errors import InputError
 from certify.front.loader import LoadOptions, load
 from certify.front.sm86.program import DEFINITIONS
 from certify.report.contracts import lines
@@ -206,3 +207,32 @@ def test_the_report_states_how_the_blocks_are_launched(read):
     assert buffer.endswith("in f16[8, 64] tensormap [8, 64] swizzle 128")
     stated = " ".join(assumptions(kernel))
     assert all(words in stated for words in ("clusters of [2, 1, 1]", "is cooperative", "lower numbers", "tensor map"))
+
+
+TYPED = """(const T bf16) (const ALIGN (* 2 (bytes T))) (const U (if (== (bytes T) 2) f32 f64))
+(kernel k (grid 1) (block 1) (in x (T 8) (align ALIGN)) (out y (U 1))
+  (program (reg (packed T) word) (Load word x)))"""
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"), [(None, "bf16 4 f32"), ("f16", "f16 4 f32"), ("f32", "f32 8 f64")], ids=str
+)
+def test_a_constant_names_a_type(given, expected, read):
+    kernel = read(TYPED, **({"T": given} if given else {}))
+    x, y = kernel.contract.buffers.values()
+    assert f"{x.type} {x.align} {y.type}" == expected
+    assert [reg.bits for s in kernel.body if isinstance(s, ir.Load) for reg in s.dsts] == [32]
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"T": 2}, "`T` is a type"),
+        ({"T": "f17"}, "f17"),
+        ({"N": "f16"}, "`N` is a number"),
+        ({"n": "f16"}, "a size is"),
+    ],
+)
+def test_types_and_numbers_do_not_stand_for_each_other(values, message, read):
+    with pytest.raises(InputError, match=message):
+        read(f"(const T f16) (const N 1) (kernel k {CONTRACT} (program))", **values)
