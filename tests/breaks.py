@@ -314,4 +314,8 @@ BREAKS = [Break(*row) for row in [
     ("core/reals/regrouping", "max(most, 1)", "max(most - 1, 1)", IDENTITIES),
     ("smt/scope", "or c * step % divisor}", "or c * step * 2 % divisor}", rules("terms", "known_to_divide")),
     ("smt/scope", "len(p.terms) == c == 1 <", "c == 1 <", rules("terms", "known_to_divide")),
+    ("smt/digits", "if modulus and modulus % left == 0", "if modulus", rules("terms", "congruent")),
+    ("smt/products", "either(lt(stride.poly, 0), le(b, a), ", "either(le(b, a), ", rules("terms", "one_stride")),
+    ("core/execution/state", "return scope.assuming(skipped).proves(", "return True or scope.proves(",
+     twins("mask_is_skipped_where_it_is_idle")),
 ]]  # fmt: skip

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from certify.diagnostics.spelling import listed, ranges, show, spelt, stated, values
 from certify.spec.contract import Buffer
 from certify.spec.expr import Number
-from certify.spec.ir import Kernel
+from certify.spec.ir import Await, Kernel, Signal, walk
 from certify.spec.targets import ADDRESS_BITS
 
 
@@ -42,6 +42,9 @@ def assumptions(kernel: Kernel) -> Iterator[str]:
         if formula.place and formula.names:
             yield f"the formula for `{formula.buffer}{listed(formula.place.index)}` is for {ranges(formula)}"
     yield from kernel.assumptions
+    signals = [s for s in walk(kernel.body) if isinstance(s, Signal | Await)]
+    if any(s.barrier.space == "cluster" for s in signals) and any(s.scope == "block" for s in signals):
+        yield "a thread's reads are over once it arrives at another block's mbarrier, even with the scope of one block"
 
 
 def _field(field: Buffer) -> str:

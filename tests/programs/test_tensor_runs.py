@@ -193,3 +193,14 @@ def copying(size, taken):
         (CopyAsync (at s tid.x 0) (at x (* tid.x {size})) {size} {taken}) (CommitGroup) (WaitGroups 0)
         (Load.RAW v (at s tid.x 0))
         (Store.RAW (at y (* tid.x {size})) v)))"""
+
+
+def test_a_run_allows_for_rounded_weights_and_no_more():
+    (kernel,) = load(LIBRARY / "operators/attention_mma.sm86", LoadOptions(values={"T": "f16", "HEAD": 64}))
+    q, k, v = np.random.default_rng(0).standard_normal((3, 1, 1, 40, 64)).astype(np.float16)
+    strides = {f"{name}{axis}": stride for name in "qkv" for axis, stride in enumerate((0, 0, 64))}
+    arguments = {"q": q, "k": k, "v": v, "scale": 0.125, **strides}
+    arguments |= {"batch": 1, "heads": 1, "kv_heads": 1, "sharers": 1, "queries": 40, "keys": 40}
+    (o,) = execute(kernel, arguments, "cpu").values()
+    assert compare(kernel, arguments, {"o": o}) == []
+    assert compare(kernel, arguments, {"o": o * np.float16(1.05)}) != []

@@ -15,7 +15,7 @@ from math import prod
 
 from certify.core.events import COPIES, LANDING, PRODUCTS, Access, Point, Sync
 from certify.core.order.instances import Instance
-from certify.core.order.order import FURTHEST, Order, Strength, earlier
+from certify.core.order.order import FURTHEST, Order, Strength, earlier, loop_limits
 from certify.core.order.proposals import Link
 from certify.core.order.rings import Ring
 from certify.smt.logic import both, either, eq, le, lt, negate, some
@@ -190,6 +190,8 @@ class Chains:
             return self._deputised[key]
         own, found = Instance(self._context, point, self._placed(rank)), []
         scope = self._context.threads.assuming(own.facts, TRUE if group else negate(own.put(ring.gives("arrivals"))))
+        if point.loops[1:]:
+            scope = scope.assuming(*map(own.put, loop_limits(self._context, self._trace, point)))
         with self._order.reaching(0):  # A deputy hears of it at first hand.
             for link, turn in self._tactics.turns_after(self._order, point, ring.sync, rank, group is not None):
                 if (

@@ -232,6 +232,14 @@ def is_uniform(context: Context, trace: Trace, sync: Sync) -> bool:
     return sync.is_private or (alike and sync.kind != "named")
 
 
+def loop_limits(context: Context, trace: Trace, point: Point) -> Iterator[Bool]:
+    """How far the loops around a point have got. With a stride that is a size, its guard says so by a product."""
+    scope = context.threads.assuming(point.guard, point.known)
+    for counter in point.loops:
+        limits = (test(counter.poly, trace.last[counter]) for test in (lt, le))
+        yield next((own for own in limits if scope.proves(own, GLANCE)), TRUE)
+
+
 def earlier(a: Instance, b: Instance) -> Bool:
     """In the order of one thread's program."""
     result = lt(a.put(a.point.position), b.put(b.point.position))

@@ -18,14 +18,13 @@ from certify.core.analysis import Analysis
 from certify.core.events import Meeting, Point, Sync, Tally, Trace
 from certify.core.obligations import Obligation
 from certify.core.order.instances import Instance
-from certify.core.order.order import earlier
+from certify.core.order.order import earlier, loop_limits
 from certify.core.order.rings import Ring
 from certify.core.order.roles import FEW_ROLES, Role, cast
 from certify.smt import products
 from certify.smt.logic import both, either, eq, every, flag, le, lt, negate, some
 from certify.smt.rewrite import Substitution
-from certify.smt.solver import GLANCE
-from certify.smt.terms import FALSE, TRUE, Atom, Bool, Poly, total, variable
+from certify.smt.terms import FALSE, Atom, Bool, Poly, total, variable
 from certify.spec import ir
 from certify.spec.targets import FULL_MASK, WARP
 
@@ -133,17 +132,10 @@ class _State:
         at, stops = Instance(self._context, point, part.role.values | counters), self._stops[part]
         if at.runs is FALSE:
             return _Stop(at, FALSE)
-        reached = map(at.put, self._limits(point))
+        reached = map(at.put, loop_limits(self._context, self._trace, point))
         facts = both(at.facts, *reached, self._has_made(part, point, counters, arriving))
         stops.append(_Stop(at, both(eq(self._place[part], len(stops) + 1), facts)))
         return stops[-1]
-
-    def _limits(self, point: Point) -> Iterator[Bool]:
-        """How far the loops around a point have got. With a stride that is a size, its guard says so by a product."""
-        scope = self._context.threads.assuming(point.guard, point.known)
-        for counter in point.loops:
-            limits = (test(counter.poly, self._trace.last[counter]) for test in (lt, le))
-            yield next((own for own in limits if scope.proves(own, GLANCE)), TRUE)
 
     def _at_barriers(self, part: _Part) -> Iterator[Bool]:
         trace, made = self._trace, self._made

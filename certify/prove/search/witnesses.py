@@ -140,7 +140,7 @@ class Witnesses:
         with self._uninterrupted():
             if self.faults or not (trial := next(self._background_trials, None)):
                 return False
-            self._replay(*trial)
+            self._try(*trial)
             found = dict(self.faults)
             for smaller in islice(trials(self.context, _WHOLE_GRID_THREADS), _FIRST_TRIALS + 1) if found else ():
                 self._replay(*smaller)
@@ -184,10 +184,20 @@ class Witnesses:
         long = long_trials(context, self.analysis.trace, _WHOLE_GRID_THREADS)
         last = chain(wide_trials(context, _WHOLE_GRID_THREADS), corner_trials(context, _WHOLE_GRID_THREADS))
         for scenario, model in chain(islice(small, _FIRST_TRIALS + 1), long, small, last):
-            if self._replay(scenario, model) and scenario.blocks and scenario.blocks[1:] and not self.faults:
-                # Formulas are compared only at the end, which one block may reach where several ran out of steps.
-                self._replay(replace(scenario, blocks=scenario.blocks[:1]), model)
+            self._try(scenario, model)
             yield True
+
+    def _try(self, scenario: Scenario, model: Model) -> None:
+        """Formulas are compared only at the end, which one block may reach where several ran out of steps."""
+        is_cut_short = self._replay(scenario, model)
+        if (
+            is_cut_short
+            and scenario.blocks
+            and scenario.blocks[1:]
+            and self.context.contract.ensures
+            and not self.faults
+        ):
+            self._replay(replace(scenario, blocks=scenario.blocks[:1]), model)
 
     def _sizes(self, model: Model) -> Bool:
         return every(eq(size.poly, model[size.poly]) for size in self.context.sizes.variables)
