@@ -15,7 +15,7 @@
 
 (static-assert (in LANES 1 2 4 8 16 32 64 128 256 512 1024))
 (static-assert (or (== CLUSTER 1) (> LANES WARP)) "a cluster's blocks each have a part of one row")
-(static-assert (or (not RAGGED) (>= LANES WIDTH)) "each cell of an edge needs a thread")
+(static-assert (or (not RAGGED) (> LANES WARP)) "a ragged row needs a block of its own")
 
 (macro (RowContract)
   (when (> CLUSTER 1) (target sm_90) (cluster 1 CLUSTER) (else (target sm_80)))
