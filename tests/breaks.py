@@ -318,4 +318,6 @@ BREAKS = [Break(*row) for row in [
     ("smt/products", "either(lt(stride.poly, 0), le(b, a), ", "either(le(b, a), ", rules("terms", "one_stride")),
     ("core/execution/state", "return scope.assuming(skipped).proves(", "return True or scope.proves(",
      twins("mask_is_skipped_where_it_is_idle")),
+    ("core/order/chains", "both(le(0, turn), self._takes_part", "both(self._takes_part",
+     ("tests/core/test_order.py", "-k", "before_the_first")),
 ]]  # fmt: skip

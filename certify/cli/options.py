@@ -38,7 +38,10 @@ def constants(settings: Mapping[str, str]) -> dict[str, int | str]:
         try:
             values[name] = text if find_type(text) else int(text, 16 if "x" in text.lower() else 10)
         except ValueError:
-            raise InputError(f"--set {name}={text}: a size is an integer", hint="such as 4096 or 0x1000") from None
+            raise InputError(
+                f"--set {name}={text}: a size is an integer, and a constant an integer or a type",
+                hint="such as 4096, 0x1000 or bf16",
+            ) from None
     return values
 
 

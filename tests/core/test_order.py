@@ -3,6 +3,7 @@
 import pytest
 from cases import Case, internal_errors, read_all, summary
 from randomised import protocols
+from support import corruption
 from support.machine import kernel
 from support.ptx import contract, lower, module, read
 
@@ -174,3 +175,13 @@ def test_any_other_meeting_is_a_race_whatever_a_tactic_says(body, monkeypatch):
 def test_atomics_of_two_widths_race_where_they_overlap(offset, verdict):
     result = checked(f"red.global.add.u64 [%d0], 1; red.global.add.u32 [%d0+{offset}], 1;")
     assert verdicts(result)["race"] == verdict and not internal_errors(result)
+
+
+def test_no_deputy_signals_in_a_turn_before_the_first(tmp_path, monkeypatch):
+    honest = TACTICS.pipelines.turns_after
+    monkeypatch.setattr(
+        TACTICS.pipelines, "turns_after", lambda *args: ((link, const(-1)) for link, _ in honest(*args))
+    )
+    monkeypatch.setattr(corruption.Liar, "wrap", lambda self, tactics: tactics)
+    case = read_all()["store_between_two_loads/threads_store_what_they_read"]
+    assert corruption.attempt(case, tmp_path, seed=0)[0] == "not proved"

@@ -214,7 +214,10 @@ class Chains:
     def _precedes(
         self, own: Instance, scope: Scope, turn: Poly, link: Link, group: Sync | None, strength: Strength
     ) -> bool:
-        if link.via.kind != "ring" or not scope.proves(self._takes_part(link, own, turn, strength), BRIEF):
+        # A turn before the first has no arrivals to check, and yet every thread counts as having waited for it.
+        if link.via.kind != "ring" or not scope.proves(
+            both(le(0, turn), self._takes_part(link, own, turn, strength)), BRIEF
+        ):
             return False
         for arrival, inner in self._arrivals(link, own, scope, turn):
             if not inner.proves(self._over_before(own, arrival, group, strength), BRIEF):

@@ -10,6 +10,7 @@ from __future__ import annotations
 from bisect import bisect
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from certify.core.order.roles import FEW_ROLES, Role, cast
 from certify.smt import products
 from certify.smt.logic import both, either, eq, every, flag, le, lt, negate, some
 from certify.smt.rewrite import Substitution
+from certify.smt.solver import FAIR
 from certify.smt.terms import FALSE, Atom, Bool, Poly, total, variable
 from certify.spec import ir
 from certify.spec.targets import FULL_MASK, WARP
@@ -71,7 +73,12 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
         state = _State(analysis, parts, syncs, meetings)
         stuck = every(map(some, state.stuck))
         scope = context.threads.assuming(stuck, *products.in_order(stuck, ~context.fixed))
-        yield Obligation(_CLAIM, anyone.point.span, scope, every(state.exited.values()), (anyone,))
+        goal, scopes = every(state.exited.values()), [scope]
+        if any(point.loops[1:] for point in points) and not scope.proves(goal, FAIR):
+            # Counts in nested loops are products, and the solver multiplies out only what is sure to hold.
+            ways = sorted(state.stuck, key=len, reverse=True)
+            scopes = [context.threads.assuming(*own, *map(some, ways[3:])) for own in product(*ways[:3])]
+        yield from (Obligation(_CLAIM, anyone.point.span, own, goal, (anyone,)) for own in scopes)
 
 
 def _parts(trace: Trace, roles: Sequence[Role], lane: int) -> Iterator[_Part]:
