@@ -117,7 +117,7 @@ FAULTS = {
         "narrow_path_skips_cells: `(* LANES ITEMS))` -> `(* LANES (+ ITEMS 1)))`: refuted bijection",
     ],
     "scatter": [
-        "slots_may_repeat: `slots) distinct)` -> `slots))`: refuted race",
+        "slots_may_repeat: `slots) distinct ` -> `slots) `: refuted race",
         "slot_may_be_negative: `(values 0 slots)` -> `(values -1 slots)`: refuted bounds",
         "rows_stay_in_their_order: `cache slot width` -> `cache ctaid.x width`: refuted ensures",
     ],
