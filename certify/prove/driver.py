@@ -30,6 +30,10 @@ _TURN_A_SECOND, _USUAL_SECONDS = 400, 60
 """The work of a job's first turn, for each second of the time-out. It comes to about an eighth of that."""
 
 
+_PIPELINE_PATIENCE = 3
+"""The order of a ring takes thousands of scopes, and each would try anew to simplify the place of a tile."""
+
+
 def prove(
     kernel: ir.Kernel,
     timeout: float = 60.0,
@@ -42,6 +46,8 @@ def prove(
 
     def work(solver: Solver) -> KernelResult:
         solver.ledger, proof = ledger, _Proof(kernel, timeout)
+        if any(isinstance(s, ir.Setup) for s in ir.walk(kernel.body)):
+            solver.patience = _PIPELINE_PATIENCE
         # A certificate is derived again with another time-out, and must come out the same.
         turn = _TURN_A_SECOND * (_USUAL_SECONDS if ledger else timeout)
         with suppress(OutOfTimeError):

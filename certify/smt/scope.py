@@ -35,7 +35,7 @@ from certify.smt.terms import (
 
 SMALL = 1 << 20
 """The most combinations of values that are worth enumerating."""
-_MOST_JOINS, _MOST_FAILURES = 12, 3
+_MOST_JOINS = 12
 Found = TypeVar("Found")
 
 
@@ -210,7 +210,7 @@ class Scope(Rewriter):
         """Gives up on what has often failed under the same facts about its own variables, as a tile's place does."""
         own = every(c for c in self.known if not c.free & ~(a.free | b.free))
         key, failures = (attempt.__name__, a, b, own, self.thorough), self.solver.failures
-        if failures[key] < _MOST_FAILURES and (found := attempt(a, b)):
+        if failures[key] < self.solver.patience and (found := attempt(a, b)):
             return found
         failures[key] += 1
         return None

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from typing import TYPE_CHECKING, Any, Literal
 
 from certify.smt.budget import Budget
@@ -54,6 +55,8 @@ class Solver(Budget):
         """Set while a certificate is being made."""
         self.failures = Counter[object]()
         """How often scopes have tried each simplification in vain."""
+        self.patience = inf
+        """After so many failures they try it no more."""
         self._context: Any = None
         self._answers: dict[Bool, tuple[tuple[int, bool], Answer]] = {}
 
