@@ -64,7 +64,8 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
     terms += [point.phases[sync] for point in points for sync in syncs]
     terms += [term for use in uses for term in (use.hits, use.turn)]
     terms += [term for sync in syncs for arrival in trace.arrivals.get(sync, ()) for term in arrival.operands]
-    roles = cast(context, terms, by_rank=any(ring.rank is not None for ring in trace.rings.values()))
+    by_rank = any(ring.rank is not None for ring in trace.rings.values())
+    roles = cast(context, terms, by_rank)
     anyone = Instance(context, points[0])
     if not roles:
         hint = "give the block's extents as numbers, or as choices with `in`"
@@ -74,8 +75,9 @@ def obligations(analysis: Analysis) -> Iterator[Obligation]:
         stuck = every(map(some, state.stuck))
         scope = context.threads.assuming(stuck, *products.in_order(stuck, ~context.fixed))
         goal, scopes = every(state.exited.values()), [scope]
-        if any(point.loops[1:] for point in points) and not scope.proves(goal, FAIR):
-            # Counts in nested loops are products, and the solver multiplies out only what is sure to hold.
+        if not by_rank and any(point.loops[1:] for point in points) and not scope.proves(goal, FAIR):
+            # Counts in nested loops are products, and the solver multiplies out only what is sure to hold. With the
+            # roles of several blocks there would be too many cases.
             ways = sorted(state.stuck, key=len, reverse=True)
             scopes = [context.threads.assuming(*own, *map(some, ways[3:])) for own in product(*ways[:3])]
         yield from (Obligation(_CLAIM, anyone.point.span, own, goal, (anyone,)) for own in scopes)
